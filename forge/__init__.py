@@ -1,0 +1,30 @@
+"""Spend ceilings for AI coding agents. The names in `__all__` are the whole public API."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from forge.api import Budget, BudgetExceeded, Ceiling, Verdict
+    from forge.core.errors import ForgeError, InputError, PolicyError, StoreError
+
+__version__ = "0.1.0"
+__all__ = [
+    "Budget",
+    "BudgetExceeded",
+    "Ceiling",
+    "ForgeError",
+    "InputError",
+    "PolicyError",
+    "StoreError",
+    "Verdict",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Loaded on demand, because every command imports this package.
+        if name not in __all__:
+            raise AttributeError(f"module 'forge' has no attribute {name!r}")
+        from forge import api
+        from forge.core import errors
+
+        return getattr(errors if name.endswith("Error") else api, name)

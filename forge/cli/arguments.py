@@ -1,0 +1,88 @@
+"""Parses a command's words with docopt, after refusing what docopt would let through.
+
+Left alone, docopt completes abbreviations, takes a flag as another flag's value, explains
+mistakes with Python reprs, and exits 1, which here means over budget.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from docopt import DocoptExit, docopt
+
+from forge.core.errors import InputError
+from forge.core.text import nearest, shown
+
+#: By Python-style name: `--max-usd` is `max_usd`, and `HOST` is `host`.
+Arguments = dict[str, Any]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def wants_help(words: list[str]) -> bool:
+    own = words[: words.index("--")] if "--" in words else words
+    return "--help" in own or "-h" in own
+
+
+def choice(value: str, accepted: Collection[str], name: str) -> str:
+    if value.lower() not in accepted:
+        raise InputError(f"{name} must be one of {', '.join(accepted)}, not {shown(value)}")
+    return value.lower()
+
+
+def parse(usage: str, command: str, words: list[str]) -> Arguments:
+    pattern = " ".join(usage.partition("Usage:")[2].partition("\n\n")[0].split())
+    try:
+        parsed = docopt(
+            usage, [*command.split(), *_checked(usage, pattern, words)], default_help=False
+        )
+    except DocoptExit:
+        required = re.findall(r"--[\w-]+", re.sub(r"\[.*?\]", "", pattern))
+        missing = [name for name in required if not any(w.startswith(name) for w in words)]
+        cause = f"{missing[0]} is required" if missing else _positional_mistake(pattern, words)
+        raise InputError(f"{cause}. Usage: {pattern}") from None
+    except InputError as error:
+        raise InputError(f"{error}. See: forge {command} --help") from None
+    return {name.lstrip("-").replace("-", "_").lower(): value for name, value in parsed.items()}
+
+
+def _checked(usage: str, pattern: str, words: list[str]) -> Iterator[str]:
+    takes_value = {
+        name: bool(value) for name, value in re.findall(r"(?m)^ +(--[\w-]+)( [A-Z]+)?", usage)
+    }
+    given, remaining = set(), iter(words)
+    for word in remaining:
+        if word == "--":
+            yield from (word, *remaining)
+        elif not word.startswith("-"):
+            yield word
+        else:
+            name, equals, value = word.partition("=")
+            if name not in takes_value:
+                hint = f"; the nearest is {nearest(name, takes_value)}" if takes_value else ""
+                raise InputError(f"unknown option {shown(name)}{hint}")
+            if name in given and not re.search(rf"{name} \w+\]\.\.\.", pattern):
+                raise InputError(f"{name} is given twice")
+            given.add(name)
+            if not takes_value[name]:
+                if equals:
+                    raise InputError(f"{name} takes no value")
+                yield name
+                continue
+            if not equals and (value := next(remaining, "--")).startswith("--"):
+                raise InputError(f"{name} needs a value")
+            yield f"{name}={value}"
+
+
+def _positional_mistake(pattern: str, words: list[str]) -> str:
+    wanted = re.findall(r"\b[A-Z]+\b", re.sub(r"--[\w-]+ [A-Z]+", "", pattern))
+    if wanted:
+        return f"this command takes {' and '.join(wanted)}{' after --' * (' -- ' in pattern)}"
+    stray = [
+        word
+        for before, word in zip(["", *words], words, strict=False)
+        if not word.startswith("-") and (not before.startswith("--") or "=" in before)
+    ]
+    return f"unexpected argument {shown((stray or words or [''])[-1])}"

@@ -1,0 +1,58 @@
+"""Add spend to a change, then judge it. Exits 1 if a ceiling is strictly crossed.
+
+Usage:
+  forge budget record [options]
+
+Options:
+  --change NAME              The change. Default: FORGE_CHANGE, else the git branch.
+  --tokens N                 Tokens spent; 500k and 2M work too.
+  --usd AMOUNT               Dollars spent.
+  --tool-calls N             Tool calls made.
+  --model NAME               The model. With the token kinds below, it sets the price.
+  --input-tokens N           Input tokens, without cached ones.
+  --output-tokens N          Output tokens, with reasoning.
+  --cache-read-tokens N      Tokens read from the cache.
+  --cache-write-tokens N     Tokens written to the cache.
+  --cache-write-1h-tokens N  How many of those are cached for an hour.
+  --id KEY                   Makes a retry count once.
+  --actor NAME               Who spent it. Default: the OS user.
+  --session ID               The agent session, which [session] ceilings apply to.
+  --tool NAME                The tool that was called.
+  --note TEXT                A remark for the timeline.
+  --max-tokens N             A ceiling for this call only.
+  --max-usd AMOUNT           Likewise.
+  --max-tool-calls N         Likewise.
+  --json                     Print one JSON object.
+
+Example:
+  forge budget record --change checkout --tokens 600 --usd 0.02 --max-tokens 1000
+"""
+
+from forge.cli import console
+from forge.cli.arguments import Arguments, flag
+from forge.cli.common import open_policy, session_of
+from forge.core.errors import StoreError
+from forge.service import recording
+from forge.service.reported import reported_entry
+
+
+def run(arguments: Arguments, notes: list[str]) -> int:
+    try:
+        entry = reported_entry(arguments, flag)
+        workspace, policy = open_policy(arguments, notes)
+        outcome = recording.record(workspace, policy, [entry], session_of(arguments))
+    except Exception as error:
+        error.add_note(_fate_of_spend(error))
+        raise
+    return console.verdict(outcome.judgement, notes, as_json=arguments["json"])
+
+
+def _fate_of_spend(error: Exception) -> str:
+    if not getattr(error, "spend_kept", False):
+        return "The spend was not kept: nothing was written."
+    if isinstance(error, StoreError):
+        return (
+            "The spend was kept in .forge/outbox/, and the next write that reaches the server "
+            "delivers it once: do not record it again."
+        )
+    return "The spend was kept, but not judged: do not record it again."

@@ -1,0 +1,41 @@
+"""Undo one wrong record by a new event. It refunds the change, the session and the period.
+
+Usage:
+  forge budget void --event ID --reason TEXT [options]
+
+Options:
+  --event ID     The record's id, as `forge timeline` shows it.
+  --reason TEXT  Why it was wrong.
+  --actor NAME   Who voids it. Default: the OS user.
+  --json         Print the new event.
+
+Example:
+  forge budget void --event 3f9c2a7be01d44c58a10 --reason "typed 400 for 4.00"
+"""
+
+from forge.cli import console
+from forge.cli.arguments import Arguments
+from forge.cli.common import open_workspace
+from forge.cli.console import Exit
+from forge.core.errors import InputError
+from forge.core.events import read_totals, spend_of
+from forge.core.spend import Spend
+from forge.core.text import storable
+from forge.core.verdict import Judgement
+from forge.service import corrections
+
+
+def run(arguments: Arguments, notes: list[str]) -> int:
+    for name in ("event", "reason"):
+        if not arguments[name].strip():
+            raise InputError(f"--{name} must not be empty")
+    event_id = storable(arguments["event"]).strip().lower()
+    event = corrections.void(
+        open_workspace(notes), event_id, arguments["reason"], arguments["actor"]
+    )
+    if arguments["json"]:
+        console.out_json(event)
+    else:
+        ledger_line = Judgement(event["change"], Spend(*read_totals(event)), ()).ledger_line()
+        console.out(f"{ledger_line}\nBudget: voided {spend_of(event).negated().summary()}")
+    return Exit.OK

@@ -1,0 +1,36 @@
+"""Write a commented forge.toml with ceilings that suit a first user. It never overwrites.
+
+Usage:
+  forge init
+
+Example:
+  forge init
+"""
+
+import os
+
+from forge.cli import console
+from forge.cli.arguments import Arguments
+from forge.cli.console import Exit
+from forge.core.errors import InputError
+from forge.core.text import printable, storable
+from forge.policy.config import PROJECT_FILE
+from forge.policy.writing import starter_file
+from forge.project import find_project
+
+
+def run(arguments: Arguments, notes: list[str]) -> int:
+    project = find_project()
+    for root in project.policy_roots:
+        if os.path.lexists(existing := root / PROJECT_FILE):
+            raise InputError(
+                f"{existing} already exists, and was left as it is. "
+                "See what it sets with: forge policy show"
+            )
+    default_branch = project.worktree.default_branch() if project.worktree else "main"
+    path = project.root / PROJECT_FILE
+    with open(path, "x", encoding="utf-8") as file:
+        file.write(starter_file(storable(default_branch)))
+    console.out(f"Wrote {printable(str(path))}")
+    console.out("Next, connect an agent: forge hooks install claude (or codex, or gemini)")
+    return Exit.OK

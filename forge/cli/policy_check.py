@@ -1,0 +1,36 @@
+"""Validate forge.toml and every change's policy file. Exits 2 if any is broken.
+
+Usage:
+  forge policy check [FILE...]
+
+Naming files, as pre-commit does, changes nothing: all of them are checked.
+
+Example:
+  forge policy check
+"""
+
+import os
+
+from forge.cli import console
+from forge.cli.arguments import Arguments
+from forge.cli.console import Exit
+from forge.core import clock
+from forge.core.text import counted
+from forge.policy.audit import audit
+from forge.policy.config import PROJECT_FILE, load_config
+from forge.project import find_project
+
+
+def run(arguments: Arguments, notes: list[str]) -> int:
+    config = load_config(find_project().policy_roots)
+    problems, remarks, change_files = audit(config, clock.now())
+    notes += remarks
+    notes += [f"error: {problem}" for problem in problems]
+    if problems:
+        return Exit.BAD_INPUT
+    if any(os.path.exists(root / PROJECT_FILE) for root in config.roots):
+        console.out(f"Valid: {PROJECT_FILE} and {counted(change_files, 'change file')}")
+    else:
+        console.out(f"Valid: {counted(change_files, 'change file')}")
+        notes.append(f"there is no {PROJECT_FILE}; write one with: forge init")
+    return Exit.OK

@@ -1,0 +1,73 @@
+"""Write a change's policy file. It takes effect at once, and the change's history stays.
+
+Usage:
+  forge policy set [--unset KEY]... [options]
+
+Options:
+  --change NAME       The change. Default: FORGE_CHANGE, else the git branch.
+  --max-tokens N      The ceiling, or "unlimited".
+  --max-usd AMOUNT    Likewise.
+  --max-tool-calls N  Likewise.
+  --reason TEXT       Why this change needs it.
+  --expires DATE      The last day on which the file applies.
+  --unset KEY         Remove max_tokens, max_usd, max_tool_calls, warn_at, reason or expires.
+  --actor NAME        Who sets it. Default: the OS user.
+
+Example:
+  forge policy set --change checkout --max-usd 60 --reason "payment migration"
+"""
+
+from contextlib import suppress
+from datetime import date
+
+from forge.cli import console
+from forge.cli.arguments import Arguments, choice, flag
+from forge.cli.common import open_workspace
+from forge.cli.console import Exit
+from forge.core.errors import ForgeError, InputError
+from forge.core.text import printable, storable
+from forge.policy.schema import CEILING_KEYS, parse_date
+from forge.policy.writing import plain_value
+from forge.project import current_change
+from forge.service import recording
+from forge.service.overrides import Edit, set_override
+from forge.service.reported import parse_overrides
+
+_KEYS = (*CEILING_KEYS, "warn_at", "reason", "expires")
+
+
+def run(arguments: Arguments, notes: list[str]) -> int:
+    edit = _edit(arguments)
+    workspace = open_workspace(notes)
+    change = current_change(workspace.project, arguments["change"])
+    name = set_override(workspace, change, edit, arguments["actor"])
+    changes = [f"{key} = {plain_value(key, amount)}" for key, amount in edit.ceilings.items()]
+    changes += [f"{key} = {value}" for key, value in edit.header.items()]
+    changes += [f"{key} unset" for key in edit.unset]
+    console.out(printable(f"Wrote {name}: {', '.join(changes)}"))
+
+    policy = workspace.policy(change)
+    for key in edit.ceilings:
+        if (winner := policy.history[key][-1]).layer == "environment":
+            notes.append(f"{winner.source} is set, and wins over the file until it is unset")
+    with suppress(ForgeError):  # the file is written, with or without a verdict
+        crossed = recording.check(workspace, policy).judgement.having("exceeded")
+        notes += [f"still over budget: {each}, from {each.limit.source}" for each in crossed]
+    return Exit.OK
+
+
+def _edit(arguments: Arguments) -> Edit:
+    ceilings = {key: amount for key, (amount, _) in parse_overrides(arguments, flag).items()}
+    header: dict[str, str | date] = {}
+    if arguments["reason"] is not None:
+        if not arguments["reason"].strip():
+            raise InputError("--reason must not be empty; to remove one, give --unset reason")
+        header["reason"] = printable(storable(arguments["reason"]))
+    if arguments["expires"] is not None:
+        header["expires"] = parse_date(arguments["expires"], "--expires")
+    unset = [choice(key.replace("-", "_"), _KEYS, "--unset") for key in arguments["unset"]]
+    if both := [key for key in unset if key in ceilings or key in header]:
+        raise InputError(f"{flag(both[0])} and --unset {both[0]} contradict each other: give one")
+    if not (ceilings or header or unset):
+        raise InputError("there is nothing to set: give a --max-* flag, --expires or --unset")
+    return Edit(ceilings, header, list(dict.fromkeys(unset)))

@@ -1,0 +1,114 @@
+"""Show a change's policy: each value, its source and what it overrode.
+
+Usage:
+  forge policy show [options]
+
+Options:
+  --change NAME       The change. Default: FORGE_CHANGE, else the git branch.
+  --max-tokens N      See the policy with this flag given.
+  --max-usd AMOUNT    Likewise.
+  --max-tool-calls N  Likewise.
+  --json              Print one JSON object.
+  --toml              Print the resolved policy as a forge.toml.
+
+Example:
+  forge policy show --change checkout
+"""
+
+from typing import Any
+
+from forge.cli import console
+from forge.cli.arguments import Arguments
+from forge.cli.common import open_policy
+from forge.cli.console import Exit
+from forge.core.amounts import usd_number
+from forge.core.errors import InputError
+from forge.core.text import printable
+from forge.policy.config import refuse
+from forge.policy.layers import SHARED_SCOPES, Policy, Value
+from forge.policy.schema import CEILING_KEYS
+from forge.policy.writing import plain_value, resolved_toml
+from forge.reports.tables import text_table
+
+_NOT_SET = Value(None, "not set", "")
+
+
+def run(arguments: Arguments, notes: list[str]) -> int:
+    if arguments["json"] and arguments["toml"]:
+        raise InputError("--json and --toml exclude each other: give one")
+    workspace, policy = open_policy(arguments, notes)
+    refuse([problem for problem in policy.problems if problem not in workspace.store_problems])
+    refuse(policy.config.document.problems)
+    notes += workspace.store_problems
+    if arguments["toml"]:
+        console.use_utf8()
+        console.out(resolved_toml(policy).rstrip())
+    elif arguments["json"]:
+        console.out_json(_as_json(policy))
+    else:
+        console.out(_as_text(policy))
+    return Exit.OK
+
+
+def _tables(policy: Policy) -> dict[str, dict[str, tuple[Value, ...]]]:
+    """For each table and key, the winning value and then those that it overrode."""
+    config = policy.config
+    budget = dict.fromkeys(CEILING_KEYS, (_NOT_SET,)) | dict(policy.history)
+    tables = {"budget": {key: values[::-1] for key, values in budget.items()}}
+    for name in ("hard", *SHARED_SCOPES):
+        source = f"[{name}] in {config.document.name}"
+        tables[name] = {k: (Value(v, source, "file"),) for k, v in config.table(name).items()}
+    return tables
+
+
+def _settings(policy: Policy) -> dict[str, dict[str, Any]]:
+    config = policy.config
+    values = config.settings._asdict() | {"timezone": str(config.settings.timezone)}
+    source = f"[settings] in {config.document.name}"
+    return {
+        key: {"value": value, "source": source if key in config.table("settings") else "default"}
+        for key, value in values.items()
+    }
+
+
+def _header(policy: Policy) -> dict[str, str]:
+    values = {} if policy.expired else policy.change_file.values
+    return {key: str(values[key]) for key in ("reason", "expires") if key in values}
+
+
+def _as_text(policy: Policy) -> str:
+    rows = [
+        (
+            key if table == "budget" else f"{table}.{key}",
+            str(plain_value(key, winner.amount)),
+            winner.source,
+            "; ".join(f"{plain_value(key, lost.amount)} from {lost.source}" for lost in overrode),
+        )
+        for table, keys in _tables(policy).items()
+        for key, (winner, *overrode) in keys.items()
+    ]
+    rows += [(key, text, policy.change_file.name, "") for key, text in _header(policy).items()]
+    for key, setting in _settings(policy).items():
+        value = setting["value"]
+        rows.append(
+            (key, str(value).lower() if value in (True, False) else value, setting["source"], "")
+        )
+    table = text_table(("key", "value", "source", "overrode"), rows)
+    return f"Policy for {printable(policy.change)}\n\n{table}"
+
+
+def _as_json(policy: Policy) -> dict[str, Any]:
+    def described(key: str, value: Value) -> dict[str, Any]:
+        amount = value.amount
+        scaled = amount is not None and key in ("max_usd", "warn_at")
+        fields = {"value": usd_number(amount or 0) if scaled else amount, "source": value.source}
+        return fields | ({"value_nanos": amount} if key == "max_usd" else {})
+
+    tables = {
+        table: {
+            key: described(key, winner) | {"overrode": [described(key, v) for v in overrode]}
+            for key, (winner, *overrode) in keys.items()
+        }
+        for table, keys in _tables(policy).items()
+    }
+    return {"change": policy.change, **tables, "settings": _settings(policy), **_header(policy)}

@@ -1,0 +1,81 @@
+"""Parses and formats every amount. Money is integer nano-dollars and never a float."""
+
+import re
+
+from forge.core.errors import InputError
+from forge.core.text import shown
+
+NANOS_PER_USD = 10**9
+MAX_AMOUNT = 10**15
+MAX_TOTAL = 2**63 - 1
+MEASURES = ("tokens", "usd", "tool_calls")
+
+_MAX_DIGITS = 400
+_SUFFIX_EXPONENTS = {"": 0, "k": 3, "m": 6, "b": 9}
+_NUMBER = re.compile(
+    r"\+?(?=\.?\d)(\d+(?:_\d+)*)?(?:\.(\d+(?:_\d+)*)?)?(?:e([+-]?\d{1,3}))? ?([kmb]?)", re.ASCII
+)
+
+
+def parse_usd(value: object, name: str, most: int = MAX_AMOUNT) -> int:
+    """Dollars as nano-dollars; finer input rounds up."""
+    nanos, _ = _scaled(_text(value).removeprefix("$"), 9, value, name, "25 or 0.42")
+    if nanos > most:
+        raise InputError(f"{name} must be at most {format_usd(most)}, not {shown(value)}")
+    return nanos
+
+
+def parse_count(value: object, name: str, most: int = MAX_AMOUNT) -> int:
+    if type(value) is int and 0 <= value <= most:
+        return value
+    text = _text(value)
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise InputError(f"{name} is ambiguous as {shown(value)}: write it without the dot")
+    count, exact = _scaled(text, 0, value, name, "1200, 500k or 200M")
+    if not exact:
+        raise InputError(f"{name} must be a whole number, not {shown(value)}")
+    if count > most:
+        raise InputError(f"{name} must be at most {most}, not {shown(value)}")
+    return count
+
+
+def parse_measure(measure: str, value: object, name: str, most: int = MAX_AMOUNT) -> int:
+    return (parse_usd if measure == "usd" else parse_count)(value, name, most)
+
+
+def format_usd(nanos: int) -> str:
+    """Two decimals, and more where the value has more."""
+    dollars, fraction = divmod(abs(nanos), NANOS_PER_USD)
+    return f"{'-' if nanos < 0 else ''}{dollars}.{f'{fraction:09}'.rstrip('0'):0<2}"
+
+
+def format_measure(measure: str, amount: int) -> str:
+    return format_usd(amount) if measure == "usd" else str(amount)
+
+
+def usd_number(nanos: int) -> float:
+    """The JSON number that stands beside an exact `*_nanos` field. Nothing is computed from it."""
+    return nanos / NANOS_PER_USD
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list | dict) or (isinstance(value, int) and value.bit_length() > 256):
+        return ""
+    return str(value).strip().lower()
+
+
+def _scaled(text: str, places: int, value: object, name: str, example: str) -> tuple[int, bool]:
+    """`text` times 10**places, rounded up, and whether that was exact."""
+    number = _NUMBER.fullmatch(text) if len(text) <= _MAX_DIGITS else None
+    if not number:
+        hint = " (write it without commas)" if "," in text else ""
+        raise InputError(
+            f"{name} must be a number of zero or more, such as {example}, not {shown(value)}{hint}"
+        )
+    whole, fraction, exponent, suffix = (part.replace("_", "") for part in number.groups(""))
+    digits = int(whole + fraction)
+    shift = places + int(exponent or 0) + _SUFFIX_EXPONENTS[suffix] - len(fraction)
+    if shift >= 0:
+        return digits * 10**shift, True
+    scaled, remainder = divmod(digits, 10**-shift)
+    return scaled + bool(remainder), not remainder

@@ -1,0 +1,34 @@
+"""The failures that Forge expects. Each message names the cause and the next step."""
+
+
+class ForgeError(Exception):
+    """Forge could not give a verdict."""
+
+    #: After a failed record: whether the spend is stored all the same.
+    spend_kept: bool = False
+
+
+class InputError(ForgeError, ValueError):
+    """A bad argument. Nothing was written."""
+
+
+class PolicyError(ForgeError):
+    """A broken policy file or `FORGE_*` variable."""
+
+
+class StoreError(ForgeError):
+    """A storage fault, a lock timeout or an unreachable server."""
+
+
+class DamagedLedgerError(StoreError):
+    """A ledger cannot be read, and no history can replace it."""
+
+
+def describe(error: Exception) -> str:
+    """Any failure as a sentence for a person."""
+    if isinstance(error, ForgeError):
+        return str(error)
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return f"{place}{error.strerror or error}. Check the path, its permissions and free space"
+    return f"internal error ({type(error).__name__}: {error}). Please report it as a bug in Forge"

@@ -1,0 +1,68 @@
+"""The names under which a store keeps sums. Every one can be worked out again from events."""
+
+from forge.core.events import Event
+
+#: The first and last name of a range, both included.
+Span = tuple[str, str]
+
+ESTIMATES: Span = ("estimate:", "estimate;")
+_BURN_PREFIX_LENGTH = len("burn:2026-01-01T00:00:")
+
+
+def record_key(change: str, key: str, host: str | None) -> str:
+    """A host's ids count once in the project; a caller's `--id` counts once in its change."""
+    return f"log:{host}:{key}" if host else f"id:{len(change)}:{change}:{key}"
+
+
+def event_key(event_id: str) -> str:
+    """Only the shared store answers for these: only it can lose an acknowledgement."""
+    return f"event:{event_id}"
+
+
+def void_key(event_id: str) -> str:
+    return f"void:{event_id}"
+
+
+def started_key(session: str) -> str:
+    return f"started:{session}"
+
+
+def last_change_key(session: str) -> str:
+    return f"last-change:{session}"
+
+
+def estimate_key(model: str) -> str:
+    return ESTIMATES[0] + model
+
+
+def alert_key(alert: Event) -> str:
+    change = alert["change"] if alert["scope"] == "change" else ""
+    return "alert:{event}:{scope}:{period}:{measure}:{limit}:".format_map(alert) + change
+
+
+def session_key(session: str) -> str:
+    return f"session:{session}"
+
+
+def slot_key(stamp: str) -> str:
+    """A UTC quarter of an hour. Days are made of whole ones in every time zone."""
+    return f"slot:{stamp[:14]}{int(stamp[14:16]) // 15 * 15:02}"
+
+
+def slots_between(start: str, end: str) -> Span:
+    # Without its last digit, the slot at `end` sorts just below itself and so stays out.
+    return slot_key(start), slot_key(end)[:-1]
+
+
+def burn_key(stamp: str, change: str) -> str:
+    """Five minutes of one change."""
+    return f"burn:{stamp[:14]}{int(stamp[14:16]) // 5 * 5:02}:{change}"
+
+
+def burn_between(start: str, end: str) -> Span:
+    return burn_key(start, ""), burn_key(end, "")[:-1] + ";"
+
+
+def parse_burn_key(key: str) -> tuple[str, str]:
+    """When the five minutes began, and the change."""
+    return key[5 : _BURN_PREFIX_LENGTH - 1] + "Z", key[_BURN_PREFIX_LENGTH:]

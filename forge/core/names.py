@@ -1,0 +1,36 @@
+"""File names for changes, valid on every operating system and never outside their folder."""
+
+import re
+
+_MAX_NAME_BYTES = 120
+_NOT_IN_FOLDER_NAMES = re.compile(r"[^A-Za-z0-9._-]|^\.|\.\Z")
+# People name policy files themselves, so only what some file system rejects is escaped.
+_NOT_IN_POLICY_NAMES = re.compile(r'[\x00-\x1f\x7f<>:"\\|?*]|[. ]\Z')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)", re.IGNORECASE)
+
+
+def folder_name(change: str) -> str:
+    """`feat/login` becomes `feat%2Flogin`."""
+    return _portable(change, _NOT_IN_FOLDER_NAMES, _MAX_NAME_BYTES)
+
+
+def policy_file_name(change: str) -> str:
+    """`feat/login` becomes `feat/login.toml`."""
+    parts = (_portable(part, _NOT_IN_POLICY_NAMES, 240) or "%2F" for part in change.split("/"))
+    return "/".join(parts) + ".toml"
+
+
+def _portable(name: str, forbidden: re.Pattern[str], limit_bytes: int) -> str:
+    escaped = forbidden.sub(lambda found: _percent(found[0]), name)
+    if _WINDOWS_DEVICE.match(escaped):
+        escaped = _percent(escaped[0]) + escaped[1:]
+    if len(escaped.encode()) <= limit_bytes:
+        return escaped
+    import hashlib
+
+    start = escaped.encode()[: limit_bytes - 17].decode(errors="ignore")
+    return f"{start}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def _percent(character: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in character.encode())

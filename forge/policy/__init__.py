@@ -1,0 +1,1 @@
+"""Policy files, variables and flags, resolved into one `Policy`."""

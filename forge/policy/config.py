@@ -1,0 +1,81 @@
+"""Reads the policy files of a project."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, tzinfo
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from forge import files
+from forge.core.errors import PolicyError
+from forge.core.names import policy_file_name
+from forge.policy.schema import MAX_FILE_BYTES, Document, parse_document
+
+PROJECT_FILE = "forge.toml"
+
+
+class Settings(NamedTuple):
+    timezone: tzinfo = UTC
+    policy_dir: str = "policies"
+    count_cache_reads: bool = True
+    on_error: str = "block"
+
+
+class Config(NamedTuple):
+    """`forge.toml`: the part of the policy that all changes share."""
+
+    #: Where policy files are looked for: this worktree, then the main one.
+    roots: Sequence[Path]
+    document: Document
+    settings: Settings
+
+    def table(self, name: str) -> Mapping[str, Any]:
+        table: Mapping[str, Any] = self.document.values.get(name, {})
+        return table
+
+    def change_file(self, change: str) -> Path:
+        """The change's policy file, or where a new one goes."""
+        return _locate(self.roots, f"{self.settings.policy_dir}/{policy_file_name(change)}")
+
+    def change_files(self) -> Iterator[Path]:
+        seen = set()
+        for root in self.roots:
+            for path in sorted((root / self.settings.policy_dir).rglob("*.toml")):
+                name = os.path.relpath(path, root)
+                if name not in seen and name != PROJECT_FILE:
+                    seen.add(name)
+                    yield path
+
+    def read_change_file(self, path: Path) -> Document:
+        return _read(path, self.roots[0], per_change=True)
+
+
+def load_config(roots: Sequence[Path]) -> Config:
+    """Never raises: a broken file gives its valid part and its problems."""
+    document = _read(_locate(roots, PROJECT_FILE), roots[0], per_change=False)
+    return Config(roots, document, Settings(**document.values.get("settings", {})))
+
+
+def refuse(problems: Sequence[str]) -> None:
+    if problems:
+        more = f" ({len(problems) - 1} more: run forge policy check)" if problems[1:] else ""
+        raise PolicyError(problems[0] + more)
+
+
+def display_name(path: Path, root: Path) -> str:
+    return str(path).removeprefix(f"{root}{os.sep}").replace(os.sep, "/")
+
+
+def _locate(roots: Sequence[Path], name: str) -> Path:
+    paths = [root / name for root in roots]
+    return next(filter(os.path.lexists, paths), paths[0]) if paths[1:] else paths[0]
+
+
+def _read(path: Path, root: Path, *, per_change: bool) -> Document:
+    name = display_name(path, root)
+    try:
+        content = files.read_bytes(path, MAX_FILE_BYTES)
+    except OSError as error:
+        problem = f"{name} cannot be read ({error.strerror}). Repair or remove it"
+        return Document(name, {}, (problem,), parsed=False)
+    return parse_document(content, name, per_change=per_change) if content else Document(name, {})

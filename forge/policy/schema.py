@@ -1,0 +1,211 @@
+"""What a policy file may hold, and how each value is read."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from datetime import UTC, date, datetime, tzinfo
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from forge.core.amounts import MEASURES, NANOS_PER_USD, parse_measure, parse_usd
+from forge.core.errors import InputError
+from forge.core.text import nearest, printable, shown
+
+MAX_FILE_BYTES = 256 * 1024
+MAX_NESTING = 32
+UNLIMITED = "unlimited"
+CEILING_KEYS = tuple(f"max_{measure}" for measure in MEASURES)
+
+#: Takes a value and its name for messages; returns the value as Forge uses it.
+Parser = Callable[[object, str], Any]
+
+
+class Document(NamedTuple):
+    """The valid part of a policy file, and what is wrong with the rest."""
+
+    name: str
+    values: Mapping[str, Any]
+    problems: tuple[str, ...] = ()
+    #: False if the file is not even TOML, so that `values` says nothing about it.
+    parsed: bool = True
+
+
+class _Named(NamedTuple):
+    """A table of tables whose names the user chooses."""
+
+    each: Mapping[str, Any]
+    required: tuple[str, ...] = ()
+
+
+class _Decimal(str):
+    """A TOML float as it was typed, so that money never passes through a float."""
+
+
+def parse_ceiling(measure: str, value: object, name: str) -> int | None:
+    """None is no ceiling."""
+    if isinstance(value, str) and value.strip().lower() == UNLIMITED:
+        return None
+    return parse_measure(measure, value, name)
+
+
+def parse_date(value: object, name: str) -> date:
+    if isinstance(value, date) and not isinstance(value, datetime):
+        return value
+    try:
+        return date.fromisoformat(str(value).strip() if isinstance(value, str) else "")
+    except ValueError:
+        raise InputError(f"{name} must be a date such as 2027-01-31, not {shown(value)}") from None
+
+
+def _share(value: object, name: str) -> int:
+    """A share in billionths."""
+    percent = isinstance(value, str) and value.strip().endswith("%")
+    try:
+        share = parse_usd(str(value).strip()[:-1] + "e-2" if percent else value, name)
+    except InputError:
+        share = 0
+    if not 0 < share <= NANOS_PER_USD:
+        raise InputError(f"{name} must be above 0 and at most 1, such as 0.8, not {shown(value)}")
+    return share
+
+
+def _text(value: object, name: str) -> str:
+    if type(value) is not str or not value.strip() or "\0" in value:
+        raise InputError(f"{name} must be text in quotes, not {shown(value)}")
+    return value.strip()
+
+
+def _choice(meanings: Mapping[str, object], value: object, name: str) -> object:
+    word = str(value).strip().lower() if isinstance(value, str | bool) else ""
+    if word not in meanings:
+        raise InputError(f"{name} must be {' or '.join(meanings)}, not {shown(value)}")
+    return meanings[word]
+
+
+def _zone(value: object, name: str) -> tzinfo:
+    wanted = _text(value, name)
+    if wanted.upper() == "UTC":
+        return UTC
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(wanted)
+    except (LookupError, ValueError, OSError):
+        known = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
+    if wanted.lower() in known:
+        return zoneinfo.ZoneInfo(known[wanted.lower()])
+    raise InputError(
+        f"{name} must be an IANA time zone, not {shown(value)}. "
+        f"Did you mean '{known[nearest(wanted.lower(), known)]}'?"
+    )
+
+
+_flag = partial(_choice, {"true": True, "false": False})
+_CEILINGS = {f"max_{measure}": partial(parse_ceiling, measure) for measure in MEASURES}
+_BUDGET = {**_CEILINGS, "warn_at": _share}
+_RATES = dict.fromkeys(
+    ("input", "output", "cache_read", "cache_write", "cache_write_1h"), parse_usd
+)
+_CHANGE_FILE = {"reason": _text, "expires": parse_date, "budget": _BUDGET}
+_PROJECT_FILE = {
+    "budget": _BUDGET,
+    "changes": _Named(_BUDGET),
+    "hard": _CEILINGS,
+    "session": _CEILINGS,
+    "daily": _CEILINGS,
+    "monthly": _CEILINGS,
+    "settings": {
+        "timezone": _zone,
+        "policy_dir": _text,
+        "count_cache_reads": _flag,
+        "on_error": partial(_choice, {"block": "block", "allow": "allow"}),
+    },
+    "prices": _Named(_RATES, required=("input", "output")),
+    "store": {"project": _text, "required": _flag},
+}
+
+
+@lru_cache(maxsize=64)
+def parse_document(content: bytes, name: str, *, per_change: bool) -> Document:
+    try:
+        text = content.decode("utf-8-sig")
+        # tomllib takes quadratic time over a very long dotted key.
+        if re.search(rf"(?m)^[ \t\[]*(?:[\w\"' -]+\.){{{MAX_NESTING}}}", text):
+            raise RecursionError
+        raw = tomllib.loads(text, parse_float=_Decimal)
+    except UnicodeDecodeError:
+        reason = "is not UTF-8 text. Save it as UTF-8"
+    except RecursionError:
+        reason = f"is nested more than {MAX_NESTING} levels deep. Remove the nested value"
+    except ValueError as error:
+        reason = f"is not valid TOML: {error}. Correct that line"
+    else:
+        problems: list[str] = []
+        values = _table(raw, _CHANGE_FILE if per_change else _PROJECT_FILE, "", problems)
+        return Document(name, values, tuple(f"{name}: {problem}" for problem in problems))
+    return Document(name, {}, (f"{name} {reason}",), parsed=False)
+
+
+def table_name(parent: str, name: str) -> str:
+    """A table as it is written in TOML, without the brackets."""
+    quoted = printable(json.dumps(name, ensure_ascii=False))
+    return f"{parent}.{name if re.fullmatch('[A-Za-z0-9_]+', name) else quoted}"
+
+
+def _table(
+    raw: Mapping[str, object], schema: Mapping[str, Any], table: str, problems: list[str]
+) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    place = f" under [{table}]" if table else ""
+    for typed, value in raw.items():
+        key = typed.strip().lower()
+        try:
+            if key not in schema:
+                raise InputError(_unknown(typed, value, schema, table))
+            if key in values:
+                raise InputError(f"{key}{place} is given twice in different letter case. Keep one")
+            rule = schema[key]
+            if callable(rule):
+                values[key] = rule(value, key + place)
+            elif not isinstance(value, dict):
+                raise InputError(f"{key} must be a table, written [{key}], not {shown(value)}")
+            elif isinstance(rule, _Named):
+                values[key] = _named_tables(value, rule, key, problems)
+            else:
+                values[key] = _table(value, rule, key, problems)
+        except InputError as error:
+            problems.append(str(error))
+    return values
+
+
+def _named_tables(
+    raw: Mapping[str, object], rule: _Named, parent: str, problems: list[str]
+) -> dict[str, Any]:
+    tables = {}
+    for name, value in raw.items():
+        if not isinstance(value, dict):
+            problems.append(f'{shown(name)} under [{parent}] belongs under [{parent}."NAME"]')
+            continue
+        table, problems_before = table_name(parent, name), len(problems)
+        values = _table(value, rule.each, table, problems)
+        if not (missing := [key for key in rule.required if key not in values]):
+            tables[name] = values
+        elif len(problems) == problems_before:
+            problems.append(f"[{table}] also needs {' and '.join(missing)}")
+    return tables
+
+
+def _unknown(typed: str, value: object, schema: Mapping[str, Any], table: str) -> str:
+    key, is_table = typed.lower(), isinstance(value, dict)
+    message = f"unknown {'table' if is_table else 'key'} {shown(typed)}"
+    message += f" under [{table}]" if table else ""
+    if is_table and "." in table:
+        return f'{message}. Put a name that holds a dot in quotes, as in [prices."gpt-5.5"]'
+    if not table and key in _BUDGET:
+        return f"{message}. Put it under [budget]"
+    if schema is _CHANGE_FILE and key in _PROJECT_FILE:
+        return f"{message}. It belongs in forge.toml; a change's file takes only [budget]"
+    if table and key in ("reason", "expires"):
+        return f"{message}. It belongs at the top of a change's file, above [budget]"
+    return f"{message}. Did you mean '{nearest(key, schema)}'?"

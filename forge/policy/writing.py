@@ -1,0 +1,107 @@
+"""Writes policy as TOML: the starter file, a change's override and a resolved policy."""
+
+from collections.abc import Mapping, MutableMapping
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import tomli_w
+
+from forge.core.amounts import format_usd
+from forge.policy.layers import SHARED_SCOPES, Policy
+from forge.policy.schema import UNLIMITED
+
+_STARTER = """\
+# Spend ceilings for AI coding agents. An agent stops when one is strictly crossed.
+# Dollars are list prices. See what applies to a change with: forge policy show
+
+[budget]                  # each change (a branch or a task), until it is reset
+max_usd = 25
+warn_at = 0.8             # warn from this share of any ceiling
+# max_tool_calls = 500
+# max_tokens = "200M"     # cache reads count, so long sessions use many millions
+
+# The default branch never ends, so it has no lifetime ceiling.
+# [session] and [daily] still hold there.
+{default_branch_table}
+max_usd = "unlimited"
+
+[session]                 # one agent session, whichever changes it touches
+max_usd = 20
+
+[daily]                   # all changes together; [monthly] works likewise
+max_usd = 100
+
+# [hard]                  # each change, whatever an override or a flag says
+# max_usd = 200
+
+# [settings]
+# timezone = "UTC"        # where days and months begin
+"""
+
+
+def starter_file(default_branch: str) -> str:
+    table = tomli_w.dumps({"changes": {default_branch: {}}}).strip()
+    return _STARTER.format(default_branch_table=table)
+
+
+def plain_value(key: str, amount: int | None) -> int | Decimal | str:
+    """A `[budget]` value as a person would write it."""
+    if amount is None:
+        return UNLIMITED
+    if key == "warn_at":
+        return Decimal(format_usd(amount)).normalize()
+    return Decimal(format_usd(amount)) if key == "max_usd" else amount
+
+
+def resolved_toml(policy: Policy) -> str:
+    """A `forge.toml` that gives every change this policy."""
+    config = policy.config
+    tables = {"budget": {key: values[-1].amount for key, values in policy.history.items()}}
+    tables |= {name: dict(config.table(name)) for name in ("hard", *SHARED_SCOPES)}
+    document: dict[str, Any] = {
+        name: {key: plain_value(key, amount) for key, amount in table.items()}
+        for name, table in tables.items()
+        if table
+    }
+    document["settings"] = config.settings._asdict() | {"timezone": str(config.settings.timezone)}
+    if prices := config.table("prices"):
+        document["prices"] = {
+            model: {kind: Decimal(format_usd(rate)) for kind, rate in rates.items()}
+            for model, rates in prices.items()
+        }
+    if store := config.table("store"):
+        document["store"] = store
+    return tomli_w.dumps(document)
+
+
+def edited_change_file(
+    content: bytes | None,
+    ceilings: Mapping[str, int | None],
+    header: Mapping[str, str | date],
+    unset: list[str],
+) -> str:
+    """A change's file with these values set. An edit keeps comments, order and line endings."""
+    budget = {key: plain_value(key, amount) for key, amount in ceilings.items()}
+    if not content:
+        return tomli_w.dumps({**header, "budget": budget})
+    import tomlkit
+
+    text = content.decode("utf-8-sig")
+    document = tomlkit.parse(text.replace("\r\n", "\n"))
+    for key, header_value in header.items():
+        document[_as_typed(document, key)] = header_value
+    table = document.setdefault(_as_typed(document, "budget"), tomlkit.table())
+    for key, value in budget.items():
+        # tomlkit takes no Decimal, and a float would not be exact.
+        exact = tomlkit.value(f"{value:f}") if isinstance(value, Decimal) else value
+        table[_as_typed(table, key)] = exact
+    for key in unset:
+        for holder in (document, table):
+            holder.pop(_as_typed(holder, key), None)
+    edited = tomlkit.dumps(document)
+    return edited.replace("\n", "\r\n") if "\r\n" in text else edited
+
+
+def _as_typed(table: MutableMapping[str, Any], key: str) -> str:
+    return next((typed for typed in table if typed.strip().lower() == key), key)

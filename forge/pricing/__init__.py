@@ -1,0 +1,1 @@
+"""List prices: `[prices]`, else genai-prices, else a marked estimate."""

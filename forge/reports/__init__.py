@@ -1,0 +1,1 @@
+"""Shows spend to people and programs: tables, CSV, JSON, metrics and HTML."""

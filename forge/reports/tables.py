@@ -1,0 +1,49 @@
+"""Tables in which users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from tabulate import tabulate
+
+from forge.core.text import printable
+
+Rows = Iterable[Sequence[str]]
+
+_MARKDOWN_MARKUP = re.compile(r"[\\`*_\[\]|~#@$!]|:(?=//|\w+:)|(?<=www)\.")
+_FORMULA_START = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+
+
+def text_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
+    """`numbers` names the columns that align right."""
+    cells = [[*map(printable, row)] for row in rows]
+    align = ["right" if header in numbers else "left" for header in headers] if cells else None
+    return tabulate(cells, headers, disable_numparse=True, colalign=align)
+
+
+def markdown_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
+    """Written directly: a renderer aligns the columns, and padding 1,000 rows is slow."""
+    rule = ["---:" if header in numbers else "---" for header in headers]
+    lines = [headers, rule, *([*map(markdown_text, row)] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def markdown_text(text: str) -> str:
+    text = _MARKDOWN_MARKUP.sub(r"\\\g<0>", printable(text))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def csv_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(headers)
+    for row in rows:
+        cells = zip(headers, row, strict=True)
+        writer.writerow(cell if header in numbers else _inert(cell) for header, cell in cells)
+    return output.getvalue().removesuffix("\n")
+
+
+def _inert(text: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    return ("'" if _FORMULA_START.match(text) else "") + printable(text)

@@ -1,0 +1,231 @@
+"""The decision: given totals and new entries, which events follow and what the verdict is.
+
+It only reads, and it knows no particular store. Its caller holds the transaction.
+"""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import cached_property
+
+from forge.core import clock, events, keys
+from forge.core.amounts import MAX_AMOUNT, MAX_TOTAL, MEASURES, usd_number
+from forge.core.entries import Entry
+from forge.core.errors import InputError
+from forge.core.events import Event, Origin
+from forge.core.periods import PERIOD_SCOPES, period_at
+from forge.core.spend import Counted, Price, Response, Spend, Usage, total_usage
+from forge.core.text import shown
+from forge.core.verdict import STATUSES, Judgement, Limit, Standing, judge
+from forge.policy.layers import Policy
+from forge.policy.schema import table_name
+from forge.store.seam import Reader
+
+PriceFunction = Callable[[Response, str], Price]
+_NOTHING = Counted(Spend(), Usage())
+
+
+class Books:
+    """The totals that a policy judges, kept current as entries are added."""
+
+    def __init__(self, reader: Reader, policy: Policy, session: str | None, now: datetime) -> None:
+        self.policy, self.session = policy, session
+        self.limits = () if policy.problems else policy.limits
+        scopes, zone = {limit.scope for limit in self.limits}, policy.config.settings.timezone
+        self.periods = {s: period_at(s, now, zone) for s in PERIOD_SCOPES if s in scopes}
+        spans = {s: keys.slots_between(p.start, p.end) for s, p in self.periods.items()}
+        if session and "session" in scopes:
+            spans["session"] = (keys.session_key(session),) * 2
+        self.ledger, sums = reader.totals(policy.change, list(spans.values()))
+        self.totals = {"change": self.ledger.spend, **dict(zip(spans, sums, strict=True))}
+        self._judged = [
+            (limit, MEASURES.index(limit.measure))
+            for limit in self.limits
+            if limit.scope in self.totals
+        ]
+
+    def add(self, spend: Spend, spent_at: str) -> None:
+        for scope, total in self.totals.items():
+            period = self.periods.get(scope)
+            if period is None or period.start <= spent_at < period.end:
+                self.totals[scope] = total = total.plus(spend)
+                if max(total) > MAX_TOTAL:
+                    raise InputError(
+                        f"this amount would take the {scope} total past {MAX_TOTAL}. "
+                        "Check the amount, or reset the change"
+                    )
+
+    def status(self) -> str:
+        status = "ok"
+        for limit, measure in self._judged:
+            if (own := limit.status_at(self.totals[limit.scope][measure])) == "exceeded":
+                return own
+            status = status if own == "ok" else own
+        return status
+
+    def judgement(self) -> Judgement:
+        standings = judge(self.limits, self.totals, self.periods)
+        return Judgement(self.policy.change, self.totals["change"], standings)
+
+    def period_name(self, standing: Standing) -> str:
+        """What tells one crossing of a ceiling from the next."""
+        if standing.period:
+            return standing.period.name
+        return str(self.session if standing.limit.scope == "session" else self.ledger.resets)
+
+
+class Decision:
+    def __init__(
+        self, reader: Reader, policy: Policy, session: str | None, origin: Origin, now: datetime
+    ) -> None:
+        self.books = Books(reader, policy, session, now)
+        self.notes: list[str] = []
+        self._reader, self._origin, self._timestamp = reader, origin, clock.stamp(now)
+        self._before = self.books.judgement().standings
+        self.events = origin.adoption(policy.change, self.books.ledger, self._timestamp)
+
+    def start_session(self, fields: Event) -> None:
+        if not self._reader.seen([keys.started_key(fields["session"])]):
+            self.events.append(self._event(events.SESSION_STARTED) | fields)
+
+    def record(self, entries: Sequence[Entry], price: PriceFunction) -> None:
+        books, change = self.books, self.books.policy.change
+        entry_keys = [_key_of(entry, change) for entry in entries]
+        seen = self._reader.seen({key for key in entry_keys if key})
+        template = self._event(events.RECORD)
+        for entry, key in zip(entries, entry_keys, strict=True):
+            earlier = seen.get(key) if key else None
+            if earlier and "host" not in entry.labels:
+                self._check_retry(entry, earlier)
+                continue
+            if entry.needs_admission and books.status() == "exceeded":
+                continue
+            spent_at = entry.spent_at or self._timestamp
+            if not (addition := self._addition(entry, earlier, spent_at, price)):
+                continue
+            added, details = addition
+            books.add(added.spend, spent_at)
+            if key:
+                seen[key] = added if not earlier else _sum(earlier, added)
+            self.events.append(
+                {
+                    **template,
+                    "id": entry.id,
+                    **events.amount_fields(*added.spend[:3]),
+                    **events.total_fields(books.totals["change"], books.ledger.resets),
+                    "spent_at": spent_at,
+                    "status": "unjudged" if books.policy.problems else books.status(),
+                    **self._ceiling_fields,
+                    **entry.labels,
+                    **details,
+                }
+            )
+        self._note_new_estimates()
+
+    def raise_alerts(self) -> list[Event]:
+        """One event for each ceiling that is newly crossed or neared."""
+        candidates = []
+        for before, now in zip(self._before, self.books.judgement().standings, strict=True):
+            if now.status != "ok":
+                worsened = STATUSES.index(now.status) > STATUSES.index(before.status)
+                candidates.append((self._alert(now), worsened))
+        # A ceiling lowered below the total, or a crash, leaves a crossing with no event yet.
+        raised = self._reader.seen([keys.alert_key(a) for a, worse in candidates if not worse])
+        alerts = [alert for alert, _ in candidates if keys.alert_key(alert) not in raised]
+        self.events += alerts
+        return alerts
+
+    def _addition(
+        self, entry: Entry, earlier: Counted | None, spent_at: str, price: PriceFunction
+    ) -> tuple[Counted, Event] | None:
+        """What an entry adds to what its key has already counted, and the fields that say so."""
+        response = entry.response
+        if response is None:
+            spend = Spend(entry.tokens, entry.usd_nanos or 0, entry.tool_calls, 1)
+            return None if earlier else (Counted(spend, _NOTHING.usage), {})
+        usage = response.usage
+        if earlier:
+            whole = usage.at_least(earlier.usage)
+            if whole == earlier.usage:
+                return None
+            response, usage = response._replace(usage=whole), whole.minus(earlier.usage)
+        if entry.usd_nanos is None:
+            usd_nanos, source, estimated = price(response, spent_at)
+        else:
+            usd_nanos, source, estimated = entry.usd_nanos, "reported", False
+        tokens = usage.tokens(self.books.policy.config.settings.count_cache_reads)
+        if max(tokens, usd_nanos) > MAX_AMOUNT:
+            raise InputError(
+                f"this usage of {shown(response.model)} comes to more than {MAX_AMOUNT} tokens "
+                "or a million dollars. Check the token counts"
+            )
+        usd_nanos = max(0, usd_nanos - (earlier or _NOTHING).spend.usd_nanos)
+        details: Event = {"model": response.model, "price_source": source}
+        details.update(zip(Usage._fields, usage, strict=True), price_estimated=estimated)
+        return Counted(Spend(tokens, usd_nanos, entry.tool_calls, 1), usage), details
+
+    def _check_retry(self, entry: Entry, earlier: Counted) -> None:
+        key, spend = shown(entry.labels["key"]), earlier.spend
+        same = (
+            earlier.usage == (entry.response.usage if entry.response else Usage())
+            and (entry.response is not None or entry.tokens == spend.tokens)
+            and entry.usd_nanos in (None, spend.usd_nanos)
+            and entry.tool_calls == spend.tool_calls
+        )
+        if not same:
+            raise InputError(
+                f"--id {key} was already used for other amounts ({spend.summary()}). "
+                "Repeat those to retry, or give new spend a new id"
+            )
+        self.notes.append(f"id {key} is already recorded, so it was not counted again")
+
+    def _note_new_estimates(self) -> None:
+        estimates = {e["model"]: e["price_source"] for e in self.events if e.get("price_estimated")}
+        known = self._reader.seen([keys.estimate_key(model) for model in estimates])
+        for model, source in estimates.items():
+            if keys.estimate_key(model) not in known:
+                self.notes.append(
+                    f"the price of {shown(model)} is an estimate ({source}). To set it, give input "
+                    "and output, in dollars per million tokens, under "
+                    f"[{table_name('prices', model)}] in forge.toml"
+                )
+
+    def _event(self, kind: str) -> Event:
+        return self._origin.event(kind, self.books.policy.change, self._timestamp)
+
+    @cached_property
+    def _ceiling_fields(self) -> Event:
+        return ceiling_fields(self.books.limits)
+
+    def _alert(self, standing: Standing) -> Event:
+        kind = events.EXCEEDED if standing.status == "exceeded" else events.WARNING
+        limit, session = standing.limit, self.books.session
+        return self._event(kind) | {
+            "scope": limit.scope,
+            "period": self.books.period_name(standing),
+            "measure": limit.measure,
+            "spent": standing.spent,
+            "limit": limit.amount,
+            "source": limit.source[:150],
+            "message": str(standing),
+            **({"session": session} if session else {}),
+        }
+
+
+def ceiling_fields(limits: Sequence[Limit]) -> Event:
+    fields: Event = {}
+    for limit in limits:
+        name = limit.key if limit.scope == "change" else f"{limit.scope}_{limit.key}"
+        if limit.measure == "usd":
+            fields |= {name: usd_number(limit.amount), f"{name}_nanos": limit.amount}
+        else:
+            fields[name] = limit.amount
+    return fields
+
+
+def _key_of(entry: Entry, change: str) -> str | None:
+    key = entry.labels.get("key")
+    return keys.record_key(change, key, entry.labels.get("host")) if key else None
+
+
+def _sum(earlier: Counted, added: Counted) -> Counted:
+    return Counted(earlier.spend.plus(added.spend), total_usage((earlier.usage, added.usage)))

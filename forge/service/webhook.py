@@ -1,0 +1,55 @@
+"""Posts warnings and crossings to `FORGE_WEBHOOK_URL`. The URL is a secret: no note holds it."""
+
+import html
+import json
+import os
+import threading
+from collections.abc import Sequence
+
+from forge.core.events import EXCEEDED, Event
+from forge.core.text import printable
+from forge.service.workspace import Workspace
+
+DEADLINE_SECONDS = 2.0
+#: A hook that is short of time still gives its alert this long.
+_LEAST_SECONDS = 0.4
+
+
+def post_alerts(workspace: Workspace, alerts: Sequence[Event]) -> None:
+    if not (url := os.environ.get("FORGE_WEBHOOK_URL", "").strip()):
+        return
+    seconds = max(_LEAST_SECONDS, workspace.folder.seconds_left(DEADLINE_SECONDS))
+    outcomes: list[str | None] = []
+    # In a thread, since a socket timeout bounds neither name lookup nor a dripping answer.
+    sender = threading.Thread(
+        target=lambda: outcomes.extend(_post(url, alert, seconds) for alert in alerts), daemon=True
+    )
+    sender.start()
+    sender.join(seconds)
+    late = "no answer in time" if len(outcomes) < len(alerts) else None
+    if failure := next(filter(None, outcomes), late):
+        workspace.note(f"an alert was not posted ({failure}). Check FORGE_WEBHOOK_URL")
+
+
+def _post(url: str, alert: Event, seconds: float) -> str | None:
+    """Why it failed, if it did."""
+    from urllib import error, request
+
+    heading = "BUDGET EXCEEDED" if alert["event"] == EXCEEDED else "Budget warning"
+    text = f"{heading} in {alert['project']}, change {alert['change']}: {alert['message']}"
+    # Escaped as Slack asks, so that a branch named <!channel> pings nobody.
+    body = {"text": html.escape(printable(text), quote=False), "mrkdwn": False, "forge": alert}
+    opener = request.OpenerDirector()  # with no redirects, which would turn the POST into a GET
+    for handler in (request.ProxyHandler, request.HTTPHandler, request.HTTPSHandler):
+        opener.add_handler(handler())
+    try:
+        message = request.Request(
+            url, json.dumps(body).encode(), {"Content-Type": "application/json"}
+        )
+        if message.type not in ("http", "https"):
+            return "it is not an http or https URL"
+        with opener.open(message, timeout=seconds) as answer:
+            return None if 200 <= answer.status < 300 else f"HTTP {answer.status}"
+    except Exception as failure:
+        cause = failure.reason if isinstance(failure, error.URLError) else failure
+        return type(cause).__name__

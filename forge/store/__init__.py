@@ -1,0 +1,1 @@
+"""Where spend is kept: the embedded store, and PostgreSQL behind the same seam."""

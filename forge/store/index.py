@@ -1,0 +1,106 @@
+"""A projection kept in SQLite, so that no command has to reread the timeline."""
+
+import json
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from forge.core.spend import Ledger, Spend
+from forge.store.projection import SUM_FIELDS, Position, Projection, Query
+
+_VERSION = 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE ledgers (
+    change TEXT PRIMARY KEY, tokens, usd_nanos, tool_calls, records, resets, status, gaps
+) WITHOUT ROWID;
+CREATE TABLE sums (name TEXT PRIMARY KEY, {", ".join(SUM_FIELDS)}) WITHOUT ROWID;
+CREATE TABLE texts (name TEXT PRIMARY KEY, value);
+CREATE TABLE progress (positions, gaps);
+INSERT INTO progress VALUES ('{{}}', 0);
+PRAGMA user_version = {_VERSION};
+COMMIT;
+"""
+_ADD_SUMS = f"""
+INSERT INTO sums VALUES (?{", ?" * len(SUM_FIELDS)})
+ON CONFLICT (name) DO UPDATE SET {", ".join(f"{f} = {f} + excluded.{f}" for f in SUM_FIELDS)}
+"""
+_AMONG = "IN (SELECT value FROM json_each(?))"
+_BUSY_TIMEOUT_SECONDS = 2
+
+#: What using a missing, foreign or corrupt index can raise.
+FAULTS = (sqlite3.Error, OSError, ValueError, TypeError, OverflowError, AttributeError, MemoryError)
+
+
+class Index:
+    """It keeps a rollback journal, since a write-ahead log cannot be read on a read-only mount."""
+
+    def __init__(self, path: Path | None, *, writable: bool) -> None:
+        """With no path, the index lives in memory."""
+        target = f"{path.as_uri()}?mode={'rwc' if writable else 'ro'}" if path else ":memory:"
+        self._db = sqlite3.connect(
+            target, timeout=_BUSY_TIMEOUT_SECONDS, uri=True, isolation_level=None
+        )
+        try:
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if writable:
+                self._db.execute("PRAGMA journal_mode = TRUNCATE")
+                self._db.execute("PRAGMA synchronous = NORMAL")
+            if writable and version == 0:
+                self._db.executescript(_SCHEMA)
+            elif version != _VERSION:
+                raise sqlite3.DatabaseError("the index is of another version")
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def load(self, query: Query) -> Projection:
+        """The rows that `query` asks for, and the place in the timeline that they stand for."""
+        state, execute = Projection(), self._db.execute
+        with self._db:
+            execute("BEGIN")
+            positions, gaps = execute("SELECT positions, gaps FROM progress").fetchone()
+            state.gaps = int(gaps)
+            state.positions = {name: Position(*at) for name, at in json.loads(positions).items()}
+            if query.changes is None:
+                ledgers = execute("SELECT * FROM ledgers").fetchall()
+            else:
+                ledgers = self._rows("ledgers WHERE change", list(query.changes))
+            for change, *totals, resets, status, gaps in ledgers:
+                state.ledgers[change] = Ledger(Spend(*map(int, totals)), resets, status), gaps
+            sums = self._rows("sums WHERE name", list(query.keys))
+            for span in query.spans:
+                sums += execute("SELECT * FROM sums WHERE name BETWEEN ? AND ?", span)
+            state.sums = {row[0]: row[1:] for row in sums}
+            state.texts = dict(self._rows("texts WHERE name", list(query.texts)))
+        return state
+
+    def add(self, later: Projection) -> None:
+        """Take in a projection that carries on from this index's own position."""
+        ledgers = [
+            (change, *ledger.spend, ledger.resets, ledger.status, gaps)
+            for change, (ledger, gaps) in later.ledgers.items()
+        ]
+        db = self._db
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            db.executemany("REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ledgers)
+            db.executemany(_ADD_SUMS, [(name, *sums) for name, sums in later.sums.items()])
+            db.executemany("REPLACE INTO texts VALUES (?, ?)", later.texts.items())
+            progress = json.dumps(later.positions), later.gaps
+            db.execute("UPDATE progress SET positions = ?, gaps = ?", progress)
+
+    def _rows(self, table_and_column: str, names: list[str]) -> list[Any]:
+        if not names:
+            return []
+        statement = f"SELECT * FROM {table_and_column} {_AMONG}"
+        return self._db.execute(statement, (json.dumps(names),)).fetchall()
+
+
+def discard(path: Path) -> None:
+    # The journal goes first, or it could be rolled back into the next index.
+    Path(f"{path}-journal").unlink(missing_ok=True)
+    path.unlink(missing_ok=True)

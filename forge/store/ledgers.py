@@ -1,0 +1,85 @@
+"""Each change's four-key YAML file."""
+
+import os
+from pathlib import Path
+from urllib.parse import unquote
+
+from forge import files
+from forge.core.amounts import MAX_TOTAL, format_usd, parse_measure
+from forge.core.errors import DamagedLedgerError, InputError
+from forge.core.names import folder_name
+from forge.core.spend import Spend
+from forge.core.text import change_flag, shown
+
+MAX_LEDGER_BYTES = 16 * 1024
+_KEYS = ("tokens", "usd", "tool_calls", "records")
+
+
+class Ledgers:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, change: str) -> Path:
+        return self.folder.joinpath(folder_name(change), "budget.yaml")
+
+    def changes(self) -> list[str]:
+        """The changes that have a ledger file, but for those whose names were shortened."""
+        names = {path.parent.name for path in self.folder.glob("*/budget.yaml")}
+        return sorted(unquote(name) for name in names if folder_name(unquote(name)) == name)
+
+    def read(self, change: str) -> Spend | None:
+        path = self.path(change)
+        try:
+            content = files.read_bytes(path, MAX_LEDGER_BYTES)
+            # Where file names ignore case, this could be the ledger of `Fix` and not of `fix`.
+            if content is None or path.parent.name not in os.listdir(self.folder):
+                return None
+            return _parse(content)
+        except (OSError, InputError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise DamagedLedgerError(
+                f"{path} is damaged ({reason}), and no history can replace it. Correct it, "
+                f"or start from zero with: forge budget reset {change_flag(change)}"
+            ) from None
+
+    def holds(self, change: str, spend: Spend) -> bool:
+        try:
+            # The usual case needs no YAML parser, which takes 15 ms to import.
+            if files.read_bytes(self.path(change), MAX_LEDGER_BYTES) == _render(spend):
+                return True
+            return self.read(change) == spend
+        except (OSError, DamagedLedgerError):
+            return False
+
+    def write(self, change: str, spend: Spend, *, sync: bool = True) -> None:
+        path = self.path(change)
+        if not os.path.isdir(path.parent):
+            path.parent.mkdir(parents=True)
+        files.replace(path, _render(spend), sync=sync)
+
+
+def _render(spend: Spend) -> bytes:
+    values = (spend.tokens, format_usd(spend.usd_nanos), spend.tool_calls, spend.records)
+    return "".join(f"{key}: {value}\n" for key, value in zip(_KEYS, values, strict=True)).encode()
+
+
+def _parse(content: bytes) -> Spend:
+    import yaml
+
+    try:
+        # Nodes keep numbers as text and show repeated keys; `safe_load` does neither.
+        document = yaml.compose(content, Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError("not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
+    if not isinstance(document, yaml.MappingNode):
+        raise InputError(f"it should hold the keys {', '.join(_KEYS)}")
+    values: dict[str, int] = {}
+    for key_node, value_node in document.value:
+        key = key_node.value.lower() if isinstance(key_node, yaml.ScalarNode) else "?"
+        if key not in _KEYS or key in values:
+            raise InputError(f"{'repeated' if key in values else 'unknown'} key {shown(key)}")
+        values[key] = parse_measure(key, value_node.value, key, MAX_TOTAL)
+    if missing := [key for key in _KEYS if key not in values]:
+        raise InputError(f"missing {', '.join(missing)}")
+    return Spend(*(values[key] for key in _KEYS))

@@ -1,0 +1,123 @@
+"""What events add up to. Both stores keep this, and can work it out again from their events."""
+
+import json
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+from operator import add
+from typing import NamedTuple
+
+from forge.core import clock, events, keys
+from forge.core.events import Event
+from forge.core.keys import Span
+from forge.core.spend import Counted, Ledger, Spend, Usage
+
+#: The columns of one row of sums.
+SUM_FIELDS = (*Spend._fields, *Usage._fields)
+Sums = tuple[int, ...]
+
+_NO_USAGE = tuple(Usage())
+_MARK = (*Spend(records=1), *_NO_USAGE)
+
+
+class Query(NamedTuple):
+    #: None is every change.
+    changes: Collection[str] | None = ()
+    spans: Sequence[Span] = ()
+    keys: Collection[str] = ()
+    texts: Collection[str] = ()
+
+
+class Position(NamedTuple):
+    """How far one timeline file has been read."""
+
+    offset: int = 0
+    lines: int = 0
+    #: A checksum of the bytes just before `offset`, which tells when the file was replaced.
+    checksum: int = 0
+
+
+class Projection:
+    def __init__(self) -> None:
+        #: Each change's ledger, with the value that `gaps` had at its last event.
+        self.ledgers: dict[str, tuple[Ledger, int]] = {}
+        self.sums: dict[str, Sums] = {}
+        self.texts: dict[str, str] = {}
+        self.positions: dict[str, Position] = {}
+        #: How often history went missing. A change with no event since may have lost its last one.
+        self.gaps = 0
+        self._recent = clock.stamp(clock.now() - timedelta(hours=2))
+
+    def apply(self, event: Event) -> None:
+        kind = event["event"]
+        if "total_tokens" in event:
+            totals = Spend._make(events.read_totals(event))
+            ledger = Ledger(totals, event.get("total_resets", 0), event.get("status", "ok"))
+            self.ledgers[event["change"]] = ledger, self.gaps
+        if kind in (events.RECORD, events.VOID):
+            self._apply_spend(event)
+        elif kind in (events.WARNING, events.EXCEEDED):
+            self._add(keys.alert_key(event), _MARK)
+        elif kind == events.SESSION_STARTED:
+            key = keys.started_key(event["session"])
+            self._add(key, _MARK)
+            self.texts[key] = json.dumps(event)
+            self.texts[keys.last_change_key(event["session"])] = event["change"]
+
+    def extend(self, later: "Projection") -> None:
+        self.ledgers |= later.ledgers
+        self.texts |= later.texts
+        self.gaps = later.gaps
+        for name, sums in later.sums.items():
+            self._add(name, sums)
+
+    def narrow(self, query: Query) -> None:
+        """Drop the sums that `query` does not ask for."""
+        names = set(query.keys)
+        self.sums = {
+            name: sums
+            for name, sums in self.sums.items()
+            if name in names or any(first <= name <= last for first, last in query.spans)
+        }
+
+    def sum_over(self, span: Span) -> Spend:
+        rows = [sums[:4] for name, sums in self.sums.items() if span[0] <= name <= span[1]]
+        return Spend(*map(sum, zip(*rows, strict=True)))
+
+    def counted(self, names: Collection[str]) -> dict[str, Counted]:
+        return {name: as_counted(self.sums[name]) for name in names if name in self.sums}
+
+    def _apply_spend(self, event: Event) -> None:
+        get, change, spent_at = event.get, event["change"], event["spent_at"]
+        is_record = event["event"] == events.RECORD
+        spend = (event["tokens"], event["usd_nanos"], event["tool_calls"], 1 if is_record else -1)
+        sums = spend + _NO_USAGE
+        self._add(keys.slot_key(spent_at), sums)
+        if spent_at >= self._recent:
+            self._add(keys.burn_key(spent_at, change), sums)
+        if session := get("session"):
+            self._add(keys.session_key(session), sums)
+            self.texts[keys.last_change_key(session)] = change
+        if not is_record:
+            self._add(keys.void_key(event["voids"]), _MARK)
+            return
+        if get("price_estimated"):
+            self._add(keys.estimate_key(get("model", "")), sums)
+        if key := get("key"):
+            if "input_tokens" in event:
+                sums = spend + tuple(map(get, Usage._fields, _NO_USAGE))
+            self._add(keys.record_key(change, key, get("host")), sums)
+
+    def _add(self, name: str, sums: Sums) -> None:
+        before = self.sums.get(name)
+        if before is None:
+            self.sums[name] = sums
+        elif sums[4:] == _NO_USAGE:  # nearly always, and much faster than the general case
+            tokens, usd_nanos, tool_calls, records, *usage = before
+            spend = tokens + sums[0], usd_nanos + sums[1], tool_calls + sums[2], records + sums[3]
+            self.sums[name] = (*spend, *usage)
+        else:
+            self.sums[name] = tuple(map(add, before, sums))
+
+
+def as_counted(sums: Sequence[int]) -> Counted:
+    return Counted(Spend._make(sums[:4]), Usage._make(sums[4:]))

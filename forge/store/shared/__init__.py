@@ -1,0 +1,1 @@
+"""The PostgreSQL store. Nothing imports this package unless `[store]` is configured."""

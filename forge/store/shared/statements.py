@@ -1,0 +1,128 @@
+"""The SQL of the shared store. Every text in it passes through the connection's own quoting."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from importlib.resources import files
+
+from forge.core.events import Event, EventFilter
+from forge.core.keys import Span, event_key
+from forge.store.projection import SUM_FIELDS, Projection
+
+SCHEMA_VERSION = 1
+PAGE_EVENTS = 5000
+#: A client that stalls while holding the project's lock is cut off, so that others go on.
+_IDLE_LIMIT_MILLISECONDS = 3000
+_LOCK_CLASS = 0x666F7267  # "forg": keeps these advisory locks apart from other programs'
+_LEDGER_COLUMNS = ("tokens", "usd_nanos", "tool_calls", "records", "resets", "status")
+_REPLACE_LEDGER = ", ".join(f"{column} = excluded.{column}" for column in _LEDGER_COLUMNS)
+_ADD_SUMS = ", ".join(f"{column} = s.{column} + excluded.{column}" for column in SUM_FIELDS)
+
+CREATE_LOCK = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_LOCK_CLASS});"
+WHAT_EXISTS = """
+SELECT count(DISTINCT n.oid), count(c.oid) FROM pg_namespace n
+LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = 'version' WHERE n.nspname = 'forge'
+"""
+
+
+def create_schema(*, namespace_exists: bool) -> str:
+    # Not IF NOT EXISTS: that needs the right to create schemas even when there is one.
+    tables = files(__package__).joinpath("schema.sql").read_text(encoding="utf-8")
+    return ("" if namespace_exists else "CREATE SCHEMA forge;") + tables
+
+
+class Statements:
+    def __init__(self, project: str, quote: Callable[[str], str]) -> None:
+        self._quote = quote
+        self._project = quote(project)
+
+    def begin(self, timeout_seconds: float, *, exclusive: bool) -> str:
+        """Returns one table: the schema's version."""
+        # A writer must see what the last lock holder committed; a reader, one single moment.
+        level = "READ COMMITTED" if exclusive else "REPEATABLE READ READ ONLY"
+        lock = f", pg_advisory_xact_lock({_LOCK_CLASS}, hashtext({self._project}))"
+        return (
+            f"BEGIN ISOLATION LEVEL {level};"
+            f"SET LOCAL statement_timeout = {max(1, int(timeout_seconds * 1000))};"
+            f"SET LOCAL idle_in_transaction_session_timeout = {_IDLE_LIMIT_MILLISECONDS};"
+            f"SELECT version{lock if exclusive else ''} FROM forge.version;"
+        )
+
+    def ledgers(self, change: str | None) -> str:
+        one = "" if change is None else f" AND change = {self._quote(change)}"
+        columns = ", ".join(_LEDGER_COLUMNS)
+        return f"SELECT change, {columns} FROM forge.ledgers WHERE project = {self._project}{one};"
+
+    def sum_over(self, span: Span) -> str:
+        sums = "sum(tokens), sum(usd_nanos), sum(tool_calls), sum(records)"
+        return f"SELECT {sums} {self._within(span)}"
+
+    def rows_within(self, span: Span) -> str:
+        return f"SELECT name, tokens, usd_nanos, tool_calls, records {self._within(span)}"
+
+    def seen(self, keys: Collection[str]) -> str:
+        """Returns up to two tables of keys with their sums."""
+        prefix = event_key("")
+        ids = [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
+        names = [key for key in keys if not key.startswith(prefix)]
+        script = ""
+        if names:
+            script += self._look_up(f"name, {', '.join(SUM_FIELDS)}", "sums", "name", names)
+        if ids:
+            zeros = ", 0" * len(SUM_FIELDS)
+            script += self._look_up(f"'{prefix}' || id{zeros}", "events", "id", ids)
+        return script
+
+    def append(self, events: Sequence[Event], lines: Sequence[str]) -> str:
+        if not events:
+            return ""
+        quote, state = self._quote, Projection()
+        rows = []
+        for event, line in zip(events, lines, strict=True):
+            state.apply(event)
+            rows.append(map(quote, (event["id"], event["change"], event["event"], line)))
+        script = (
+            f"INSERT INTO forge.events (project, id, change, event, line) {self._values(rows)};"
+        )
+        if state.ledgers:
+            ledgers = self._values(
+                (quote(change), *ledger.spend, ledger.resets, quote(ledger.status))
+                for change, (ledger, _) in state.ledgers.items()
+            )
+            script += f"INSERT INTO forge.ledgers {ledgers} ON CONFLICT (project, change) "
+            script += f"DO UPDATE SET {_REPLACE_LEDGER};"
+        if state.sums:
+            sums = self._values((quote(name), *row) for name, row in state.sums.items())
+            script += f"INSERT INTO forge.sums AS s {sums} ON CONFLICT (project, name) "
+            script += f"DO UPDATE SET {_ADD_SUMS};"
+        return script
+
+    def page(self, wanted: EventFilter, after: int) -> str:
+        """Positions are given out under the lock, so paging by them skips nothing."""
+        quote = self._quote
+        where = f"project = {self._project} AND position > {after}"
+        where += f" AND event IN ({', '.join(map(quote, wanted.kinds))})"
+        for column, value in (("change", wanted.change), ("id", wanted.id)):
+            if value is not None:
+                where += f" AND {column} = {quote(value)}"
+        return (
+            f"SELECT position, line FROM forge.events WHERE {where} "
+            f"ORDER BY position LIMIT {PAGE_EVENTS};"
+        )
+
+    def _look_up(self, columns: str, table: str, key: str, values: Iterable[str]) -> str:
+        # One probe for each value, whatever the planner believes about a fast-growing table.
+        return (
+            f"SELECT found.* FROM unnest(ARRAY[{', '.join(map(self._quote, values))}]) AS wanted, "
+            f"LATERAL (SELECT {columns} FROM forge.{table} "
+            f"WHERE project = {self._project} AND {key} = wanted LIMIT 1) AS found;"
+        )
+
+    def _within(self, span: Span) -> str:
+        first, last = map(self._quote, span)
+        return (
+            f"FROM forge.sums WHERE project = {self._project} AND name BETWEEN {first} AND {last};"
+        )
+
+    def _values(self, rows: Iterable[Iterable[object]]) -> str:
+        return "VALUES " + ", ".join(
+            f"({self._project}, {', '.join(map(str, row))})" for row in rows
+        )

@@ -1,0 +1,114 @@
+"""The append-only monthly files of events. A line exists once its newline does."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from forge import files
+from forge.store.projection import Position
+
+MAX_LINE_BYTES = 1024 * 1024
+_FILE_NAME = re.compile(r"\d{4}-\d\d\.jsonl")
+_CHECKSUM_BYTES = 1024
+_BLOCK_BYTES = 8192
+
+
+class Timeline:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def names(self) -> list[str]:
+        try:
+            return sorted(filter(_FILE_NAME.fullmatch, os.listdir(self.folder)))
+        except FileNotFoundError:
+            return []
+
+    def lines(self, name: str, offset: int = 0) -> Iterator[bytes]:
+        """Whole lines from `offset` on. One that is too long comes in pieces, none of them JSON."""
+        with open(self.folder / name, "rb") as file:
+            # Fixed first: a writer may cut off and replace whatever follows the last newline.
+            remaining = _end_of_last_line(file) - offset
+            file.seek(offset)
+            while remaining > 0 and (line := file.readline(MAX_LINE_BYTES)):
+                remaining -= len(line)
+                yield line
+
+    def position(self, name: str, offset: int, lines: int) -> Position:
+        with open(self.folder / name, "rb", buffering=0) as file:
+            return Position(offset, lines, _checksum(file, offset))
+
+    def unread(self, positions: Mapping[str, Position], names: Sequence[str]) -> list[str] | None:
+        """The files with lines past `positions`; None if what was already read has changed."""
+        last_read, unread = max(positions, default=""), []
+        for name in names:
+            offset, _, checksum = positions.get(name, Position())
+            with open(self.folder / name, "rb", buffering=0) as file:
+                end = _end_of_last_line(file)
+                if end < offset or _checksum(file, offset) != checksum:
+                    return None
+            if end > offset:
+                if name < last_read:
+                    return None
+                unread.append(name)
+        return unread
+
+    def current_name(self, timestamp: str, names: Sequence[str]) -> str:
+        """File order is event order, so a clock that went back must not reopen an old file."""
+        return max([f"{timestamp[:7]}.jsonl", *names])
+
+    def append(self, name: str, lines: Sequence[str], names: Sequence[str], *, sync: bool) -> int:
+        """Add all of `lines` or none, under the lock. Returns the file's new size."""
+        if name not in names:
+            self.folder.mkdir(exist_ok=True)
+            for previous in names[-1:]:
+                with open(self.folder / previous, "r+b", buffering=0) as file:
+                    _cut_unfinished_line(file)
+        content = "".join(f"{line}\n" for line in lines).encode()
+        with open(self.folder / name, "a+b", buffering=0) as file:
+            start = _cut_unfinished_line(file)
+            try:
+                written = 0
+                while written < len(content):
+                    written += file.write(content[written:])
+                if sync:
+                    os.fsync(file.fileno())
+                    if start == 0:
+                        files.sync_folder(self.folder)
+                        files.sync_folder(self.folder.parent)
+            except OSError as error:
+                with suppress(OSError):
+                    file.truncate(start)
+                error.filename = error.filename or file.name
+                raise
+        return start + len(content)
+
+    def sync(self, name: str) -> None:
+        """Make lines durable that a writer left behind when it died."""
+        with open(self.folder / name, "ab", buffering=0) as file:
+            os.fsync(file.fileno())
+
+
+def _cut_unfinished_line(file: BinaryIO) -> int:
+    end = _end_of_last_line(file)
+    if end < file.seek(0, os.SEEK_END):
+        file.truncate(end)
+    return end
+
+
+def _end_of_last_line(file: BinaryIO) -> int:
+    end = file.seek(0, os.SEEK_END)
+    while end > 0:
+        start = file.seek(max(0, end - _BLOCK_BYTES))
+        if (newline := file.read(end - start).rfind(b"\n")) >= 0:
+            return start + newline + 1
+        end = start
+    return 0
+
+
+def _checksum(file: BinaryIO, offset: int) -> int:
+    start = file.seek(max(0, offset - _CHECKSUM_BYTES))
+    return zlib.crc32(file.read(offset - start))
