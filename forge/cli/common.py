@@ -1,11 +1,15 @@
 """What several commands work out from their arguments in the same way."""
 
-from forge.cli.arguments import Arguments, flag
-from forge.core.entries import labels
+from forge.cli.arguments import Arguments, choice, flag
+from forge.core.entries import checked_change, labels
+from forge.core.errors import InputError
+from forge.core.text import counted
+from forge.policy.config import refuse
 from forge.policy.layers import Policy
 from forge.project import current_change, find_project
 from forge.service.reported import parse_overrides
 from forge.service.workspace import Workspace
+from forge.store.seam import Store
 
 
 def open_workspace(notes: list[str]) -> Workspace:
@@ -20,6 +24,29 @@ def open_policy(arguments: Arguments, notes: list[str]) -> tuple[Workspace, Poli
     if policy.expired:
         notes.append(f"{policy.change_file.name} expired after {policy.expired}, and is ignored")
     return workspace, policy
+
+
+def open_history(notes: list[str]) -> tuple[Workspace, Store]:
+    """For commands that only read what all changes have spent."""
+    workspace = open_workspace(notes)
+    refuse(workspace.config.document.problems)
+    store = workspace.configured_store()
+    if waiting := workspace.backlog():
+        notes.append(f"left out: {counted(waiting, 'write')} waiting in {workspace.outbox.path}")
+    return workspace, store
+
+
+def selected_change(arguments: Arguments) -> str | None:
+    """`--change` as a filter, where leaving it out means every change."""
+    given = arguments["change"]
+    return None if given is None else checked_change(given, "--change")
+
+
+def format_of(arguments: Arguments, accepted: tuple[str, ...]) -> str:
+    style = choice(arguments["format"] or "table", accepted, "--format")
+    if arguments["json"] and arguments["format"] and style != "json":
+        raise InputError(f"--json and --format {style} exclude each other: give one")
+    return "json" if arguments["json"] else style
 
 
 def session_of(arguments: Arguments) -> str | None:

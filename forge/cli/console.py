@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TextIO
 
@@ -56,12 +57,18 @@ def flush_notes(notes: list[str]) -> None:
     notes.clear()
 
 
-def verdict(judgement: Judgement, notes: list[str], *, as_json: bool) -> int:
+def verdict(
+    judgement: Judgement,
+    notes: list[str],
+    *,
+    as_json: bool,
+    more: Mapping[str, object] | None = None,
+) -> int:
     """Print the verdict. It stands as the exit code even if it cannot be printed."""
     notes += judgement.advice()
     try:
         if as_json:
-            out_json(judgement.as_json())
+            out_json({**judgement.as_json(), **(more or {})})
         else:
             out(f"{judgement.ledger_line()}\n{judgement.verdict_line()}")
     except OSError as error:
@@ -73,6 +80,11 @@ def use_utf8() -> None:
     """For documents that declare their own encoding, whatever the terminal's is."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="forge")
+
+
+def can_print(text: str) -> bool:
+    encoding = getattr(sys.stdout, "encoding", None) or "ascii"
+    return text.encode(encoding, "ignore").decode(encoding) == text
 
 
 def is_terminal(stream: TextIO | None) -> bool:

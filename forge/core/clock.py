@@ -1,6 +1,7 @@
 """The time, and the one way in which it is written down."""
 
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
 
 
 def now() -> datetime:
@@ -10,6 +11,14 @@ def now() -> datetime:
 def stamp(moment: datetime) -> str:
     """UTC in ISO 8601 at a fixed width, so that stamps sort as text."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def local(stamp: str, zone: tzinfo, precision: str = "minutes") -> str:
+    """A stamp on the clock of `zone`, for people."""
+    moment = datetime.fromisoformat(stamp)
+    with suppress(OverflowError):  # on the very first or last day that a date can name
+        moment = moment.astimezone(zone)
+    return moment.replace(tzinfo=None).isoformat(" ", precision)
 
 
 def restamp(text: object) -> str | None:

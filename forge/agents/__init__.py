@@ -1,0 +1,1 @@
+"""Live agents: hooks, log import, supervised runs, installation and the doctor."""

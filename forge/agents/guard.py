@@ -1,0 +1,116 @@
+"""Refuses an agent's plain attempts to lift its own budget. It is a fence, not a sandbox."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
+from itertools import pairwise
+from pathlib import Path
+
+from forge.hosts import HOSTS
+from forge.hosts.calls import ToolCall
+from forge.policy.config import PROJECT_FILE, Config
+
+_FOR_PEOPLE = {("budget", "reset"), ("budget", "void"), ("policy", "set"), ("hooks", "uninstall")}
+_SHELLS = {"sh", "bash", "zsh", "dash", "eval"}
+_WRAPPERS = {"sudo", "env", "command", "exec", "nohup", "time", "xargs", "git", "then", "do", "{"}
+_CHANGE_EVERY_FILE = {"rm", "rmdir", "unlink", "mv", "tee", "truncate", "chmod", "shred"}
+_CHANGE_LAST_FILE = {"cp", "ln", "install", "rsync"}
+_HOST_SETTINGS = re.compile(
+    rf"/\.({'|'.join(HOSTS)})(/(settings[\w.]*\.json|hooks\.json|rules/forge-budget\.rules))?$"
+)
+_MAX_COMMAND_CHARACTERS = 20_000
+_HEREDOC_BODY = re.compile(r"(<<-? *['\"]?(\w+)['\"]?[^\n]*)\n.*?(\n\s*\2(?=\n|\Z)|\Z)", re.DOTALL)
+
+
+class Guard:
+    def __init__(self, config: Config, cwd: str | None) -> None:
+        self._config = config
+        self._cwd = cwd or str(config.roots[0])
+
+    def refusal(self, call: ToolCall) -> str | None:
+        if any(map(self._is_protected, call.edits)) or self._forbids(call.command):
+            return (
+                "Refused by Forge: only a person may reset the budget, or change its policy, "
+                "ledger or hooks. Go on without that, or ask the user to do it."
+            )
+        return None
+
+    def _forbids(self, command: str, depth: int = 0) -> bool:
+        for words in _simple_commands(command):
+            program, arguments = _program(words)
+            if _asks_forge_for_more(words):
+                return True
+            if program in _SHELLS and depth < 3:
+                if any(self._forbids(script, depth + 1) for script in arguments):
+                    return True
+            elif program == "cd" and arguments:
+                self._cwd = os.path.join(self._cwd, os.path.expanduser(arguments[-1]))
+            if any(map(self._is_protected, _written_files(words, program, arguments))):
+                return True
+        return False
+
+    def _is_protected(self, name: str) -> bool:
+        path = os.path.realpath(os.path.join(self._cwd, os.path.expanduser(name)))
+        if _HOST_SETTINGS.search(path.replace(os.sep, "/")):
+            return True
+        for root in self._config.roots:
+            policies = os.path.normpath(root / self._config.settings.policy_dir)
+            if Path(path).is_relative_to(root / ".forge") or fnmatch(
+                str(root / PROJECT_FILE), path
+            ):
+                return True
+            if policies != str(root) and path == policies:
+                return True
+            if Path(path).is_relative_to(policies) and path.endswith((".toml", "*")):
+                return True
+        return False
+
+
+def _simple_commands(command: str) -> Iterator[list[str]]:
+    command = _HEREDOC_BODY.sub(r"\1", command.replace("\\\n", ""))[:_MAX_COMMAND_CHARACTERS]
+    lexer = shlex.shlex(command, posix=True, punctuation_chars="();<>|&\n`")
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    try:
+        tokens = list(lexer)
+    except ValueError:  # an unclosed quote
+        tokens = command.split()
+    words: list[str] = []
+    for token in tokens:
+        if token and not token.strip("();|&\n`"):
+            yield words
+            words = []
+        else:
+            words.append(token)
+    yield words
+
+
+def _program(words: Sequence[str]) -> tuple[str, Sequence[str]]:
+    for position, word in enumerate(words):
+        name = os.path.basename(word)
+        if name not in _WRAPPERS and "=" not in word and not word.startswith("-"):
+            return name, words[position + 1 :]
+    return "", ()
+
+
+def _asks_forge_for_more(words: Sequence[str]) -> bool:
+    return not {"--help", "-h"} & set(words) and any(
+        os.path.basename(word) in ("forge", "forge-budget")
+        and tuple(words[position + 1 : position + 3]) in _FOR_PEOPLE
+        for position, word in enumerate(words)
+    )
+
+
+def _written_files(words: Sequence[str], program: str, arguments: Sequence[str]) -> list[str]:
+    written = [name for sign, name in pairwise(words) if sign in (">", ">>", "&>", ">|")]
+    end = next(
+        (i for i, word in enumerate(arguments) if word[:1] in ("<", ">", "&")), len(arguments)
+    )
+    names = [word for word in arguments[:end] if not word.startswith("-")]
+    in_place = any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in arguments)
+    if program in _CHANGE_EVERY_FILE or (program in ("sed", "perl") and in_place):
+        return written + names
+    if program == "clean" and any(re.match(r"-[a-zA-Z]*[xX]", word) for word in arguments):
+        return [*written, *(names or [".forge"])]  # `git clean -x` deletes ignored files
+    return written + (names[-1:] if program in _CHANGE_LAST_FILE else [])

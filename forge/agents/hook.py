@@ -1,0 +1,185 @@
+"""Answers one hook call of a host."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from forge.agents import run_link
+from forge.agents.meter import Meter
+from forge.agents.roots import session_project
+from forge.core.entries import Entry, checked_change, labels, new_id
+from forge.core.errors import InputError, describe
+from forge.core.text import printable
+from forge.hosts import protocol_of
+from forge.hosts.calls import Answer, HookCall, Reply, ToolCall
+from forge.hosts.logs import size_of, tool_key
+from forge.project import Project, change_from_environment
+from forge.service.recording import Outcome
+from forge.service.workspace import Workspace
+
+MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
+#: Hosts are promised an answer within five seconds, start-up and a late alert included.
+_DEADLINE_SECONDS = 3.6
+_NO_LOG = (
+    "this session keeps no log that Forge can read, so its tokens and dollars are not counted; "
+    "only tool calls are"
+)
+
+
+class Hook:
+    """One call: `answer` it, pass on the reply, then `finish`."""
+
+    def __init__(self, host: str, notes: list[str]) -> None:
+        self._host, self._protocol, self._notes = host, protocol_of(host), notes
+        self._deadline = time.monotonic() + _DEADLINE_SECONDS
+        self._call: HookCall | None = None
+        self._answer = Answer()
+        self._fault: str | None = None
+        if prefix := self._protocol.kept_prefix:
+            for name in [name for name in os.environ if name.startswith(f"{prefix}FORGE_")]:
+                os.environ.setdefault(name.removeprefix(prefix), os.environ[name])
+
+    def answer(self, payload: bytes) -> Reply:
+        """Never raises: with no verdict, it follows `on_error`."""
+        workspace, call = None, None
+        try:
+            try:
+                call = self._read(payload)
+            except InputError:
+                if not (workspace := self._workspace(None)):
+                    return Reply({})
+                raise
+            if not call or not (workspace := self._workspace(call)):
+                return Reply({})
+            self._call = call
+            self._answer = self._judge(workspace, call)
+        except Exception as error:
+            gate = {"hook_event_name": self._protocol.tool_event}
+            if not (call := call or self._protocol.read(gate)):
+                raise
+            allows = workspace is not None and workspace.config.settings.on_error == "allow"
+            self._answer = self._without_verdict(call, printable(describe(error)), allows)
+        return self._protocol.reply(call, self._answer)
+
+    def finish(self) -> None:
+        """What may end the host, and this process with it, and so must come after the reply."""
+        call, stopped = self._call, bool(self._answer.stop)
+        if call or self._fault:
+            session = call.session if call else None
+            run_link.send(run_link.Report(self._host, session, stopped, self._fault, self._notes))
+        if call and stopped and self._protocol.after_stop:
+            self._protocol.after_stop(call)
+
+    def _read(self, payload: bytes) -> HookCall | None:
+        if len(payload) > MAX_PAYLOAD_BYTES:
+            raise InputError(f"the hook's input is over the limit of {MAX_PAYLOAD_BYTES >> 20} MB")
+        try:
+            fields = json.loads(payload.decode("utf-8-sig", "replace"))
+        except (ValueError, RecursionError):
+            fields = None
+        if not isinstance(fields, dict):
+            raise InputError(f"the hook's input is not a JSON object, as {self._host} sends")
+        return self._protocol.read(fields)
+
+    def _workspace(self, call: HookCall | None) -> Workspace | None:
+        start = os.environ.get(self._protocol.project_variable or "") or (call and call.cwd)
+        session = call.session if call and "session_id" in call.payload else None
+        project = session_project(self._host, session, start or None)
+        return Workspace(project, self._notes, self._deadline) if project else None
+
+    def _judge(self, workspace: Workspace, call: HookCall) -> Answer:
+        if call.objection:
+            return Answer(deny=call.objection, to_person=f"Forge: {call.objection}")
+        meter = Meter(workspace, self._host, call.session, call.logs, replays=call.replays)
+        policy = workspace.policy(_change(workspace.project, meter.last_change))
+        has_log = bool(call.logs) and size_of(Path(call.logs[0])) is not None
+        waits = call.awaits_log and (has_log or not meter.has_told(_NO_LOG))
+        meter.read([c.id for c in call.tool_calls if c.id] if waits and call.logs else ())
+        entries = [self._tool_entry(call, tool_call) for tool_call in call.tool_calls]
+        outcome = meter.settle(policy, entries, ran=not call.gates_tool)
+        if (waits and call.logs and size_of(Path(call.logs[0])) is None) or (
+            entries and not call.logs
+        ):
+            workspace.note(_NO_LOG)
+
+        judgement = outcome.judgement
+        if judgement.status == "exceeded":
+            advice = [f"Forge: {line}" for line in judgement.advice() if "warning:" not in line]
+            message = "\n".join([judgement.verdict_line(), *advice])
+            if call.can_stop:
+                return Answer(stop=message, to_person=_for_person(self._new_notes(meter)))
+            return Answer(to_person=message)
+        warning = _warning(meter, outcome, call)
+        to_person = _for_person([*warning.to_person, *self._new_notes(meter)])
+        return Answer(None, _refusal(workspace, call), warning.to_model, to_person)
+
+    def _tool_entry(self, call: HookCall, tool_call: ToolCall) -> Entry:
+        key = tool_key(tool_call.id) if tool_call.id else None
+        attribution = labels(
+            host=self._host, key=key, session=call.session, agent=call.agent, tool=tool_call.name
+        )
+        return Entry(new_id(), attribution, tool_calls=1, needs_admission=True)
+
+    def _new_notes(self, meter: Meter) -> list[str]:
+        self._notes[:] = meter.untold(self._notes)
+        return self._notes
+
+    def _without_verdict(self, call: HookCall, cause: str, allows: bool) -> Answer:
+        message = f"Forge has no verdict on the budget: {cause}."
+        self._notes.append(f"no verdict: {cause}")
+        if allows:
+            return Answer(to_person=f'{message} The agent goes on, since on_error is "allow".')
+        if not call.can_stop:
+            return Answer(to_person=message)
+        self._fault = cause
+        return Answer(stop=f"{message} STOP and escalate to a human, who can run: forge doctor")
+
+
+class _Warning(NamedTuple):
+    to_model: str | None
+    to_person: list[str]
+
+
+def _warning(meter: Meter, outcome: Outcome, call: HookCall) -> _Warning:
+    """The person hears of each warning once in a session, and so does each of its agents."""
+    near = {
+        f"{outcome.judgement.change} {outcome.books.period_name(each)} {each.limit[:3]}": each
+        for each in outcome.judgement.having("warning")
+    }
+    listeners = ["person", f"agent {call.agent}"] if call.can_tell_model else ["person"]
+    untold = meter.untold([f"{listener}: {mark}" for listener in listeners for mark in near])
+    for_person, for_model = (
+        ", ".join(str(each) for mark, each in near.items() if f"{listener}: {mark}" in untold)
+        for listener in ("person", f"agent {call.agent}")
+    )
+    return _Warning(
+        f"Budget warning: {for_model}. You will be stopped at the ceiling, so wrap up: finish "
+        "or save the work in hand, and say what remains."
+        if for_model
+        else None,
+        [f"budget warning for {printable(outcome.judgement.change)}: {for_person}"]
+        * bool(for_person),
+    )
+
+
+def _for_person(lines: list[str]) -> str | None:
+    return "\n".join(f"Forge: {printable(line)}" for line in lines) or None
+
+
+def _refusal(workspace: Workspace, call: HookCall) -> str | None:
+    if not call.gates_tool:
+        return None
+    from forge.agents.guard import Guard
+
+    return Guard(workspace.config, call.cwd).refusal(call.tool_calls[0])
+
+
+def _change(project: Project, last_change: str | None) -> str:
+    """A hook never fails for want of a name."""
+    if named := change_from_environment():
+        return named
+    if not project.worktree:
+        return "default"
+    return checked_change(project.worktree.branch() or last_change or "detached", "the branch name")

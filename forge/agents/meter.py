@@ -1,0 +1,171 @@
+"""Meters one live session: reads what its logs have gained, and records it."""
+
+import time
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from forge.agents.baseline import Baseline
+from forge.agents.collecting import Collector
+from forge.core import clock
+from forge.core.entries import Entry
+from forge.core.errors import ForgeError
+from forge.core.text import counted
+from forge.hosts import log_format_of
+from forge.hosts.logs import Cursor, LogReader, size_of, tool_key
+from forge.policy.layers import Policy
+from forge.service import recording
+from forge.service.workspace import Workspace
+from forge.store import memos
+
+#: A response reaches Claude Code's log within 0.1 s of its last tool's end.
+LOG_WAIT_SECONDS = 1.0
+_READ_SECONDS = 1.2
+_MAX_ENTRIES = 5000
+#: Rereading this much is cheaper than taking the lock to note that it held no spend.
+_REREAD_BYTES = 256 * 1024
+_REMEMBERED_CALLS = 100
+
+
+class Meter:
+    def __init__(
+        self,
+        workspace: Workspace,
+        host: str,
+        session: str,
+        named_logs: Sequence[str] = (),
+        *,
+        replays: bool = False,
+    ) -> None:
+        self._workspace, self._host, self._session = workspace, host, session
+        self._format = log_format_of(host)
+        self._named = list(named_logs)
+        memo = memos.recall(workspace.folder, session)
+        self._memo = memo if memo and "baseline" in memo else self._first_memo(replays)
+        self._named = list(dict.fromkeys([*self._memo.get("logs", ()), *named_logs]))
+        self._baseline = Baseline(*self._memo["baseline"])
+        self._collector = Collector(host)
+        self._readers: dict[str, LogReader] = {}
+        self._logged_calls: list[str] = list(self._memo.get("calls", ()))
+        self._bytes_read = 0
+
+    @property
+    def last_change(self) -> str | None:
+        change: str | None = self._memo.get("change")
+        return change
+
+    def read(self, awaited_calls: Collection[str] = ()) -> None:
+        """Read every log; then, for a short while, again until they mention `awaited_calls`."""
+        started, awaited = time.monotonic(), {tool_key(call_id) for call_id in awaited_calls}
+        while True:
+            for path in self._logs():
+                self._read_log(path, started + _READ_SECONDS)
+            if (
+                awaited.issubset(self._logged_calls)
+                or time.monotonic() - started > LOG_WAIT_SECONDS
+            ):
+                return
+            time.sleep(0.01)
+
+    def settle(
+        self, policy: Policy, tool_calls: Sequence[Entry] = (), *, ran: bool = False
+    ) -> recording.Outcome:
+        """Record what was read, and judge. `ran` says that `tool_calls` are in the past."""
+        workspace, responses = self._workspace, self._collector.take()
+        entries = [*tool_calls, *responses] if ran else [*responses, *tool_calls]
+        announced = self._memo.get("announced", False)
+        if not entries and announced and not workspace.backlog():
+            if self._memo_is_stale(policy.change):
+                self._remember(policy.change, announced)
+            return recording.check(workspace, policy, self._session)
+        start = {"session": self._session, "host": self._host, **self._baseline._asdict()}
+        try:
+            outcome = recording.record(
+                workspace,
+                policy,
+                entries,
+                self._session,
+                session_start=None if announced else start,
+            )
+        except ForgeError as error:
+            if error.spend_kept:
+                self._remember(policy.change, announced)
+            raise
+        self._remember(policy.change, True)
+        return outcome
+
+    def has_told(self, mark: str) -> bool:
+        return mark in self._memo.get("told", ())
+
+    def untold(self, marks: Sequence[str]) -> list[str]:
+        """Those of `marks` that no hook of this session has claimed before."""
+        fresh = [mark for mark in marks if not self.has_told(mark)]
+        if fresh:
+            # If the claim cannot be saved, telling twice beats losing a verdict already reached.
+            with suppress(ForgeError, OSError), self._editing() as memo:
+                fresh = [mark for mark in fresh if mark not in memo.get("told", ())]
+                self._memo["told"] = memo["told"] = [*memo.get("told", ()), *fresh]
+        return fresh
+
+    def _editing(self) -> AbstractContextManager[memos.Memo]:
+        return memos.editing(self._workspace.folder, self._session, self._workspace.notes)
+
+    def _first_memo(self, replays: bool) -> memos.Memo:
+        folder, notes = self._workspace.folder, self._workspace.notes
+        started, last_change = memos.history(folder, self._session, notes)
+        baseline = Baseline.of(started) if started else Baseline.now(self._logs(), replays)
+        with self._editing() as memo:
+            if "baseline" not in memo:  # or a parallel hook was first
+                memo.update(baseline=baseline, announced=bool(started), change=last_change)
+        return memo
+
+    def _logs(self) -> list[Path]:
+        named = [Path(name) for name in self._named]
+        related = [path for log in named for path in self._format.related(log, self._session)]
+        return list(dict.fromkeys([*named, *related]))
+
+    def _read_log(self, path: Path, deadline: float) -> None:
+        if not (reader := self._readers.get(str(path))):
+            stored = self._memo.get("cursors", {}).get(str(path))
+            reader = LogReader(self._format, path, Cursor(*stored) if stored else None)
+        if size_of(path) in (None, reader.offset):
+            return
+        self._readers[str(path)] = reader
+        earlier_bytes, start = self._baseline.earlier_bytes(path), reader.offset
+
+        def pause() -> bool:
+            if behind := time.monotonic() > deadline or len(self._collector) >= _MAX_ENTRIES:
+                self._workspace.note(f"{path} is long, so the next hook will read the rest")
+            return behind
+
+        for offset, item in reader.read(pause=pause):
+            if not item.response:
+                self._logged_calls.append(item.key)
+            elif offset >= earlier_bytes:
+                spent_at = clock.restamp(item.timestamp)
+                if not self._baseline.predates(spent_at):
+                    self._collector.add(item, spent_at, self._session)
+        self._bytes_read += abs(reader.offset - start)
+        if damaged := reader.damaged_lines:
+            self._workspace.note(
+                f"{path} has {counted(len(damaged), 'damaged line')}, from line {damaged[0]}; "
+                "any spend there is not counted"
+            )
+
+    def _memo_is_stale(self, change: str) -> bool:
+        return (
+            self._bytes_read > _REREAD_BYTES
+            or change != self.last_change
+            or self._named != self._memo.get("logs", [])
+            or any(reader.damaged_lines for reader in self._readers.values())
+        )
+
+    def _remember(self, change: str, announced: bool) -> None:
+        """Only once the spend is stored. Should this fail, keys make the rereading harmless."""
+        cursors = {name: reader.cursor() for name, reader in self._readers.items()}
+        with suppress(ForgeError, OSError), self._editing() as memo:
+            memo.setdefault("baseline", self._baseline)
+            memo["cursors"] = memo.get("cursors", {}) | cursors
+            memo["logs"] = list(dict.fromkeys([*memo.get("logs", ()), *self._named]))
+            memo["calls"] = self._logged_calls[-_REMEMBERED_CALLS:]
+            memo.update(change=change, announced=announced)

@@ -1,0 +1,44 @@
+"""Run an agent under the budget. It is ended when a ceiling is crossed, and this exits 1.
+
+Usage:
+  forge budget run [options] -- COMMAND...
+
+It refuses to start when already over. Exit 4 means that the command failed within budget.
+Forge writes only to stderr, so stdout stays the command's own.
+
+Options:
+  --change NAME       The change. Default: FORGE_CHANGE, else the git branch.
+  --max-tokens N      A ceiling for this run, handed to its hooks.
+  --max-usd AMOUNT    Likewise.
+  --max-tool-calls N  Likewise.
+
+Example:
+  forge budget run --max-usd 5 -- codex exec "fix the failing test"
+"""
+
+from forge.agents.running import Run
+from forge.cli import console
+from forge.cli.arguments import Arguments, flag
+from forge.cli.common import open_policy
+from forge.cli.console import Exit
+from forge.policy.config import refuse
+from forge.service.reported import parse_overrides
+
+
+def run(arguments: Arguments, notes: list[str]) -> int:
+    workspace, policy = open_policy(arguments, notes)
+    refuse(policy.problems)
+    job = Run(workspace.project, policy.change, parse_overrides(arguments, flag), console.note)
+    judgement, status = job.run(arguments["command"])
+    console.err(judgement.ledger_line())
+    console.err(judgement.verdict_line())
+    notes += judgement.advice()
+    if status is None:
+        notes.append("the command was not started")
+    if judgement.status == "exceeded":
+        return Exit.EXCEEDED
+    if status:
+        ending = f"exited with {status}" if status > 0 else f"was ended by signal {-status}"
+        notes.append(f"the command {ending}")
+        return Exit.COMMAND_FAILED
+    return Exit.OK

@@ -1,0 +1,42 @@
+"""Show every change, the day and the month against their ceilings, with the time left.
+
+Usage:
+  forge budget status [options]
+
+It exits 0 whether or not a change is over; `forge budget check` is the gate.
+
+Options:
+  --change NAME    Show only this change.
+  --format FORMAT  table, json, markdown or prometheus. Default: table.
+  --json           The same as --format json.
+
+Example:
+  forge budget status --format markdown
+"""
+
+from forge.cli import console
+from forge.cli.arguments import Arguments
+from forge.cli.common import format_of, open_history, selected_change
+from forge.cli.console import Exit
+from forge.core import clock
+from forge.reports import status_formats
+from forge.reports.metrics import as_prometheus
+from forge.reports.status import gather
+
+
+def run(arguments: Arguments, notes: list[str]) -> int:
+    style = format_of(arguments, ("table", "json", "markdown", "prometheus"))
+    workspace, store = open_history(notes)
+    status = gather(store, workspace.config, clock.now(), selected_change(arguments))
+    if style == "table":
+        blocks = status_formats.BLOCKS
+        blocks = blocks if console.can_print(blocks) else status_formats.ASCII_BLOCKS
+        console.out(status_formats.as_table(status, blocks, colour=console.wants_colour()))
+    elif style == "json":
+        console.out_json(status_formats.as_json(status))
+    else:
+        console.use_utf8()
+        console.out((status_formats.as_markdown if style == "markdown" else as_prometheus)(status))
+    problems = [problem for line in status.changes for problem in line.problems]
+    notes += [f"error: {problem}" for problem in problems]
+    return Exit.BAD_INPUT if problems else Exit.OK

@@ -1,0 +1,39 @@
+"""Check that enforcement is really on, and give the fix for each finding.
+
+Usage:
+  forge doctor [options]
+
+Exits 0 if nothing fails, 3 if the store does, and otherwise 2. Like any write, it also
+rebuilds a lost index and delivers spend that waits for the shared store.
+
+Options:
+  --change NAME  The change whose ceilings to look at. Default: the current one.
+  --json         Print an array of findings.
+
+Example:
+  forge doctor
+"""
+
+from forge.agents.doctor import examine
+from forge.cli import console
+from forge.cli.arguments import Arguments
+from forge.cli.common import open_workspace
+from forge.cli.console import Exit
+from forge.core.text import printable
+
+_LABELS = {"ok": "ok", "warning": "warn", "failure": "FAIL"}
+
+
+def run(arguments: Arguments, notes: list[str]) -> int:
+    findings = list(examine(open_workspace(notes), arguments["change"]))
+    if arguments["json"]:
+        console.out_json([{"topic": topic, **finding._asdict()} for topic, finding in findings])
+    else:
+        for topic, (level, text, fix) in findings:
+            console.out(f"{_LABELS[level]:<5} {topic:<9} {printable(text)}")
+            if fix:
+                console.out(f"{'':<15} fix: {printable(fix)}")
+    failed = {topic for topic, finding in findings if finding.level == "failure"}
+    if "store" in failed:
+        return Exit.NO_VERDICT
+    return Exit.BAD_INPUT if failed else Exit.OK

@@ -1,0 +1,33 @@
+"""What `hooks install` and `hooks uninstall` share."""
+
+from collections.abc import Sequence
+
+from forge.agents import installing
+from forge.agents.installing import FileEdit, Target
+from forge.cli import console
+from forge.cli.arguments import Arguments, choice
+from forge.core.text import printable
+from forge.hosts import HOSTS
+from forge.service.workspace import Workspace
+
+
+def target_of(arguments: Arguments, workspace: Workspace) -> Target:
+    host, scope = choice(arguments["host"], HOSTS, "HOST"), arguments["scope"]
+    if scope is not None:
+        scope = choice(scope, ("local", "project", "user"), "--scope")
+    policy_dir = workspace.config.settings.policy_dir
+    return installing.find_target(workspace.project, host, scope, policy_dir)
+
+
+def carry_out(edits: Sequence[FileEdit], *, dry_run: bool, unchanged: str) -> None:
+    if not dry_run:
+        installing.apply(edits)
+    for path, content in edits:
+        if not dry_run:
+            console.out(printable(f"{'Deleted' if content is None else 'Wrote'} {path}"))
+        elif content is None:
+            console.out(printable(f"Would delete {path}"))
+        else:
+            console.out(f"Would write {printable(str(path))}:\n{content.rstrip()}")
+    if not edits:
+        console.out(printable(unchanged))

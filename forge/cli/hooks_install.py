@@ -1,0 +1,47 @@
+"""Connect an agent host: add Forge's hooks and guards to its settings, and keep the rest.
+
+Usage:
+  forge hooks install HOST [options]
+
+HOST is claude, codex or gemini.
+
+Options:
+  --scope SCOPE  local (this project, only you), project (committed) or user (all your
+                 projects). Default: local where the host has it, else project.
+  --strict       Committed hooks stop a teammate who lacks Forge, instead of warning.
+  --dry-run      Print what would be written.
+
+Example:
+  forge hooks install claude
+"""
+
+import shutil
+
+from forge.agents import installing
+from forge.cli import console
+from forge.cli.arguments import Arguments
+from forge.cli.common import open_workspace
+from forge.cli.console import Exit
+from forge.cli.hook_edits import carry_out, target_of
+from forge.hosts import setup_of
+
+
+def run(arguments: Arguments, notes: list[str]) -> int:
+    workspace = open_workspace(notes)
+    target = target_of(arguments, workspace)
+    edits = installing.plan_install(target, strict=arguments["strict"])
+    carry_out(edits, dry_run=arguments["dry_run"], unchanged=f"Already installed in {target.path}")
+    if arguments["dry_run"]:
+        return Exit.OK
+    if target.scope == "local":
+        installing.keep_out_of_git(workspace.project, target.path)
+    if target.scope != "user":
+        if not workspace.config.document.values:
+            notes.append("no ceiling is set yet; write a forge.toml with: forge init")
+        workspace.folder.prepare()  # which makes this a Forge project, even with no forge.toml
+    if target.scope == "project" and not shutil.which(installing.PROGRAM):
+        notes.append(f"{installing.PROGRAM} is not on the PATH, where these hooks look for it")
+    for step in setup_of(target.host).next_steps(target.scope):
+        console.out(step)
+    console.out("Check that enforcement is on with: forge doctor")
+    return Exit.OK

@@ -1,0 +1,41 @@
+"""Gemini CLI's chat logs. A message is written again each time its tool calls progress."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from forge.core.spend import Response
+from forge.hosts.logs import UNKNOWN_MODEL, LogFormat, Logged, Row, State, tool_key
+from forge.pricing.usage import cache_inside_input, count
+
+
+def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
+    if "sessionId" in row:  # the header or, in older versions, the whole chat
+        if row.get("kind") == "subagent":
+            state.update(session=path.parent.name, agent=row["sessionId"])
+        else:
+            state["session"] = row["sessionId"]
+        for message in row.get("messages") or ():
+            yield from parse(message, state, path)
+    elif row.get("type") == "gemini":
+        where = row.get("timestamp"), state.get("session"), state.get("agent")
+        if figures := row.get("tokens"):
+            prompt = count(figures, "input") + count(figures, "tool")
+            output = count(figures, "output") + count(figures, "thoughts")
+            usage = cache_inside_input(prompt, output, count(figures, "cached"))
+            yield Logged(row["id"], *where, Response(row.get("model") or UNKNOWN_MODEL, usage))
+        for number, tool_call in enumerate(row.get("toolCalls") or ()):
+            key = tool_key(f"{row['id']}:{tool_call.get('id', number)}")
+            yield Logged(key, *where, tool=tool_call.get("name") or "unknown")
+
+
+def related(main_log: Path, session: str) -> list[Path]:
+    """Subagents' logs, which no hook names."""
+    folder = main_log.parent / session
+    return (
+        list(folder.rglob("*.jsonl"))
+        if folder.parent == main_log.parent and session != ".."
+        else []
+    )
+
+
+FORMAT = LogFormat(parse, related, ("*.jsonl", "session-*.json"))

@@ -1,0 +1,112 @@
+"""Reads a host's log from where the last reading stopped."""
+
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from forge.core.spend import Response
+
+MAX_LINE_BYTES = 64 * 1024 * 1024
+#: Far more than any context window holds, so a row that claims it is damaged.
+MAX_RESPONSE_TOKENS = 10**10
+UNKNOWN_MODEL = "unknown"
+_CHECKSUM_BYTES = 256
+
+Row = dict[str, Any]
+#: What a parser carries from one row to the next. It is stored as JSON between readings.
+State = dict[str, Any]
+
+
+class Logged(NamedTuple):
+    """A model response or a tool call."""
+
+    #: The same wherever the log, or a copy of it, mentions this again.
+    key: str
+    timestamp: object
+    session: object
+    agent: object
+    response: Response | None = None
+    tool: str | None = None
+
+
+class LogFormat(NamedTuple):
+    #: May raise on a row of the wrong shape, which then counts as damaged.
+    parse: Callable[[Row, State, Path], Iterable[Logged]]
+    #: Further logs of the session whose main log this is.
+    related: Callable[[Path, str], Iterable[Path]]
+    #: Patterns for the names of log files.
+    patterns: tuple[str, ...] = ("*.jsonl",)
+
+
+class Cursor(NamedTuple):
+    offset: int = 0
+    lines: int = 0
+    checksum: int = 0
+    state: State | None = None
+
+
+def tool_key(call_id: str) -> str:
+    return f"tool:{call_id}"
+
+
+class LogReader:
+    def __init__(self, log_format: LogFormat, path: Path, cursor: Cursor | None = None) -> None:
+        self._parse, self.path = log_format.parse, path
+        self.offset, self._lines, self._checksum, state = cursor or Cursor()
+        self._state: State = dict(state or {})
+        self.damaged_lines: list[int] = []
+
+    def cursor(self) -> Cursor:
+        return Cursor(self.offset, self._lines, self._checksum, self._state)
+
+    def read(
+        self, *, finished: bool = False, pause: Callable[[], bool] = lambda: False
+    ) -> Iterator[tuple[int, Logged]]:
+        """Each new item, with the offset of its row.
+
+        A live log's unfinished last line is left for next time; a `finished` log's is read.
+        `pause` is asked now and then whether to stop early.
+        """
+        with open(self.path, "rb") as file:
+            whole_file = self.path.suffix == ".json"  # one document, rewritten at each turn
+            if whole_file or _checksum(file, self.offset) != self._checksum:
+                self.offset, self._lines, self._state = 0, 0, {}
+            file.seek(self.offset)
+            next_row = file.read if whole_file else file.readline
+            while line := next_row(MAX_LINE_BYTES):
+                if line[-1] != 10 and len(line) < MAX_LINE_BYTES and not (finished or whole_file):
+                    break
+                start, self.offset = self.offset, self.offset + len(line)
+                self._lines += 1
+                for item in self._items(line):
+                    yield start, item
+                if self._lines % 256 == 0 and pause():
+                    break
+            self._checksum = _checksum(file, self.offset)
+
+    def _items(self, line: bytes) -> Iterable[Logged]:
+        try:
+            items = list(self._parse(json.loads(line), self._state, self.path))
+            for item in items:
+                if item.response and max(item.response.usage) > MAX_RESPONSE_TOKENS:
+                    raise ValueError
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            if line.strip():
+                self.damaged_lines.append(self._lines)
+            return ()
+        return items
+
+
+def size_of(path: Path) -> int | None:
+    try:
+        return os.stat(path).st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _checksum(file: BinaryIO, offset: int) -> int:
+    start = file.seek(max(0, offset - _CHECKSUM_BYTES))
+    return zlib.crc32(file.read(offset - start))

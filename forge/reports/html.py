@@ -1,0 +1,66 @@
+"""The HTML report: one file that needs no network and runs no script."""
+
+from collections.abc import Iterable
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+
+from forge.core import clock
+from forge.core.amounts import format_usd
+from forge.core.events import Event
+from forge.core.text import printable
+from forge.policy.config import Config
+from forge.policy.schema import CEILING_KEYS
+from forge.reports.breakdown import FIELDS, Breakdown
+from forge.reports.breakdown_formats import COLUMNS, NOT_GIVEN, columns_of
+from forge.reports.charts import daily_chart, ledger_chart
+from forge.reports.histories import Histories
+
+_CHARTED_CHANGES = 6
+_SHOWN_ROWS = 10
+_MAX_ROWS = 1000
+
+
+def render(
+    stream: Iterable[Event], breakdown: Breakdown, config: Config, title: str, selection: str
+) -> str:
+    """`breakdown` starts empty, and must cover all `FIELDS`."""
+    histories, zone = Histories(), config.settings.timezone
+    breakdown.add_all(histories.following(stream))
+    rows = {field: breakdown.rows(field) for field in FIELDS}
+    days, total = rows["day"], breakdown.total()
+    rows["day"] = days[::-1]
+
+    # The latest to be stopped matter most, and then the dearest.
+    stopped = [e["change"] for e in reversed(histories.incidents) if "scope" in e]
+    ranked = dict.fromkeys(
+        [*stopped[: _CHARTED_CHANGES // 2], *(n or "" for n, _ in rows["change"])]
+    )
+    charted = [name for name in ranked if histories.changes[name].points][:_CHARTED_CHANGES]
+    daily_ceilings = [config.table("daily").get(key) for key in CEILING_KEYS]
+
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        plain=lambda text: printable(str(text)),
+        usd=format_usd,
+        columns=columns_of,
+        local=lambda stamp: clock.local(stamp, zone),
+    )
+    template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        title=title,
+        selection=selection,
+        written=clock.stamp(clock.now()),
+        zone=zone,
+        total=total,
+        daily=daily_chart(days, daily_ceilings, histories.days_crossed) if days else None,
+        ledgers=[ledger_chart(name, histories.changes[name], zone) for name in charted],
+        incidents=[*reversed(histories.incidents)],
+        rows=rows,
+        headers=COLUMNS,
+        not_given=NOT_GIVEN,
+        shown_rows=_SHOWN_ROWS,
+        max_rows=_MAX_ROWS,
+    )

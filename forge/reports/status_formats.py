@@ -1,0 +1,87 @@
+"""The status as a table, Markdown or JSON."""
+
+from typing import Any
+
+from forge.core.amounts import MEASURES, NANOS_PER_USD, format_measure, format_usd
+from forge.core.verdict import spend_json
+from forge.reports.status import Line, Status
+from forge.reports.tables import markdown_table, text_table
+
+BLOCKS = "█░"
+ASCII_BLOCKS = "#-"
+_BAR_CELLS = 10
+_HEADERS = ("status", "used", "tokens", "usd", "tool calls", "usd/hour", "time left")
+_NUMBERS = _HEADERS[2:]
+_COLOURS = {"exceeded": "\x1b[31m", "warning": "\x1b[33m", "unjudged": "\x1b[35m"}
+_NO_CHANGES = "No change has spent anything yet."
+
+
+def as_table(status: Status, blocks: str, *, colour: bool) -> str:
+    def table(first_header: str, lines: list[Line]) -> str:
+        rows = [_cells(line, blocks) for line in lines]
+        header, rule, *texts = text_table((first_header, *_HEADERS), rows, _NUMBERS).split("\n")
+        if colour:
+            texts = [
+                f"{_COLOURS[line.status]}{text}\x1b[0m" if line.status in _COLOURS else text
+                for line, text in zip(lines, texts, strict=True)
+            ]
+        return "\n".join([header, rule, *texts])
+
+    changes = table("change", status.changes) if status.changes else _NO_CHANGES
+    return f"{changes}\n\n{table('all changes', status.periods)}"
+
+
+def as_markdown(status: Status) -> str:
+    def table(first_header: str, lines: list[Line]) -> str:
+        rows = [_cells(line, BLOCKS) for line in lines]
+        return markdown_table((first_header, *_HEADERS), rows, _NUMBERS)
+
+    changes = table("change", status.changes) if status.changes else _NO_CHANGES
+    return f"### Forge budget\n\n{changes}\n\n{table('all changes', status.periods)}"
+
+
+def as_json(status: Status) -> dict[str, Any]:
+    def described(line: Line) -> dict[str, Any]:
+        return {
+            **spend_json(line.spend),
+            "status": line.status,
+            "ceilings": [each.as_json() for each in line.standings],
+            "exceeded": [each.as_json() for each in line.standings if each.status == "exceeded"],
+            "per_hour": spend_json(line.per_hour),
+            "seconds_left": line.seconds_left(),
+        }
+
+    changes = [{"change": line.name, **described(line)} for line in status.changes]
+    periods = {line.scope: {"period": line.name, **described(line)} for line in status.periods}
+    return {"changes": changes, **periods}
+
+
+def _cells(line: Line, blocks: str) -> list[str]:
+    amounts = []
+    for measure, spent in zip(MEASURES, line.spend, strict=False):
+        ceiling = line.ceiling(measure)
+        limit = "" if ceiling is None else f"/{format_measure(measure, ceiling)}"
+        amounts.append(format_measure(measure, spent) + limit)
+    name = {"change": "", "daily": "day ", "monthly": "month "}[line.scope] + line.name
+    cent = NANOS_PER_USD // 100
+    rate = format_usd(-(-line.per_hour.usd_nanos // cent) * cent) if any(line.per_hour) else "-"
+    return [name, line.status, _bar(line.share(), blocks), *amounts, rate, _time_left(line)]
+
+
+def _bar(share: float | None, blocks: str) -> str:
+    if share is None:
+        return "no ceiling"
+    filled = int(min(share, 1) * _BAR_CELLS)
+    percent = ">999%" if share >= 10 else f"{int(share * 100 + 1e-9)}%"
+    return f"{blocks[0] * filled}{blocks[1] * (_BAR_CELLS - filled)} {percent}"
+
+
+def _time_left(line: Line) -> str:
+    if (seconds := line.seconds_left()) is None:
+        return "-"
+    if line.status == "exceeded":
+        return "stopped"
+    hours, minutes = divmod(seconds // 60, 60)
+    if hours >= 48:
+        return f"{hours // 24}d"
+    return f"{hours}h {minutes:02}m" if hours else f"{minutes}m" if minutes else "<1m"
