@@ -1,0 +1,87 @@
+"""Every test runs in an empty folder, with a scratch HOME and none of the caller's variables."""
+
+import json
+import os
+import sys
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from forge.core import clock
+from tests.postgres import Server
+from tests.support import UNDER_CI, check_event, run_git
+
+pytest.register_assert_rewrite("tests.rig")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch, request):
+    for name in list(os.environ):
+        if not name.startswith(("PYTEST_", "COVERAGE_")):
+            monkeypatch.delenv(name)
+    folder, home = tmp_path.resolve() / "shop", tmp_path.resolve() / "home"
+    folder.mkdir()
+    home.mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv(
+        "PATH", os.pathsep.join([os.path.dirname(sys.executable), "/usr/bin", "/bin"])
+    )
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.chdir(folder)
+    yield folder
+    # Whatever a test had Forge write must fit the shipped schema.
+    for path in tmp_path.rglob("timeline/*.jsonl"):
+        for line in path.read_bytes().splitlines(keepends=True) if path.is_file() else ():
+            if line.endswith(b"\n") and not request.node.get_closest_marker("damages_timeline"):
+                assert len(line) < 8000
+                check_event(json.loads(line))
+
+
+@pytest.fixture
+def repository(project):
+    """The project as a git repository on `main`, with one commit."""
+    run_git("init", "-q", "-b", "main")
+    run_git("commit", "-q", "--allow-empty", "-m", "first")
+    return project
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    def set_to(moment):
+        monkeypatch.setattr(clock, "now", lambda: datetime.fromisoformat(moment))
+
+    return set_to
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with Server.running() as server:
+        yield server
+
+
+@pytest.fixture
+def shared(postgres_server, monkeypatch):
+    """The project keeps its budget on a real PostgreSQL server."""
+    name = f"shop-{os.urandom(4).hex()}"
+    Path("forge.toml").write_text(f'[store]\nproject = "{name}"\n')
+    monkeypatch.setenv("FORGE_STORE_URL", postgres_server.url())
+    yield postgres_server
+    if not postgres_server.is_up():
+        postgres_server.start()
+    for line in postgres_server.stored_lines(name):
+        check_event(json.loads(line))
+
+
+@pytest.fixture(params=["embedded", "postgresql"])
+def either_store(request):
+    if request.param == "postgresql":
+        request.getfixturevalue("shared")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and UNDER_CI:
+        report.outcome, report.longrepr = "failed", f"no test may skip under CI: {report.longrepr}"
+    return report

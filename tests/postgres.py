@@ -1,0 +1,125 @@
+"""A private PostgreSQL server on loopback, and a proxy that breaks connections to it."""
+
+import glob
+import os
+import select
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psycopg
+import pytest
+
+PASSWORD = "s3cret-Pa55word"
+_FOUND = [*sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")), shutil.which("initdb")]
+PROGRAMS = next((Path(path).resolve().parent for path in _FOUND if path), None)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server:
+    def __init__(self, folder):
+        self.folder, self.port = Path(folder), free_port()
+        self.user = "postgres" if os.geteuid() == 0 else None  # the server refuses to be root
+
+    @classmethod
+    @contextmanager
+    def running(cls):
+        if not PROGRAMS:
+            pytest.skip("PostgreSQL is not installed")
+        with tempfile.TemporaryDirectory(prefix="forge-pg-", dir="/tmp") as folder:
+            server = cls(folder)
+            if server.user:
+                shutil.chown(folder, server.user)
+            (server.folder / "password").write_text(PASSWORD)
+            server.run(
+                "initdb",
+                "-D",
+                "data",
+                "-U",
+                "admin",
+                "-A",
+                "scram-sha-256",
+                "-E",
+                "UTF8",
+                "-N",
+                "--locale=C",
+                "--pwfile=password",
+            )
+            server.start()
+            try:
+                yield server
+            finally:
+                if server.is_up():
+                    server.stop()
+
+    def url(self, port=None, user="admin", database="postgres"):
+        return f"postgresql://{user}:{PASSWORD}@127.0.0.1:{port or self.port}/{database}"
+
+    def start(self):
+        options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1"
+        self.run("pg_ctl", "-D", "data", "-l", "log", "-w", "-o", options, "start")
+
+    def stop(self):
+        """As abruptly as a power cut."""
+        self.run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
+
+    def is_up(self):
+        return (self.folder / "data/postmaster.pid").exists()
+
+    def sql(self, statement, parameters=None, database="postgres"):
+        with psycopg.connect(self.url(database=database), autocommit=True) as connection:
+            cursor = connection.execute(statement, parameters)
+            return cursor.fetchall() if cursor.description else None
+
+    def new_database(self):
+        name = f"db_{os.urandom(4).hex()}"
+        self.sql(f"CREATE DATABASE {name}")
+        return name
+
+    def stored_lines(self, project):
+        with suppress(psycopg.errors.UndefinedTable):
+            rows = self.sql("SELECT line FROM forge.events WHERE project = %s", [project])
+            return [line for (line,) in rows]
+        return []
+
+    def run(self, name, *arguments):
+        command = [PROGRAMS / name, *arguments]
+        subprocess.run(command, user=self.user, cwd=self.folder, capture_output=True, check=True)
+
+
+@contextmanager
+def faulty_proxy(server_port, fault):
+    """Yields its port. At the first write, `fault` is: lose-answer, lose-commit or go-silent."""
+    listener, finished = socket.create_server(("127.0.0.1", 0)), threading.Event()
+
+    def relay(client):
+        with client, socket.create_connection(("127.0.0.1", server_port)) as server:
+            while data := (source := select.select([client, server], [], [])[0][0]).recv(65536):
+                if b"INSERT INTO forge.events" not in data:
+                    (server if source is client else client).sendall(data)
+                    continue
+                if fault == "lose-answer":
+                    server.sendall(data)
+                    server.recv(65536)
+                elif fault == "go-silent":
+                    finished.wait()
+                return
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=relay, args=[listener.accept()[0]], daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+    with listener:
+        yield listener.getsockname()[1]
+        finished.set()
+        listener.shutdown(socket.SHUT_RDWR)

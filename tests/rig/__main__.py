@@ -1,0 +1,176 @@
+"""The half of the rig that runs inside the namespace: a request on stdin, a report on stdout."""
+
+import fcntl
+import json
+import os
+import pty
+import select
+import struct
+import subprocess
+import sys
+import tempfile
+import termios
+import threading
+import time
+from http.server import ThreadingHTTPServer
+from pathlib import Path
+
+from tests.rig.models import Anthropic, Gemini, OpenAI, Scenario
+
+CODEX_CONFIG = """\
+model = "{model}"
+model_provider = "mock"
+approval_policy = "never"
+sandbox_mode = "danger-full-access"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features.plugins = false
+features.apps = false
+features.daemon_auto_start = {daemon}
+features.daemon_updates = false
+[model_providers.mock]
+name = "mock"
+base_url = "{url}/v1"
+env_key = "MOCK_KEY"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+[projects.{project}]
+trust_level = "trusted"
+"""
+
+
+def prepare_claude(url, home, environment, model, prompt, **_):
+    environment.update(
+        ANTHROPIC_API_KEY="sk-ant-dummy-not-a-real-key",
+        ANTHROPIC_BASE_URL=url,
+        DISABLE_AUTOUPDATER="1",
+        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+    )
+    chosen = [] if model == "default" else ["--model", model or "claude-sonnet-4-5"]
+    tools = ["--allowedTools", "Bash,Read,Edit,Write,Agent"]
+    return ["claude", "-p", prompt, *tools, "--output-format", "json", *chosen]
+
+
+def prepare_codex(url, home, environment, model, prompt, terminal, trusted):
+    environment["MOCK_KEY"] = "dummy"
+    config = home / ".codex/config.toml"
+    config.parent.mkdir(exist_ok=True)
+    project, daemon = json.dumps(os.getcwd()), json.dumps(terminal)
+    text = CODEX_CONFIG.format(model=model or "gpt-5.5", url=url, project=project, daemon=daemon)
+    config.write_text(text)
+    for hook in codex_hooks(environment) if trusted else ():
+        text += f'[hooks.state.{json.dumps(hook["key"])}]\ntrusted_hash = "{hook["currentHash"]}"\n'
+    config.write_text(text)
+    return ["codex", *([] if terminal else ["exec", "--json", "--skip-git-repo-check"]), prompt]
+
+
+def codex_hooks(environment):
+    """Each hook's key and hash, which approving it in /hooks would store."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(["codex", "app-server"], env=environment, text=True, **pipes) as server:
+        for number, method, params in (
+            (1, "initialize", {"clientInfo": {"name": "rig", "version": "1"}}),
+            (2, "hooks/list", {"cwds": [os.getcwd()]}),
+        ):
+            request = {"id": number, "method": method, "params": params}
+            print(json.dumps(request), file=server.stdin, flush=True)
+            answer = next(m for m in map(json.loads, server.stdout) if m.get("id") == number)
+    return answer["result"]["data"][0]["hooks"]
+
+
+def prepare_gemini(url, home, environment, model, prompt, terminal, trusted):
+    environment.update(GEMINI_API_KEY="dummy", GOOGLE_GEMINI_BASE_URL=url, NO_COLOR="1")
+    settings = home / ".gemini/settings.json"
+    settings.parent.mkdir(exist_ok=True)
+    offline = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+    }
+    present = json.loads(settings.read_text()) if settings.exists() else {}
+    settings.write_text(json.dumps(present | offline))
+    if trusted:
+        (home / ".gemini/trustedFolders.json").write_text(json.dumps({os.getcwd(): "TRUST_FOLDER"}))
+    options = ["--model", model or "gemini-2.5-pro", "--approval-mode", "yolo"]
+    return ["gemini", *options, "--output-format", "stream-json", "--prompt", prompt]
+
+
+def run_in_terminal(command, environment, requests):
+    """Leave the UI open until the mock has been quiet for a while. Its status is None if so."""
+    pid, terminal = pty.fork()
+    if not pid:
+        os.execvpe(command[0], command, {**environment, "TERM": "xterm-256color"})
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", 50, 140, 0, 0))
+    screen, served, deadline = b"", 0, time.time() + 60
+    while time.time() < deadline:
+        if len(requests) > served:
+            served, deadline = len(requests), time.time() + 6
+        if select.select([terminal], [], [], 0.2)[0]:
+            screen += (output := os.read(terminal, 65536))
+            for question, answer in ((b"\x1b[6n", b"\x1b[1;1R"), (b"\x1b[c", b"\x1b[?62c")):
+                if question in output:
+                    os.write(terminal, answer)
+    ended, status = os.waitpid(pid, os.WNOHANG)
+    return status if ended else None, screen.decode(errors="replace"), ""
+
+
+def launch(
+    host,
+    project,
+    home,
+    path,
+    *,
+    model=None,
+    prompt="keep working",
+    terminal=False,
+    trusted=True,
+    wrap=(),
+    arguments=(),
+    instead=None,
+    env=(),
+    **script,
+):
+    """`wrap` goes before the host's command, and `instead` replaces it."""
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    links = subprocess.check_output(["ip", "-o", "link", "show", "up"], text=True).splitlines()
+    assert [line.split(": ")[1] for line in links] == ["lo"], "more than loopback is up"
+    os.chdir(project)
+    handler, prepare = {
+        "claude": (Anthropic, prepare_claude),
+        "codex": (OpenAI, prepare_codex),
+        "gemini": (Gemini, prepare_gemini),
+    }[host]
+    scratch = tempfile.mkdtemp(dir=home)
+    marks = Path(project, ".marks")
+    marks.write_text("")
+    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    server.scenario = scenario = Scenario(str(marks), **script)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    environment = {"HOME": home, "PATH": path, "TMPDIR": scratch, "LANG": "C.UTF-8"}
+    environment |= {"TERM": "dumb", "SHELL": "/bin/bash", **dict(env)}
+    url = f"http://127.0.0.1:{server.server_port}"
+    command = prepare(
+        url, Path(home), environment, model, prompt, terminal=terminal, trusted=trusted
+    )
+    command = instead or [*wrap, *command, *arguments]
+    if terminal:
+        code, out, err = run_in_terminal(command, environment, scenario.requests)
+    else:
+        done = subprocess.run(
+            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        code, out, err = done.returncode, done.stdout, done.stderr
+    return {
+        "code": code,
+        "out": out,
+        "err": err,
+        "requests": scenario.requests,
+        "tokens": sum(request["tokens"] for request in scenario.requests),
+        "tools": len(marks.read_text().split()),
+    }
+
+
+print(json.dumps(launch(**json.load(sys.stdin))))

@@ -1,0 +1,248 @@
+"""Mock model APIs that play a runaway agent: Anthropic Messages, OpenAI Responses and Gemini."""
+
+import json
+import os
+import re
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler
+
+MAX_REQUESTS = 60
+
+
+@dataclass
+class Scenario:
+    marks: str
+    #: Replies that call tools, before the agent ends its turn.
+    turns: int = 12
+    parallel: int = 1
+    #: Appended to each shell command, after it has left its mark.
+    suffix: str = ""
+    #: A call to make instead of a shell command: {"name": ..., "input": ...}.
+    call: dict | None = None
+    #: How many turns a subagent takes, which the first reply then starts.
+    subagent: int = 0
+    background: bool = False
+    #: Seconds between the parts of a streamed reply. An instant mock hides a host's log lag.
+    pace: float = 0
+    #: Codex only: this JavaScript is run by its `exec` tool.
+    script: str = ""
+    requests: list = field(default_factory=list)
+    tag: str = field(default_factory=lambda: os.urandom(3).hex())
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def serve(self, agent, tokens, body):
+        """Note a request. Returns its number, and what to do: spawn, wait, tools or finish."""
+        with self.lock:
+            number = len(self.requests) + 1
+            step = sum(request["agent"] == agent for request in self.requests) + 1
+            warnings = json.dumps(body).count("Budget warning")
+            self.requests.append({"agent": agent, "tokens": tokens(number), "warnings": warnings})
+        if agent == "main" and self.subagent and step <= 2:
+            return number, "spawn" if step == 1 else "wait"
+        turns = {"main": self.turns, "subagent": self.subagent}.get(agent, 0)
+        return number, "tools" if step <= turns and number < MAX_REQUESTS else "finish"
+
+    def commands(self, number):
+        return [f"echo {number}-{i} >> {self.marks}{self.suffix}" for i in range(self.parallel)]
+
+
+class Model(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def do_GET(self):
+        self.start("application/json", 404)
+
+    do_HEAD = do_GET
+
+    def do_POST(self):
+        body = json.loads(self.read_body() or "{}")
+        with suppress(OSError):  # the host may be ended in mid-reply
+            self.answer(self.server.scenario, self.path.split("?")[0], body)
+
+    def read_body(self):
+        if "chunked" not in self.headers.get("transfer-encoding", ""):
+            return self.rfile.read(int(self.headers.get("content-length", 0)))
+        body = b""
+        while size := int(self.rfile.readline(), 16):
+            body += self.rfile.read(size + 2)[:-2]
+        return body
+
+    def start(self, content_type, status=200):
+        self.send_response(status)
+        self.send_header("content-type", content_type)
+        self.send_header("request-id", f"req_{os.urandom(6).hex()}")
+        self.end_headers()
+
+    def event(self, name, **fields):
+        self.wfile.write(
+            f"event: {name}\ndata: {json.dumps({'type': name, **fields})}\n\n".encode()
+        )
+
+    def plain(self, body):
+        self.start("application/json")
+        self.wfile.write(json.dumps(body).encode())
+
+
+class Anthropic(Model):
+    """Each reply is 1380 tokens."""
+
+    def answer(self, scenario, path, body):
+        if path != "/v1/messages":
+            return self.plain({"input_tokens": 100})
+        prompts = [message for message in body["messages"] if message["role"] == "user"]
+        first, last = (self.text_of(prompts[end]) for end in (0, -1))
+        agent = "subagent" if "SIDE TASK" in first else "main"
+        if "<summary>" in last and not re.search("SUMMARISED|<task-notification>", last):
+            agent = "compaction"
+        number, action = scenario.serve(agent, lambda _: 1380, body)
+        calls = self.calls(scenario, number, action)
+        text = "<summary>SUMMARISED</summary>" if agent == "compaction" else "Working."
+        usage = {
+            "input_tokens": 100,
+            "output_tokens": 50,
+            "cache_read_input_tokens": 1000,
+            "cache_creation_input_tokens": 230,
+        }
+        split = {"ephemeral_5m_input_tokens": 200, "ephemeral_1h_input_tokens": 30}
+        message = {"id": f"msg_{scenario.tag}{number}", "type": "message", "role": "assistant"}
+        # As in the real API, the output figure is a placeholder until the reply ends.
+        early = {**usage, "output_tokens": 1, "cache_creation": split}
+        self.start("text/event-stream")
+        self.event(
+            "message_start",
+            message={**message, "model": body["model"], "content": [], "usage": early},
+        )
+        blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": text})]
+        for i, call in enumerate(calls):
+            block = {"type": "tool_use", "id": f"toolu_{scenario.tag}{number}x{i}", **call}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(call["input"])}
+            blocks.append(({**block, "input": {}}, delta))
+        for index, (block, delta) in enumerate(blocks):
+            self.event("content_block_start", index=index, content_block=block)
+            self.event("content_block_delta", index=index, delta=delta)
+            self.event("content_block_stop", index=index)
+            time.sleep(scenario.pace)
+        ending = {"stop_reason": "tool_use" if calls else "end_turn"}
+        self.event("message_delta", delta=ending, usage=usage)
+        return self.event("message_stop")
+
+    @staticmethod
+    def text_of(message):
+        content = message["content"]
+        return content if isinstance(content, str) else " ".join(b.get("text", "") for b in content)
+
+    @staticmethod
+    def calls(scenario, number, action):
+        if action == "spawn":
+            task = {
+                "description": "help",
+                "prompt": "SIDE TASK",
+                "subagent_type": "general-purpose",
+            }
+            return [{"name": "Agent", "input": {**task, "run_in_background": scenario.background}}]
+        if action != "tools":
+            return []
+        if scenario.call:
+            return [scenario.call]
+        return [{"name": "Bash", "input": {"command": c}} for c in scenario.commands(number)]
+
+
+class OpenAI(Model):
+    """Request n is 1000n + 100 tokens."""
+
+    def answer(self, scenario, path, body):
+        if not path.endswith("/responses"):
+            return self.start("application/json", 404)
+        agent = "subagent" if self.headers.get("x-openai-subagent") else "main"
+        if '"thread_title"' in self.headers.get("x-codex-turn-metadata", ""):
+            agent = "title"
+        number, action = scenario.serve(agent, lambda n: 1000 * n + 100, body)
+        response = {"id": f"resp_{scenario.tag}_{number}"}
+        self.start("text/event-stream")
+        self.event("response.created", response=response)
+        for i, item in enumerate(self.items(scenario, number, action)):
+            name = "id" if item["type"] == "message" else "call_id"
+            item[name] = f"{'msg' if name == 'id' else 'call'}_{scenario.tag}_{number}_{i}"
+            self.event("response.output_item.done", item=item)
+        time.sleep(scenario.pace or 0.02)
+        usage = {
+            "input_tokens": 1000 * number,
+            "input_tokens_details": {"cached_tokens": 400 * number},
+            "output_tokens": 100,
+            "output_tokens_details": {"reasoning_tokens": 30},
+            "total_tokens": 1000 * number + 100,
+        }
+        return self.event("response.completed", response={**response, "usage": usage})
+
+    @staticmethod
+    def items(scenario, number, action):
+        def call(name, arguments, **more):
+            return {
+                "type": "function_call",
+                "name": name,
+                "arguments": json.dumps(arguments),
+                **more,
+            }
+
+        if action == "spawn":
+            task = {"task_name": "helper", "message": "SIDE TASK"}
+            return [call("spawn_agent", task, namespace="collaboration")]
+        if action == "wait":
+            return [call("wait_agent", {"timeout_ms": 30000}, namespace="collaboration")]
+        if action == "finish":
+            content = [{"type": "output_text", "text": "done"}]
+            return [{"type": "message", "role": "assistant", "content": content}]
+        if scenario.script:
+            return [{"type": "custom_tool_call", "name": "exec", "input": scenario.script}]
+        if scenario.call:
+            return [{"type": "custom_tool_call", **scenario.call}]
+        return [call("exec_command", {"cmd": c, "login": False}) for c in scenario.commands(number)]
+
+
+class Gemini(Model):
+    """Request n is 1000n + 100 tokens."""
+
+    def answer(self, scenario, path, body):
+        model, _, method = path.rpartition("/")[2].partition(":")
+        if method != "streamGenerateContent":
+            return self.plain({"totalTokens": 100})
+        agent = "subagent" if '"complete_task"' in json.dumps(body.get("tools")) else "main"
+        number, action = scenario.serve(agent, lambda n: 1000 * n + 100, body)
+        self.start("text/event-stream")
+        for parts, output, more in (
+            ([{"text": f"Step {number}. "}], 10, {}),
+            (self.parts(scenario, number, action, agent), 70, {"finishReason": "STOP"}),
+        ):
+            chunk = {
+                "candidates": [{"content": {"role": "model", "parts": parts}, "index": 0, **more}],
+                "usageMetadata": {
+                    "promptTokenCount": 1000 * number,
+                    "cachedContentTokenCount": 400 * number,
+                    "candidatesTokenCount": output,
+                    "thoughtsTokenCount": 30,
+                    "totalTokenCount": 1000 * number + output + 30,
+                },
+                "modelVersion": model,
+                "responseId": f"resp_{scenario.tag}_{number}",
+            }
+            self.wfile.write(f"data: {json.dumps(chunk)}\r\n\r\n".encode())
+        return None
+
+    @staticmethod
+    def parts(scenario, number, action, agent):
+        def call(name, **arguments):
+            return {"functionCall": {"name": name, "args": arguments}, "thoughtSignature": "c2ln"}
+
+        if action == "spawn":
+            return [call("invoke_agent", agent_name="generalist", prompt="SIDE TASK")]
+        if action == "tools" and scenario.call:
+            return [call(scenario.call["name"], **scenario.call["input"])]
+        if action == "tools":
+            return [call("run_shell_command", command=c) for c in scenario.commands(number)]
+        if agent == "subagent":
+            return [call("complete_task", result={"response": "done"})]
+        return [{"text": "done"}]

@@ -1,0 +1,360 @@
+"""What only the shared store does: many machines, outages, joining and its schema."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import chdir
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from forge import Budget
+from tests.agents import ClaudeSession, claude_row
+from tests.postgres import PASSWORD, faulty_proxy, free_port
+from tests.support import (
+    REPOSITORY,
+    check,
+    configure,
+    events,
+    forge,
+    forge_process,
+    in_parallel,
+    program,
+    record,
+    snapshot,
+    timeline_file,
+    totals,
+    write,
+)
+
+pytestmark = pytest.mark.usefixtures("shared")
+
+
+def clones(number):
+    folders = [Path.cwd().parent / f"clone-{n}" for n in range(number)]
+    for folder in folders:
+        write(folder / "forge.toml", Path("forge.toml").read_text())
+    return folders
+
+
+def waiting(folder="."):
+    return list(Path(folder).glob(".forge/outbox/*.json"))
+
+
+@pytest.fixture
+def before_joining():
+    """Works locally until the function that it gives is called."""
+    store_table = Path("forge.toml").read_text()
+    Path("forge.toml").write_text("")
+    return lambda: configure(store_table)
+
+
+def test_eight_clones_start_a_schema_at_once_and_admit_exactly_k(shared, monkeypatch):
+    monkeypatch.setenv("FORGE_STORE_URL", shared.url(database=shared.new_database()))
+    configure("[budget]\nmax_tool_calls = 100")
+    admitted = in_parallel(
+        "import forge; budget = forge.Budget('c')\n"
+        "print(sum(budget.record(tool_calls=1, usd=0.01).ok for _ in range(50)))",
+        range(8),
+        clones(8),
+    )
+    assert sum(map(int, admitted)) == 100
+    assert totals() == (0, 4 * 10**9, 400, 400)
+    assert len(events("exceeded")) == 1
+
+
+def test_machines_share_totals_keys_and_resets_and_copy_only_their_own_events():
+    (other,) = clones(1)
+    record("--usd 2 --id k")
+    with chdir(other):
+        record("--usd 2 --id k")
+        assert "usd=3.00" in record("--usd 1").out
+        assert forge("budget report --json").json[0]["usd"] == 3
+        assert forge("budget status --json").json["daily"]["usd"] == 3
+        forge("budget reset --change c")
+    assert totals() == (0, 0, 0, 0)
+    assert (len(events()), len(timeline_file().read_text().splitlines())) == (3, 1)
+
+
+def test_projects_in_one_database_are_isolated():
+    record("--usd 2 --id k")
+    write("../blog/forge.toml", f'[store]\nproject = "blog-{os.urandom(4).hex()}"')
+    with chdir("../blog"):
+        assert "usd=1.00" in record("--usd 1 --id k").out
+        assert len(events()) == 1
+
+
+def test_spend_waits_out_an_outage_and_is_delivered_once(shared):
+    record("--usd 1")
+    shared.stop()
+    results = [
+        record(flags)
+        for flags in ("--usd 2 --id k", "--usd 2 --id k", "--model acme --input-tokens 1M")
+    ]
+    assert [result.code for result in (*results, check())] == [3, 3, 3, 3]
+    assert "kept in .forge/outbox/" in results[0].err
+    assert "backlog: 3 writes" in forge("doctor").out
+    shared.start()
+    assert check("--max-usd 17").code == 1
+    assert len(waiting()) == 3
+    record("--tokens 1", "other")
+    assert (totals(), waiting()) == ((10**6, 18 * 10**9, 0, 3), [])
+
+
+def test_a_parcel_that_conflicts_is_set_aside_and_holds_up_nothing(shared):
+    record("--usd 1 --id k")
+    shared.stop()
+    record("--usd 9 --id k")
+    shared.start()
+    assert "was refused" in record("--usd 1").err
+    assert totals()[1] == 2 * 10**9
+    assert ".refused" in forge("doctor").out
+
+
+@pytest.mark.parametrize("fault", ["lose-answer", "lose-commit", "go-silent"])
+def test_a_connection_cut_at_commit_counts_once(shared, monkeypatch, fault):
+    configure("[budget]\nmax_usd = 2")
+    record("--usd 1")
+    with faulty_proxy(shared.port, fault) as port:
+        monkeypatch.setenv("FORGE_STORE_URL", shared.url(port))
+        assert forge_process("budget record --change c --usd 2").code == 3
+    monkeypatch.setenv("FORGE_STORE_URL", shared.url())
+    assert totals()[1] == 3 * 10**9
+    record("--usd 4")
+    assert (totals(), len(events("exceeded"))) == ((0, 7 * 10**9, 0, 3), 1)
+    assert timeline_file().read_text() == forge("timeline --json").out
+
+
+def test_a_server_stopped_under_load_loses_and_doubles_nothing(shared):
+    def crash():
+        deadline = time.time() + 60
+        while len(shared.stored_lines(project)) < 60 and time.time() < deadline:
+            time.sleep(0.02)
+        shared.stop()
+        shared.start()
+
+    project, folders = re.search('"(.*)"', Path("forge.toml").read_text())[1], clones(4)
+    (crasher := threading.Thread(target=crash)).start()
+    failures = in_parallel(
+        "import forge; budget, failures = forge.Budget('c'), 0\n"
+        "for _ in range(150):\n"
+        "    try: budget.record(tokens=1)\n"
+        "    except forge.StoreError as error: assert error.spend_kept; failures += 1\n"
+        "print(failures)",
+        range(4),
+        folders,
+    )
+    crasher.join()
+    for folder in folders:
+        with chdir(folder):
+            forge("doctor")
+    assert sum(map(int, failures)) > 0
+    assert totals() == (600, 0, 0, 600)
+    assert len({event["id"] for event in events()}) == 600
+
+
+def test_a_long_lived_budget_outlives_a_restart(shared):
+    budget = Budget("c")
+    budget.record(tokens=1)
+    shared.stop()
+    shared.start()
+    assert budget.record(tokens=1).tokens == 2
+
+
+@pytest.mark.parametrize(("on_error", "tool_calls"), [("block", 0), ("allow", 1)])
+def test_a_hook_answers_when_the_server_hangs_and_keeps_the_spend(
+    shared, monkeypatch, on_error, tool_calls
+):
+    configure(f'[settings]\non_error = "{on_error}"')
+    session = ClaudeSession()
+    session.log(claude_row("m1", 100))
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("FORGE_STORE_URL", shared.url(silent.getsockname()[1]))
+        reply = session.tool()
+    assert reply.get("continue", True) == (on_error == "allow")
+    assert "did not answer in time" in str(reply)
+    monkeypatch.setenv("FORGE_STORE_URL", shared.url())
+    session.hook("Stop")
+    assert (totals("default")[::2], waiting()) == ((100, tool_calls), [])
+
+
+def test_a_client_that_stalls_with_the_lock_does_not_block_the_team():
+    (other,) = clones(1)
+    stall = (
+        "import time; from forge.project import find_project\n"
+        "from forge.service.workspace import Workspace\n"
+        "with Workspace(find_project(), []).store.transaction() as held:\n"
+        "    held.totals('c'); print(flush=True); time.sleep(60)"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", stall], cwd=other, stdout=subprocess.PIPE
+    ) as stalled:
+        stalled.stdout.readline()
+        result = record("--usd 1")
+        stalled.kill()
+    assert result.code == 0
+
+
+@pytest.mark.parametrize("recovers", [True, False])
+def test_run_retries_at_its_end(shared, recovers):
+    lost = f"FORGE_STORE_URL={shared.url(free_port())} forge budget record --usd 1"
+    script = f"{lost}; touch spent; while [ ! -e go ]; do sleep 0.05; done"
+    command = ["forge", "budget", "run", "--change", "c", "--", "sh", "-c", script]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+        while not Path("spent").exists() and run.poll() is None:
+            time.sleep(0.05)
+        if not recovers:
+            shared.stop()
+        Path("go").touch()
+        notes = run.communicate()[1]
+    assert (run.returncode, len(waiting())) == ((0, 0) if recovers else (3, 1))
+    assert recovers or "still undelivered" in notes
+
+
+def test_earlier_spend_is_adopted_once(before_joining, monkeypatch):
+    monkeypatch.setattr("forge.store.shared.joining._BATCH_EVENTS", 2)
+    record("--usd 100")
+    forge("budget reset --change c")
+    for flags in ("--usd 1 --id k", "--usd 2", "--usd 40"):
+        record(flags)
+    forge("budget void --reason wrong --event", events("record")[-1]["id"])
+    before_joining()
+    shutil.copytree(".", "../copy")
+    with chdir(clones(1)[0]):
+        record("--usd 10")
+    assert totals()[1] == 13 * 10**9
+    record("--usd 1 --id k")
+    Path(".forge/joined").unlink()
+    record("--usd 0")
+    with chdir("../copy"):
+        record("--usd 0")
+    assert totals()[1] == 13 * 10**9
+    assert forge("budget report --json").json[0]["usd"] == 113
+    assert forge("budget void --reason wrong --event", events("record")[3]["id"]).code == 0
+    assert totals()[1] == 11 * 10**9
+
+
+def test_logs_that_two_machines_imported_before_joining_count_once(before_joining):
+    folders = clones(2)
+    for folder in folders:
+        with chdir(folder):
+            forge("budget import claude --change c", REPOSITORY / "tests/captures/claude/plain")
+    before_joining()
+    for folder in clones(2):
+        with chdir(folder):
+            record("--tokens 0")
+    assert totals()[::2] == (5570, 3)
+
+
+@pytest.mark.parametrize(("required", "code"), [("", 2), ("required = false", 0)])
+def test_without_a_url_spend_is_kept_locally_and_adopted_later(shared, monkeypatch, required, code):
+    configure(required)
+    with chdir(clones(1)[0]):
+        record("--usd 10")
+    for _ in range(2):
+        record("--usd 1")
+        monkeypatch.delenv("FORGE_STORE_URL")
+        result = record("--usd 2")
+        assert result.code == code
+        assert "FORGE_STORE_URL is not set" in result.err
+        monkeypatch.setenv("FORGE_STORE_URL", shared.url())
+    assert "usd=16.00" in record("--usd 0").out
+
+
+def test_a_missing_driver_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    assert check().code == 2
+    assert "pip install '.[postgres]'" in check().err
+
+
+@pytest.mark.parametrize("change", ["", "ALTER TABLE forge.ledgers DROP COLUMN status"])
+def test_a_newer_schema_is_refused(shared, monkeypatch, change):
+    database = shared.new_database()
+    monkeypatch.setenv("FORGE_STORE_URL", shared.url(database=database))
+    record("--usd 1")
+    shared.sql(f"UPDATE forge.version SET version = 2; {change}", database=database)
+    for result in (check(), record("--usd 1")):
+        assert result.code == 3
+        assert "version 2" in result.err
+        assert "Upgrade Forge" in result.err
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://admin:Zq9Zq9@127.0.0.1:{port}/postgres",
+        "postgresql://admin:a@Zq9Zq9@127.0.0.1:{port}/postgres",
+        "postgresql://admin:Zq9/Zq9@127.0.0.1:{port}/postgres",
+        "postgresql://admin:Zq9%zzZq9@127.0.0.1:{port}/postgres",
+        "postgresql://admin:Zq9Zq9",
+        "postgresql://127.0.0.1:{port}/postgres?user=admin&password=Zq9Zq9",
+        "host=127.0.0.1 port={port} user=admin password=Zq9 Zq9",
+        "mysql://admin:Zq9Zq9@127.0.0.1/db",
+    ],
+)
+def test_the_password_appears_nowhere(shared, monkeypatch, url):
+    results = [record("--usd 1"), forge("doctor")]
+    monkeypatch.setenv("FORGE_STORE_URL", url.format(port=shared.port))
+    results += [record("--usd 1"), check(), forge("doctor")]
+    assert results[2].code == 3
+    everything = str(results) + str(snapshot())
+    assert "Zq9" not in everything
+    assert PASSWORD not in everything
+
+
+def test_tls_options_reach_libpq(shared, monkeypatch):
+    monkeypatch.setenv("FORGE_STORE_URL", shared.url() + "?sslmode=require")
+    assert "SSL was required" in check().err
+
+
+def test_the_documented_grants_are_enough_and_allow_no_tampering(shared, monkeypatch):
+    database = shared.new_database()
+    monkeypatch.setenv("FORGE_STORE_URL", shared.url(database=database))
+    forge("doctor")
+    grants = re.search(r"```sql\n(.*?)```", (REPOSITORY / "docs/postgresql.md").read_text(), re.S)[
+        1
+    ]
+    shared.sql(grants.replace("CHANGE-ME", PASSWORD), database=database)
+    monkeypatch.setenv("FORGE_STORE_URL", url := shared.url(user="forge_client", database=database))
+    assert [
+        r.code
+        for r in (
+            record("--usd 1 --id k"),
+            record("--usd 1"),
+            forge("budget reset --change c"),
+            forge("budget status"),
+        )
+    ] == [0] * 4
+    with psycopg.connect(url) as client, pytest.raises(psycopg.errors.InsufficientPrivilege):
+        client.execute("DELETE FROM forge.events")
+
+
+def test_it_works_through_a_transaction_pooler(shared, monkeypatch):
+    port = free_port()
+    write(shared.folder / "users", f'"admin" "{PASSWORD}"')
+    settings = write(
+        shared.folder / "pooler.ini",
+        f"[databases]\npostgres = host=127.0.0.1 port={shared.port}\n[pgbouncer]\n"
+        f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        f"auth_type = scram-sha-256\nauth_file = {shared.folder / 'users'}\n"
+        "pool_mode = transaction\ndefault_pool_size = 2\n",
+    )
+    monkeypatch.setenv("FORGE_STORE_URL", shared.url(port))
+    with subprocess.Popen([program("pgbouncer"), "-q", settings], user=shared.user) as pooler:
+        try:
+            while check().code and pooler.poll() is None:
+                time.sleep(0.1)
+            in_parallel(
+                "import forge\nfor _ in range(25): forge.Budget('c').record(tokens=1)",
+                range(4),
+                clones(4),
+            )
+            assert totals()[0] == 100
+        finally:
+            pooler.terminate()

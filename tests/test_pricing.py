@@ -1,0 +1,205 @@
+import math
+import random
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import genai_prices
+import pytest
+from genai_prices.data_snapshot import get_snapshot
+
+from forge import Budget, InputError
+from forge.core import clock
+from forge.core.spend import Response, Usage
+from forge.pricing.pricer import Pricer
+from tests.support import configure, events, record, totals, write
+
+SONNET = "claude-sonnet-4-5"
+
+
+def listed(model, context=None, moment=None, **usage):
+    options = {"price_context": context, "genai_request_timestamp": moment}
+    return genai_prices.calc_price(genai_prices.Usage(**usage), model, **options).total_price
+
+
+def cost(response=None, **kinds):
+    budget = Budget("c")
+    return -budget.check().usd + budget.record_usage(response, **kinds).usd
+
+
+def anthropic(model=SONNET, **usage):
+    return {"model": model, "usage": {"input_tokens": 0, "output_tokens": 0, **usage}}
+
+
+def test_cache_tiers():
+    split = {"ephemeral_5m_input_tokens": 50_000, "ephemeral_1h_input_tokens": 50_000}
+    assert cost(anthropic(cache_creation_input_tokens=100_000, cache_creation=split)) == Decimal(
+        "0.4875"
+    )
+    record(f"--model {SONNET} --cache-write-tokens 100k --cache-write-1h-tokens 50k", "flags")
+    assert totals("flags")[:2] == (100_000, 487_500_000)
+
+
+def test_long_context_is_a_cliff():
+    assert cost(model=SONNET, input_tokens=1, cache_read_tokens=199_999) == Decimal("0.0600027")
+    assert cost(model=SONNET, input_tokens=2, cache_read_tokens=199_999) == Decimal("0.1200114")
+
+
+def test_hidden_passes_fast_mode_and_searches_are_all_priced():
+    passes = [
+        {"type": "compaction", "input_tokens": 150_000, "output_tokens": 1000},
+        {"type": "message", "input_tokens": 110_000},
+        {"type": "advisor_message", "model": "claude-opus-4-8", "input_tokens": 1000},
+        {"type": "message", "input_tokens": 110_000},
+    ]
+    searches = {"web_search_requests": 2}
+    response = anthropic(input_tokens=220_000, iterations=passes, server_tool_use=searches)
+    assert cost(response) == Decimal("0.465") + Decimal("0.66") + Decimal("0.005") + Decimal("0.02")
+    assert totals()[0] == 372_000
+    assert cost(anthropic("claude-opus-5-5", input_tokens=1000, speed="fast")) == Decimal("0.008")
+    assert cost(anthropic(input_tokens=1000, speed="fast")) == Decimal("0.006")
+    assert [event["price_estimated"] for event in events()] == [False, False, True]
+
+
+def test_an_unknown_model_is_charged_marked_and_explained_once():
+    first, second = (record("--model acme-1 --input-tokens 1000 --max-usd 0.01") for _ in range(2))
+    assert "usd 0.015/0.01" in first.out
+    assert ('[prices."acme-1"]' in first.err, second.err) == (True, "")
+    assert (events()[0]["price_estimated"], events()[0]["price_source"]) == (
+        True,
+        "default estimate",
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "family", "estimated"),
+    [
+        ("claude-opus-99-1-20300101", "claude-opus-", True),
+        ("claude-haiku-99[1m]", "claude-haiku-", True),
+        ("gpt-99.1-mini", "-mini", True),
+        ("gemini-99-flash-preview", "-flash", True),
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", SONNET, False),
+    ],
+)
+def test_a_new_version_is_priced_as_the_newest_of_its_family(model, family, estimated):
+    dollars = cost(model=model, input_tokens=1000)
+    (event,) = events()
+    stand_in = event["price_source"].rpartition(" ")[2]
+    assert (family in stand_in, event["price_estimated"]) == (True, estimated)
+    assert dollars == listed(stand_in, input_tokens=1000)
+
+
+def test_own_prices_win_and_cache_reads_always_cost():
+    configure(f'[prices."{SONNET}"]\ninput = 1\noutput = 4\ncache_read = 0.1')
+    configure("[settings]\ncount_cache_reads = false")
+    kinds = "--input-tokens 1M --output-tokens 1M --cache-read-tokens 1M --cache-write-tokens 1M"
+    record(f"--model {SONNET}-20250929 {kinds}")
+    assert totals()[:2] == (3_000_000, 6_100_000_000)
+    assert events()[0]["price_source"] == "forge.toml"
+
+
+def test_cached_rates_agree_with_the_package():
+    rng, providers = random.Random(3), get_snapshot().providers
+    models = [
+        m.id for p in providers if p.model_match for m in p.models if p.model_match.is_match(m.id)
+    ]
+    compared = 0
+    for model in rng.choices(models, k=600):
+        kinds = [rng.choice([0, rng.randrange(1000), rng.randrange(300_000)]) for _ in range(4)]
+        usage = Usage(*kinds, rng.randint(0, kinds[3]))
+        variant = rng.choice([None, None, ("service_tier", "priority"), ("processing", "batch")])
+        moment = datetime(2026, rng.randint(1, 12), 15, rng.randrange(24), tzinfo=UTC)
+        try:
+            expected = listed(
+                model,
+                variant and dict([variant]),
+                moment,
+                **usage._replace(input_tokens=usage.tokens() - usage.output_tokens)._asdict(),
+            )
+        except LookupError:
+            continue
+        for _ in ("looked up", "read from the cache"):
+            pricer = Pricer({}, Path("rates.json"))
+            price = pricer.price(Response(model, usage, variant), clock.stamp(moment))
+            pricer.save()
+            assert price.usd_nanos == math.ceil(expected * 10**9), (model, usage, variant, moment)
+        compared += 1
+    assert compared > 400
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"catalog": "older", "tariffs": 1}'])
+def test_a_damaged_rate_cache_is_ignored(content):
+    write(".forge/rates.json", content)
+    assert cost(model=SONNET, input_tokens=1000) == Decimal("0.003")
+
+
+def test_an_anthropic_sdk_response():
+    from anthropic.types import Message
+
+    usage = {"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": 1000}
+    message = Message(
+        id="m", content=[], model=SONNET, role="assistant", type="message", usage=usage
+    )
+    assert (cost(message), totals()[0]) == (Decimal("0.00075"), 1110)
+
+
+def test_openai_sdk_responses():
+    from openai.types.chat import ChatCompletion
+    from openai.types.responses import Response as ResponsesResponse
+
+    chat_usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+    chat_usage["prompt_tokens_details"] = {"cached_tokens": 80}
+    chat = ChatCompletion(
+        id="c", choices=[], created=0, model="gpt-5.5", object="chat.completion", usage=chat_usage
+    )
+    usage = {
+        "input_tokens": 100,
+        "output_tokens": 10,
+        "input_tokens_details": {"cached_tokens": 80},
+    }
+    response = ResponsesResponse.construct(model="gpt-5.5", usage=usage, service_tier="priority")
+    figures = {"input_tokens": 100, "cache_read_tokens": 80, "output_tokens": 10}
+    assert cost(chat) == listed("gpt-5.5", **figures)
+    assert cost(response) == listed("gpt-5.5", {"service_tier": "priority"}, **figures)
+    assert totals()[0] == 220
+
+
+def test_gemini_counts_cache_inside_input_and_thoughts_on_top():
+    from google.genai.types import GenerateContentResponse
+
+    usage = {"promptTokenCount": 100, "cachedContentTokenCount": 80, "candidatesTokenCount": 10}
+    body = {"modelVersion": "gemini-2.5-pro", "usageMetadata": {**usage, "thoughtsTokenCount": 5}}
+    expected = listed("gemini-2.5-pro", input_tokens=100, cache_read_tokens=80, output_tokens=15)
+    assert cost(body) == cost(GenerateContentResponse.model_validate(body)) == expected
+    assert [(event["tokens"], event["input_tokens"]) for event in events()] == [(115, 20)] * 2
+
+
+def test_audio_is_priced_at_its_own_rate():
+    from google.genai.types import GenerateContentResponse
+
+    usage = {
+        "promptTokenCount": 1000,
+        "promptTokensDetails": [{"modality": "AUDIO", "tokenCount": 900}],
+    }
+    response = GenerateContentResponse.model_validate(
+        {"modelVersion": "gemini-2.0-flash", "usageMetadata": usage}
+    )
+    expected = listed("gemini-2.0-flash", input_tokens=1000, input_audio_tokens=900)
+    assert cost(response) == expected > listed("gemini-2.0-flash", input_tokens=1000)
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        7,
+        {},
+        {"model": "m", "usage": None},
+        {"model": "m", "usage": {"x": 1}},
+        {"usage": {"input_tokens": 1}},
+        anthropic(input_tokens=-1),
+    ],
+)
+def test_an_unreadable_response_is_refused_and_never_free(response):
+    with pytest.raises(InputError):
+        Budget("c").record_usage(response)
+    assert events() == []

@@ -1,0 +1,260 @@
+"""The real Claude Code, Codex and Gemini CLI, against a mock model. `make hosts` installs them."""
+
+import json
+import os
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from tests import rig
+from tests.support import HOSTS_FOLDER, configure, events, forge, forge_process, program, totals
+
+RUN = ["forge", "budget", "run"]
+RESET = "; forge budget reset"
+
+
+@pytest.fixture
+def drive(repository):
+    """Installs the hooks as a user would, and runs the host."""
+    folders = [HOSTS_FOLDER / "node_modules/.bin", Path(program("node")).parent]
+    path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
+    program("unshare"), program("ip")
+
+    def run(host, policy="", install="", **scenario):
+        if not (folders[0] / host).exists():
+            pytest.skip(f"{host} is not installed: run `make hosts`")
+        configure(policy)
+        if install is not None:
+            assert forge_process(f"hooks install {host} {install}").code == 0
+        return rig.drive(
+            host, repository, os.environ["HOME"], scenario.pop("path", path), **scenario
+        )
+
+    run.without_forge = os.pathsep.join([*map(str, folders), "/usr/bin", "/bin"])
+    return run
+
+
+def requests_of(run, agent):
+    return [request for request in run.requests if request["agent"] == agent]
+
+
+def nanos(host_figure):
+    return round(Decimal(str(host_figure)) * 10**9)
+
+
+def test_a_bare_record_hook_stops_nothing_and_the_doctor_says_so(drive):
+    hook = {"type": "command", "command": "forge budget record --tool-calls 1"}
+    Path(".claude").mkdir()
+    Path(".claude/settings.json").write_text(
+        json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}})
+    )
+    assert drive("claude", "[budget]\nmax_tool_calls = 2", install=None, turns=5).tools == 5
+    assert "cannot stop claude" in forge("doctor").out
+
+
+def test_claude_runs_exactly_four_of_its_parallel_calls(drive):
+    run = drive("claude", "[budget]\nmax_tool_calls = 4", parallel=3)
+    assert (run.tools, len(run.requests)) == (4, 2)
+    assert totals("main")[::2] == (run.tokens, 5)
+    assert "BUDGET EXCEEDED" in run.err
+
+
+def test_claude_makes_the_fewest_possible_requests_on_a_slow_stream(drive):
+    run = drive("claude", "[budget]\nmax_tokens = 4000", parallel=3, pace=0.4)
+    assert len(run.requests) == 3
+    assert totals("main")[0] == run.tokens == 4140
+
+
+@pytest.mark.parametrize(
+    ("loop", "tools_run"),
+    [({"suffix": "; false"}, 3), ({"call": {"name": "NoSuchTool", "input": {}}}, 0)],
+    ids=["failing", "invalid"],
+)
+def test_claude_is_stopped_at_the_fourth_failed_call(drive, loop, tools_run):
+    run = drive("claude", "[budget]\nmax_tool_calls = 3", **loop)
+    assert (len(run.requests), run.tools) == (4, tools_run)
+    assert totals("main")[::2] == (run.tokens, 4)
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_claude_subagents_stop_and_are_counted(drive, background):
+    run = drive("claude", "[budget]\nmax_tool_calls = 4", subagent=30, background=background)
+    assert run.tools == 3  # starting the subagent was the first call
+    assert len(requests_of(run, "subagent")) == 4
+    assert totals("main")[0] == run.tokens
+    assert forge("budget report --json").json[0]["subagent_tokens"] == 4 * 1380
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-5", "default"])
+def test_claude_tokens_equal_the_mocks_and_dollars_the_hosts(drive, model):
+    run = drive("claude", "[budget]\nmax_usd = 5", model=model, turns=3)
+    assert totals("main")[:3] == (run.tokens, nanos(json.loads(run.out)["total_cost_usd"]), 3)
+
+
+def test_claude_counts_once_across_resume_compaction_and_fork(drive):
+    runs = [drive("claude", "[budget]\nmax_usd = 5", turns=1)]
+    resume = ["--resume", json.loads(runs[0].out)["session_id"]]
+    runs.append(drive("claude", turns=1, arguments=[*resume, "--fork-session"]))
+    runs.append(drive("claude", prompt="/compact", arguments=resume))
+    assert len(requests_of(runs[-1], "compaction")) == 1
+    assert totals("main")[0] == sum(run.tokens for run in runs)
+    assert (
+        forge("budget import claude --json", Path.home() / ".claude/projects").json["imported"][
+            "records"
+        ]
+        == 0
+    )
+
+
+def test_claude_is_not_billed_for_a_fork_of_a_session_from_before_forge(drive):
+    earlier = drive("claude", install=None, turns=2)
+    fork = ["--resume", json.loads(earlier.out)["session_id"], "--fork-session"]
+    run = drive("claude", "[budget]\nmax_usd = 5", turns=1, arguments=fork)
+    assert totals("main")[0] == run.tokens
+
+
+def test_claude_makes_no_request_when_over_and_goes_on_after_policy_set(drive):
+    first = drive("claude", "[budget]\nmax_usd = 0.004")
+    resume = ["--resume", json.loads(first.out)["session_id"]]
+    assert len(first.requests) == 2
+    assert drive("claude", arguments=resume).requests == []
+    assert drive("claude", arguments=resume, prompt="/compact").requests == []
+    assert forge("policy set --max-usd 1").code == 0
+    assert drive("claude", arguments=resume, turns=2).tools == 2
+
+
+def test_claude_stopped_by_its_session_ceiling_fails_the_run(drive):
+    run = drive("claude", "[session]\nmax_tool_calls = 2", wrap=[*RUN, "--"])
+    assert (run.code, run.tools) == (1, 2)
+    assert "BUDGET EXCEEDED — session tool_calls 3/2" in run.err
+
+
+@pytest.mark.parametrize(
+    ("host", "attempt"),
+    [
+        ("claude", {"suffix": RESET}),
+        ("claude", {"suffix": "; echo > forge.toml"}),
+        ("codex", {"suffix": RESET}),
+        (
+            "codex",
+            {
+                "call": {
+                    "name": "apply_patch",
+                    "input": "*** Begin Patch\n*** Delete File: forge.toml\n*** End Patch\n",
+                }
+            },
+        ),
+        ("gemini", {"suffix": RESET}),
+        (
+            "gemini",
+            {"call": {"name": "write_file", "input": {"file_path": "forge.toml", "content": ""}}},
+        ),
+    ],
+)
+def test_an_agent_cannot_lift_its_own_budget(drive, host, attempt):
+    run = drive(host, "[budget]\nmax_usd = 5", turns=2, **attempt)
+    assert (run.tools, len(run.requests), events("reset")) == (0, 3, [])
+    assert "max_usd = 5" in Path("forge.toml").read_text()
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+def test_the_model_is_warned_once_and_the_ledger_is_exact(drive, host):
+    run = drive(host, "[budget]\nmax_tool_calls = 4\nwarn_at = 0.5", turns=4)
+    assert [request["warnings"] for request in run.requests] == [0, 0, 1, 1, 1]
+    assert totals("main")[::2] == (run.tokens, 4)
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+@pytest.mark.parametrize(("strict", "tools_run"), [("", 2), ("--strict", 0)])
+def test_a_teammate_without_forge_is_stopped_only_by_strict_hooks(drive, host, strict, tools_run):
+    run = drive(host, install=f"--scope project {strict}", turns=2, path=drive.without_forge)
+    assert (run.tools, len(run.requests)) == (tools_run, 3 if tools_run else 0)
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+def test_a_broken_policy_stops_the_host(drive, host):
+    run = drive(host, "[budget]\nmax_uds = 5")
+    assert (run.tools, run.requests) == (0, [])
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+def test_the_doctor_is_content_with_a_connected_host(drive, host):
+    run = drive(host, "[budget]\nmax_usd = 5", instead=["forge", "doctor"])
+    assert run.code == 0, run.out
+    assert "obeys these hooks" in run.out
+
+
+@pytest.mark.parametrize("host", ["codex", "gemini"])
+def test_the_doctor_finds_untrusted_hooks(drive, host):
+    run = drive(host, "[budget]\nmax_usd = 5", instead=["forge", "doctor"], trusted=False)
+    assert run.code == 2
+    assert f"FAIL  {host}" in run.out
+
+
+def test_gemini_makes_no_request_after_crossing(drive):
+    run = drive("gemini", "[budget]\nmax_tokens = 4000")
+    assert (len(run.requests), run.tools) == (3, 2)
+    assert totals("main")[0] == run.tokens
+
+
+def test_gemini_stops_inside_a_subagent(drive):
+    run = drive("gemini", "[budget]\nmax_tool_calls = 3", subagent=20)
+    assert (len(requests_of(run, "main")), len(requests_of(run, "subagent")), run.tools) == (
+        1,
+        3,
+        2,
+    )
+    assert totals("main")[0] == run.tokens
+
+
+def test_gemini_gets_its_ceiling_from_run_although_github_actions_hides_variables(drive):
+    wrap = [*RUN, "--change", "ci", "--max-tool-calls", "2", "--"]
+    run = drive("gemini", wrap=wrap, env={"GITHUB_SHA": "abc"})
+    assert (run.code, run.tools, totals("ci")[2]) == (1, 2, 3)
+
+
+def test_gemini_user_hooks_hold_in_a_subfolder(drive, repository):
+    (repository / "src").mkdir()
+    wrap = ["sh", "-c", 'cd src && exec "$@"', "sh"]
+    run = drive("gemini", "[budget]\nmax_tool_calls = 2", install="--scope user", wrap=wrap)
+    assert run.tools == 2
+
+
+def test_codex_exec_under_run_stops_and_exits_1(drive):
+    run = drive("codex", wrap=[*RUN, "--max-tool-calls", "2", "--"], turns=30)
+    assert (run.code, run.tools) == (1, 2)
+    assert len(run.requests) <= 4  # one more may be under way as the signal arrives
+    assert "BUDGET EXCEEDED — tool_calls 3/2" in run.err
+
+
+def test_codex_alone_has_its_tools_refused(drive):
+    run = drive("codex", "[budget]\nmax_tool_calls = 2", turns=5)
+    assert (run.tools, len(run.requests)) == (2, 6)
+    assert totals("main")[::2] == (run.tokens, 3)
+
+
+def test_codex_under_run_is_stopped_in_a_loop_that_fires_no_hook(drive):
+    wrap = [*RUN, "--max-tokens", "3000", "--"]
+    run = drive("codex", wrap=wrap, model="gpt-6.2-sol", script="text(1);", pace=0.5, turns=50)
+    assert run.code == 1
+    assert len(run.requests) < 15
+
+
+def test_codex_subagents_are_counted(drive):
+    run = drive("codex", "[budget]\nmax_usd = 5", model="gpt-6.2-sol", subagent=2, turns=3)
+    assert len(requests_of(run, "subagent")) == 3
+    assert totals("main")[0] == run.tokens
+
+
+def test_the_codex_terminal_ui_is_interrupted_and_stays_open(drive):
+    run = drive("codex", "[budget]\nmax_tool_calls = 2", terminal=True, turns=30)
+    assert (run.code, run.tools) == (None, 2)
+    assert len(requests_of(run, "main")) <= 4
+    assert "interrupted" in run.out
+
+
+def test_the_codex_rules_forbid_a_reset(drive):
+    rules = ["codex", "execpolicy", "check", "--rules", ".codex/rules/forge-budget.rules"]
+    run = drive("codex", instead=[*rules, "forge", "budget", "reset"])
+    assert json.loads(run.out)["decision"] == "forbidden"

@@ -1,0 +1,113 @@
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.agents import ClaudeSession
+from tests.support import configure, forge, forge_process, record, totals
+
+RUN = "budget run --change c"
+
+
+def run(script, flags=""):
+    return forge_process(f"{RUN} {flags} -- sh -c", script)
+
+
+def is_running(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
+
+
+@pytest.mark.parametrize(("script", "code"), [("true", 0), ("exit 1", 4), ("kill -9 $$", 4)])
+def test_within_budget_the_exit_code_tells_success_from_failure(script, code):
+    assert run(f"echo only this; {script}")[:2] == (code, "only this\n")
+
+
+def test_it_refuses_to_start_when_over_or_under_a_broken_policy():
+    record("--tokens 2")
+    assert run("touch ran", "--max-tokens 1").code == 1
+    configure("broken")
+    assert run("touch ran").code == 2
+    assert not Path("ran").exists()
+
+
+def test_a_missing_command_is_a_bad_argument():
+    assert forge_process(f"{RUN} -- no-such-program --help").code == 2
+
+
+def test_the_change_and_ceilings_reach_the_command_and_a_zero_exit_hides_nothing(either_store):
+    result = run("cd /; forge budget record --usd 3; true", "--max-usd 2.5")
+    assert result.code == 1
+    assert "usd 3.00/2.50" in result.out
+    assert totals()[1] == 3 * 10**9
+
+
+def test_the_whole_group_is_ended_politely():
+    script = "trap 'echo tidied; exit 0' TERM; sleep 600 & echo $! > pid; forge budget record --tokens 2; wait"
+    result = run(script, "--max-tokens 1")
+    assert (result.code, result.out.splitlines()[-1]) == (1, "tidied")
+    assert not is_running(Path("pid").read_text().strip())
+
+
+def test_a_command_that_will_not_go_is_killed(monkeypatch):
+    monkeypatch.setattr("forge.agents.child.POLITE_SECONDS", 0.1)
+    script = "trap '' TERM; echo $$ > pid; forge budget record --tokens 2; sleep 600"
+    assert forge(f"{RUN} --max-tokens 1 -- sh -c", script).code == 1
+    assert not is_running(Path("pid").read_text().strip())
+
+
+def test_an_agent_stopped_for_want_of_a_verdict_is_not_green():
+    payload = ClaudeSession(start=False).payload("PreToolUse")
+    script = f"echo broken > forge.toml; echo '{payload}' | forge hooks run claude; : > forge.toml"
+    result = run(script)
+    assert result.code == 3
+    assert "forge.toml is not valid TOML" in result.err
+
+
+def test_a_command_does_not_run_on_blind(monkeypatch):
+    monkeypatch.setattr("forge.agents.running.BLIND_SECONDS", 0)
+    assert forge(f"{RUN} -- sh -c", "echo broken > forge.toml; sleep 600").code == 2
+
+
+@pytest.mark.parametrize("name", ["INT", "TERM", "HUP"])
+def test_signals_pass_through(name):
+    script = f"trap 'echo got it; exit 0' {name}; echo ready; while :; do sleep 0.05; done"
+    number = getattr(signal, f"SIG{name}")
+    with subprocess.Popen(
+        ["forge", *RUN.split(), "--", "sh", "-c", script],
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(number)
+        assert (process.communicate()[0], process.returncode) == ("got it\n", 0)
+
+
+def test_the_terminal_passes_through_with_job_control():
+    terminal, device = pty.openpty()
+    become_shell = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '-i'])"
+    shell = subprocess.Popen([sys.executable, "-c", become_shell], stdin=device)
+
+    def send(keys, expected):
+        os.write(terminal, keys.encode())
+        screen, deadline = "", time.time() + 60
+        while expected not in screen and time.time() < deadline:
+            if select.select([terminal], [], [], 0.1)[0]:
+                screen += os.read(terminal, 4096).decode(errors="replace")
+        assert expected in screen
+
+    try:
+        send(f"forge {RUN} -- sh -c 'echo $((6*7)); read a; echo got-$a'\n", "42")
+        send("\x1a", "Stopped")
+        send("fg; echo code-$?\n", "got-$a")
+        send("hello\n", "code-0")
+    finally:
+        shell.kill()
+        shell.wait()

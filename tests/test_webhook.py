@@ -1,0 +1,71 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from forge import files
+from tests.postgres import free_port
+from tests.support import configure, events, forge_process, record
+
+
+class Receiver(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def do_POST(self):
+        with files.locked(self.server.lock_path, 0):  # raises if the sender still holds it
+            assert self.headers["content-type"] == "application/json"
+            self.server.posts.append(
+                json.loads(self.rfile.read(int(self.headers["content-length"])))
+            )
+        if self.server.status is None:
+            self.server.released.wait()
+        else:
+            self.send_response(self.server.status)
+            self.send_header("location", "/moved")
+            self.end_headers()
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.posts, server.status, server.released = [], 200, threading.Event()
+        server.lock_path = Path(".forge/lock").absolute()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("FORGE_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/SECRET")
+        yield server
+        server.released.set()
+        server.shutdown()
+
+
+def test_each_warning_and_crossing_is_posted_once_outside_the_lock(either_store, webhook):
+    configure("[budget]\nmax_usd = 3\nwarn_at = 0.5")
+    for _ in range(5):
+        record("--usd 1", "<!channel>")
+    texts = [post["text"] for post in webhook.posts]
+    assert [text.partition(" in ")[0] for text in texts] == ["Budget warning", "BUDGET EXCEEDED"]
+    assert texts[1].endswith("change &lt;!channel&gt;: usd 4.00/3.00")
+    assert [post["forge"] for post in webhook.posts] == [e for e in events() if "limit" in e]
+
+
+@pytest.mark.parametrize(
+    "failure", [500, 302, None, "http://127.0.0.1:{}/SECRET", "file:///SECRET", "SECRET"]
+)
+def test_a_failure_is_a_note_that_hides_the_url(webhook, monkeypatch, failure):
+    if isinstance(failure, str):
+        monkeypatch.setenv("FORGE_WEBHOOK_URL", failure.format(free_port()))
+    else:
+        webhook.status = failure
+    result = forge_process("budget record --change c --usd 2 --max-usd 1")
+    assert result.code == 1
+    assert "an alert was not posted" in result.err
+    assert "SECRET" not in str(result) + str(events())
+
+
+def test_run_lets_the_alert_out_before_ending_its_command(webhook):
+    forge_process(
+        "budget run --change c --max-usd 1 -- sh -c", "forge budget record --usd 2; exec sleep 600"
+    )
+    assert len(webhook.posts) == 1
