@@ -168,7 +168,7 @@ def test_bad_arguments_exit_2_and_record_nothing(words, cause):
     ("line", "cause"),
     [
         ("budget", "needs a command"),
-        ("budget recrod", "needs a command"),
+        ("budget recrod", "Did you mean 'budget record'"),
         ("buget record", "Did you mean 'budget record'"),
         ("--verison", "no command"),
         ("budget check", "give --change"),

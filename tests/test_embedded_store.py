@@ -14,8 +14,8 @@ from forge import Budget, StoreError, files
 from forge.project import find_project
 from forge.service import recording
 from forge.service.workspace import Workspace
-from forge.store.replay import read_indexed
 from forge.store.projection import Query
+from forge.store.replay import read_indexed
 from tests.support import (
     check,
     events,

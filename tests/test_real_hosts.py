@@ -248,7 +248,9 @@ def test_codex_subagents_are_counted(drive):
 
 
 def test_the_codex_terminal_ui_is_interrupted_and_stays_open(drive):
-    run = drive("codex", "[budget]\nmax_tool_calls = 2", terminal=True, turns=30)
+    run = drive(
+        "codex", "[budget]\nmax_tool_calls = 2", terminal=True, model="gpt-6.2-sol", turns=30
+    )
     assert (run.code, run.tools) == (None, 2)
     assert len(requests_of(run, "main")) <= 4
     assert "interrupted" in run.out

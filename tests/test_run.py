@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents import ClaudeSession
 from tests.support import configure, forge, forge_process, record, totals
 
 RUN = "budget run --change c"
@@ -63,11 +62,9 @@ def test_a_command_that_will_not_go_is_killed(monkeypatch):
 
 
 def test_an_agent_stopped_for_want_of_a_verdict_is_not_green():
-    payload = ClaudeSession(start=False).payload("PreToolUse")
-    script = f"echo broken > forge.toml; echo '{payload}' | forge hooks run claude; : > forge.toml"
-    result = run(script)
+    result = run("echo garbage | forge hooks run claude")
     assert result.code == 3
-    assert "forge.toml is not valid TOML" in result.err
+    assert "not a JSON object" in result.err
 
 
 def test_a_command_does_not_run_on_blind(monkeypatch):

@@ -57,11 +57,8 @@ class Guard:
             return True
         for root in self._config.roots:
             policies = os.path.normpath(root / self._config.settings.policy_dir)
-            if Path(path).is_relative_to(root / ".forge") or fnmatch(
-                str(root / PROJECT_FILE), path
-            ):
-                return True
-            if policies != str(root) and path == policies:
+            own = {str(root / PROJECT_FILE), str(root / ".forge"), policies} - {str(root)}
+            if Path(path).is_relative_to(root / ".forge") or any(fnmatch(p, path) for p in own):
                 return True
             if Path(path).is_relative_to(policies) and path.endswith((".toml", "*")):
                 return True

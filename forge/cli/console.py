@@ -83,7 +83,7 @@ def use_utf8() -> None:
 
 
 def can_print(text: str) -> bool:
-    encoding = getattr(sys.stdout, "encoding", None) or "ascii"
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return text.encode(encoding, "ignore").decode(encoding) == text
 
 

@@ -16,7 +16,7 @@ def folder_name(change: str) -> str:
 
 def policy_file_name(change: str) -> str:
     """`feat/login` becomes `feat/login.toml`."""
-    parts = (_portable(part, _NOT_IN_POLICY_NAMES, 240) or "%2F" for part in change.split("/"))
+    parts = (_portable(part, _NOT_IN_POLICY_NAMES, 200) or "%2F" for part in change.split("/"))
     return "/".join(parts) + ".toml"
 
 

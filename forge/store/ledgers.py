@@ -12,6 +12,7 @@ from forge.core.spend import Spend
 from forge.core.text import change_flag, shown
 
 MAX_LEDGER_BYTES = 16 * 1024
+_MAX_BRACKETS = 32
 _KEYS = ("tokens", "usd", "tool_calls", "records")
 
 
@@ -66,6 +67,8 @@ def _render(spend: Spend) -> bytes:
 def _parse(content: bytes) -> Spend:
     import yaml
 
+    if content.count(b"[") + content.count(b"{") > _MAX_BRACKETS:  # PyYAML would take seconds
+        raise InputError("it is nested, and should hold four plain numbers")
     try:
         # Nodes keep numbers as text and show repeated keys; `safe_load` does neither.
         document = yaml.compose(content, Loader=yaml.BaseLoader)

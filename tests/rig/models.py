@@ -109,6 +109,7 @@ class Anthropic(Model):
         }
         split = {"ephemeral_5m_input_tokens": 200, "ephemeral_1h_input_tokens": 30}
         message = {"id": f"msg_{scenario.tag}{number}", "type": "message", "role": "assistant"}
+        message |= {"stop_reason": None, "stop_sequence": None}
         # As in the real API, the output figure is a placeholder until the reply ends.
         early = {**usage, "output_tokens": 1, "cache_creation": split}
         self.start("text/event-stream")

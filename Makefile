@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+TOOLS := .tools
+PIP := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint hosts bench
+
+# Runs a budget to its ceiling in a scratch folder.
+demo: $(VENV)/.installed
+	@PATH="$(abspath $(VENV))/bin:$$PATH" sh docs/demo.sh
+
+test: $(VENV)/.installed-test
+	$(VENV)/bin/python -m pytest -q -n auto $(ARGS)
+
+lint: $(TOOLS)/lint/.installed
+	$(TOOLS)/lint/bin/ruff check .
+	$(TOOLS)/lint/bin/ruff format --check .
+	$(TOOLS)/lint/bin/mypy
+	$(TOOLS)/lint/bin/lint-imports
+
+# The real agent hosts, for tests/test_real_hosts.py. They go outside the checkout.
+hosts:
+	sh tests/rig/install-hosts.sh
+
+bench: $(VENV)/.installed-test $(TOOLS)/peers/.installed
+	$(VENV)/bin/python -m benchmarks $(TOOLS)/peers $(ARGS)
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python $(PIP) -e .
+	@touch $@
+
+$(VENV)/.installed-test: $(VENV)/.installed
+	$(VENV)/bin/python $(PIP) -e '.[test]'
+	@touch $@
+
+$(TOOLS)/lint/.installed: pyproject.toml
+	$(PYTHON) -m venv $(TOOLS)/lint
+	$(TOOLS)/lint/bin/python $(PIP) -e '.[lint]'
+	@touch $@
+
+$(TOOLS)/peers/.installed:
+	$(PYTHON) -m venv $(TOOLS)/peers/venv
+	$(TOOLS)/peers/venv/bin/python $(PIP) subagent-budget==0.1.0
+	npm install --silent --no-package-lock --prefix $(TOOLS)/peers ccusage@20.0.24
+	@touch $@

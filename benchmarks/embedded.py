@@ -1,0 +1,185 @@
+"""The commands, the hook and the API on the embedded store, beside baselines and peers."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from timeit import timeit
+from pathlib import Path
+
+from benchmarks import data
+from benchmarks.timing import Case, interleaved, print_table, run
+from forge import Budget
+
+IMPORTS = "import docopt, yaml, tomllib, structlog"
+PARSE = "\nimport json, sys\nfor name in sys.argv[1:]:\n  for line in open(name, 'rb'): json.loads(line)"
+RECORD = "forge budget record --change change-1 --tokens 600 --usd 0.01 --session s"
+CHECK = "forge budget check --change change-1 --session s"
+
+
+def python(program: str, folder: Path, *arguments: object) -> Case:
+    return Case([sys.executable, "-c", program, *map(str, arguments)], folder)
+
+
+def hook(folder: Path, log_megabytes: float, *, records: bool = True) -> Case:
+    """A warm hook. One that `records` finds a new response in the log, and a tool to admit."""
+    log = folder / f"logs/{os.urandom(8).hex()}.jsonl"
+
+    def payload(event: str, **fields: str) -> bytes:
+        common = {"session_id": log.stem, "transcript_path": str(log), "cwd": str(folder)}
+        call = {"tool_name": "Bash", "tool_input": {"command": "pytest -q | tail"}}
+        return json.dumps({**common, "hook_event_name": event, **call, **fields}).encode()
+
+    def next_call() -> bytes:
+        rows, call_id = data.claude_turn(log.stem)
+        with open(log, "a") as file:
+            file.write(rows)
+        return payload("PreToolUse", tool_use_id=call_id)
+
+    idle = Case(
+        ["forge-budget", "hooks", "run", "claude"], folder, lambda: payload("UserPromptSubmit")
+    )
+    run(idle)
+    data.grow_log(log, log_megabytes)
+    while run(idle, subprocess.PIPE)[1]:  # it has something to say until the log is read
+        pass
+    return idle._replace(prepare=next_call) if records else idle
+
+
+def enforcing(projects: dict[int, Path], scratch: Path, peers: Path, rounds: int) -> None:
+    smallest = min(projects)
+    cases = {"import baseline": python(IMPORTS, scratch), "bare interpreter": python("", scratch)}
+    peer = str(peers / "venv/bin/subagent-budget")
+    for size, folder in projects.items():
+        cases[f"`check`, {size:,} events"] = Case(CHECK.split(), folder)
+        cases[f"`record`, {size:,} events"] = Case(RECORD.split(), folder)
+        cases[f"warm hook, {size:,} events"] = hook(folder, 0.05)
+    cases[f"warm hook, 50 MB log, {smallest:,} events"] = hook(projects[smallest], 50)
+    cases[f"warm hook, nothing to record, {smallest:,} events"] = hook(
+        projects[smallest], 0.05, records=False
+    )
+    for size in projects:
+        home = _peer_home(peer, scratch / f"peer-{size}", size)
+        for verb, more in (("check", []), ("record", ["--tokens", "1"])):
+            command = ["env", f"HOME={home}", peer, verb, "--agent", "a", *more]
+            if size <= 100_000:
+                cases[f"subagent-budget `{verb}`, {size:,} events"] = Case(command, scratch)
+    timings = interleaved(cases, rounds)
+    rows = []
+    for name, timing in timings.items():
+        small = timings.get(f"{name.partition(',')[0]}, {smallest:,} events")
+        growth = timing.ratio_to(small) if small and "nothing" not in name else ""
+        rows.append([name, *timing.cells(), timing.ratio_to(timings["import baseline"]), growth])
+    print_table("Enforcing", ["", "ms", "peak MB", "to baseline", "to smallest"], rows)
+
+
+def reading(projects: dict[int, Path], rounds: int) -> None:
+    rows = []
+    for size, folder in projects.items():
+        quick = {
+            "record": Case(RECORD.split(), folder),
+            "status": Case(["forge", "budget", "status"], folder),
+        }
+        timings = interleaved(quick, rounds)
+        ratio = timings["status"].ratio_to(timings["record"])
+        rows.append([f"`status`, {size:,} events", *timings["status"].cells(), f"{ratio} `record`"])
+        cases = {"json": python(PARSE, folder, *folder.glob(".forge/timeline/*"))}
+        for flags in ("--by day", "--format html"):
+            cases[flags] = Case(f"forge budget report {flags}".split(), folder)
+        timings = interleaved(cases, 3)
+        for flags in list(cases)[1:]:
+            ratio = f"{timings[flags].ratio_to(timings['json'])} `json.loads`"
+            rows.append([f"`report {flags}`, {size:,} events", *timings[flags].cells(), ratio])
+    print_table("Reading", ["", "ms", "peak MB", "ratio"], rows)
+
+
+def importing(scratch: Path, peers: Path, rounds: int) -> None:
+    folder, rows = scratch / "import", []
+    folder.mkdir()
+    (folder / "forge.toml").write_text(data.POLICY)
+    ccusage = next(peers.glob("node_modules/@ccusage/*/bin/ccusage"))
+    ccusage.chmod(0o755)  # npm leaves that to the package's JavaScript launcher
+
+    def empty_store() -> bytes:
+        shutil.rmtree(folder / ".forge", ignore_errors=True)
+        return b""
+
+    for name, megabytes, results in (
+        ("50 KB", 0.05, True),
+        ("50 MB", 50, True),
+        ("50 MB, replies only", 50, False),
+    ):
+        home = scratch / f"claude-{len(rows)}"
+        log = data.grow_log(home / "projects/shop/session.jsonl", megabytes, with_results=results)
+        peer = [
+            "env",
+            f"CLAUDE_CONFIG_DIR={home}",
+            str(ccusage),
+            "claude",
+            "daily",
+            "--offline",
+            "--json",
+        ]
+        command = ["forge", "budget", "import", "claude", str(log), "--change", "c"]
+        cases = {
+            "baseline": python(IMPORTS + PARSE, folder, log),
+            "`import`": Case(command, folder, empty_store),
+            "ccusage": Case(peer, folder),
+        }
+        timings = interleaved(cases, rounds)
+        for tool in ("`import`", "ccusage"):
+            ratio = timings[tool].ratio_to(timings["baseline"])
+            rows.append([f"{tool}, {name}", *timings[tool].cells(), ratio])
+    print_table("Importing", ["", "ms", "peak MB", "to `json.loads` and start-up"], rows)
+
+
+def in_process(projects: dict[int, Path], scratch: Path) -> None:
+    budgets = {
+        size: Budget("change-1", root=folder, session="s") for size, folder in projects.items()
+    }
+    with open(scratch / "bare.jsonl", "ab", buffering=0) as file:
+        loops: dict[str, Callable[[], object]] = {
+            "append 700 bytes and sync": lambda: (file.write(b"x" * 700), os.fsync(file.fileno()))
+        }
+        for size, budget in budgets.items():
+            loops[f"`Budget.record`, {size:,} events"] = partial(budget.record, tokens=600)
+            loops[f"`Budget.check`, {size:,} events"] = budget.check
+        rates: dict[str, list[float]] = {name: [] for name in loops}
+        for _ in range(5):
+            for name, step in loops.items():
+                rates[name].append(200 / timeit(step, number=200))
+    rows = [[name, f"{statistics.median(each):,.0f}"] for name, each in rates.items()]
+    print_table("In process", ["", "calls a second"], rows)
+
+
+def _peer_home(peer: str, home: Path, size: int) -> Path:
+    """A home in which subagent-budget's ledger has `size` lines."""
+    home.mkdir()
+    command = ["env", f"HOME={home}", peer, "record", "--agent", "a", "--tokens", "0"]
+    run(Case(command, home))
+    ledger = next(home.rglob("*.jsonl"))
+    ledger.write_bytes(ledger.read_bytes() * min(size, 100_000))
+    return home
+
+
+def run_all(scratch: Path, peers: Path, sizes: Sequence[int], rounds: int) -> None:
+    projects, rows = {}, []
+    for size in sizes:
+        projects[size] = folder = data.make_project(scratch / f"events-{size}", size)
+        rebuild = Case(RECORD.split(), folder, partial(_drop_index, folder))
+        rows.append([f"{size:,} events", *interleaved({"": rebuild}, 1)[""].cells()])
+    enforcing(projects, scratch, peers, rounds)
+    reading(projects, rounds)
+    importing(scratch, peers, min(rounds, 7))
+    in_process(projects, scratch)
+    print_table("Rebuilding a lost index", ["", "ms", "peak MB"], rows)
+
+
+def _drop_index(folder: Path) -> bytes:
+    (folder / ".forge/index.sqlite").unlink(missing_ok=True)
+    return b""

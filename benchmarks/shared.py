@@ -1,0 +1,133 @@
+"""The shared store beside pgbench, which sends the very statements that Forge does."""
+
+import os
+import re
+import statistics
+import subprocess
+import sys
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from timeit import timeit
+from unittest import mock
+
+from benchmarks import data
+from benchmarks.timing import print_table
+from forge import Budget
+from forge.project import project_at
+from forge.service.workspace import Workspace
+from forge.store.rendering import render
+from forge.store.shared.connection import Connection
+from forge.store.shared.server import Server as Target
+from tests.postgres import PROGRAMS, Server
+
+_SECONDS = 3
+_POLICY = "[budget]\nmax_usd = 1e6\n[daily]\nmax_usd = 1e6\n"
+_CLIENT = f"""
+import sys, time, forge
+budget, count = forge.Budget("change-1"), 0
+budget.record(tokens=1)
+print(flush=True)
+sys.stdin.readline()
+end = time.monotonic() + {_SECONDS}
+while time.monotonic() < end:
+    budget.record(tokens=600, usd="0.01")
+    count += 1
+print(count / {_SECONDS})
+"""
+
+
+def run_all(scratch: Path, largest: int) -> None:
+    with Server.running() as server:
+        os.environ["FORGE_STORE_URL"] = server.url()
+        clones = [_clone(scratch / f"clone-{number}", "team") for number in range(8)]
+        script, rows = _pgbench_script(clones[0], scratch), []
+        for clients in (1, 2, 8):
+            pairs = [
+                (_forge_rate(clones[:clients]), _pgbench_rate(server, script, clients))
+                for _ in range(5)
+            ]
+            forge, pgbench = map(statistics.median, zip(*pairs, strict=True))
+            ratio = statistics.median(ours / theirs for ours, theirs in pairs)
+            rows.append([str(clients), f"{forge:,.0f}", f"{pgbench:,.0f}", f"{ratio:.2f}x"])
+        print_table("PostgreSQL", ["clients", "Forge records/s", "pgbench tps", "ratio"], rows)
+        _growth(server, scratch, largest)
+        del os.environ["FORGE_STORE_URL"]
+
+
+def _clone(folder: Path, project: str) -> Path:
+    folder.mkdir()
+    (folder / "forge.toml").write_text(f'{_POLICY}[store]\nproject = "{project}"\n')
+    return folder
+
+
+def _pgbench_script(clone: Path, scratch: Path) -> Path:
+    """One record's statements, in the same round trips, with a fresh event id each time."""
+    budget = Budget("change-1", root=clone)
+    budget.record(tokens=1)
+    with mock.patch.object(Connection, "run", autospec=True, side_effect=Connection.run) as sent:
+        budget.record(tokens=600, usd="0.01")
+    trips = [call.args[1].rstrip(";").replace(";", "\\;") + ";" for call in sent.call_args_list]
+    text = re.sub(r"'[0-9a-f]{20}'", "left(gen_random_uuid()::text, 20)", "\n".join(trips))
+    (scratch / "record.sql").write_text(text)
+    return scratch / "record.sql"
+
+
+def _forge_rate(clones: list[Path]) -> float:
+    pipe = subprocess.PIPE
+    clients = [
+        subprocess.Popen([sys.executable, "-c", _CLIENT], cwd=clone, stdin=pipe, stdout=pipe)
+        for clone in clones
+    ]
+    for client in clients:
+        client.stdout.readline()  # type: ignore[union-attr]
+    for client in clients:
+        os.write(client.stdin.fileno(), b"\n")  # type: ignore[union-attr]
+    return sum(float(client.communicate()[0]) for client in clients)
+
+
+def _pgbench_rate(server: Server, script: Path, clients: int) -> float:
+    options = f"-n -T {_SECONDS} -c {clients} -j {clients} -f".split()
+    printed = subprocess.check_output(
+        [f"{PROGRAMS}/pgbench", *options, script, server.url()], text=True
+    )
+    return float(re.findall(r"tps = ([\d.]+)", printed)[0])
+
+
+def _growth(server: Server, scratch: Path, largest: int) -> None:
+    budgets, sizes = {}, {}
+    for size in (1000, largest):
+        database = server.new_database()
+        url, clone = server.url(database=database), _clone(scratch / f"size-{size}", "shop")
+        target = Target(url, "shop", Workspace(project_at(clone, ""), []).folder)
+        history = data.history(size)
+        while batch := list(islice(history, 2000)):
+            with target.exchange(exclusive=True) as exchange:
+                exchange.commit(batch, render(batch))
+        server.sql("VACUUM ANALYZE", database=database)
+        sizes[size] = server.sql("SELECT pg_database_size(%s)", [database])[0][0]
+        budgets[size] = url, Budget("change-1", root=clone)
+    server.sql("CHECKPOINT")
+    costs: dict[int, list[float]] = {size: [] for size in budgets}
+    for _ in range(9):
+        for size, (url, budget) in budgets.items():
+            os.environ["FORGE_STORE_URL"] = url
+            record = partial(_keyed_record, budget)
+            costs[size].append(timeit(record, number=100) * 10)
+    small = statistics.median(costs[1000])
+    rows = [
+        [
+            f"{size:,}",
+            f"{(cost := statistics.median(each)):.2f}",
+            f"{cost / small:.2f}x",
+            f"{sizes[size] / 10**6:,.0f}",
+        ]
+        for size, each in costs.items()
+    ]
+    print_table(
+        "PostgreSQL as history grows", ["events", "ms a record", "ratio", "database MB"], rows
+    )
+
+
+def _keyed_record(budget: Budget) -> None:
+    budget.record(tokens=600, usd="0.01", id=os.urandom(8).hex())
