@@ -1,3 +1,3 @@
-from forge.cli import main
+from forge.cli import script
 
-raise SystemExit(main())
+raise SystemExit(script())

@@ -2,42 +2,67 @@
 
 import errno
 import os
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 from forge.core.errors import StoreError
 
-BINARY = getattr(os, "O_BINARY", 0)
+_LOCK_POLL_SECONDS = 0.002
+
+# The system calls are made directly, because importing filelock adds a fifth to every write.
+if sys.platform == "win32":
+    import msvcrt
+
+    def _set_lock(descriptor: int, *, held: bool) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK if held else msvcrt.LK_UNLCK, 1)
+
+else:
+
+    def _set_lock(descriptor: int, *, held: bool) -> None:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if held else fcntl.LOCK_UN)
 
 
 @contextmanager
 def locked(path: Path, timeout_seconds: float) -> Iterator[None]:
     """Exclude other processes and threads. The system frees the lock if its holder dies."""
-    from filelock import FileLock, Timeout
+    deadline = time.monotonic() + timeout_seconds
+    with open(path, "ab", buffering=0) as file:
+        while not _try_lock(file.fileno()):
+            if time.monotonic() >= deadline:
+                raise StoreError(
+                    f"timed out waiting for {path}, which another Forge process holds. "
+                    "Try again, or end that process if it hangs"
+                )
+            time.sleep(_LOCK_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            _set_lock(file.fileno(), held=False)  # closing is not enough if a fork shares it
 
-    lock = FileLock(path)
+
+def _try_lock(descriptor: int) -> bool:
     try:
-        lock.acquire(timeout=max(timeout_seconds, 0), poll_interval=0.003)
-    except Timeout:
-        raise StoreError(
-            f"timed out waiting for {path}, which another Forge process holds. "
-            "Try again, or end that process if it hangs"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+        _set_lock(descriptor, held=True)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
 
 
 def read_bytes(path: Path, limit_bytes: int) -> bytes | None:
     """A file's content; None if there is no such file."""
     try:
         with open(path, "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size > limit_bytes:
+            if (size := os.fstat(file.fileno()).st_size) > limit_bytes:
                 reason = f"larger than the limit of {limit_bytes // 1024} KB"
                 raise OSError(errno.EFBIG, reason, str(path))
-            return file.read(limit_bytes)
+            return file.read(size + 4096)
     except (FileNotFoundError, NotADirectoryError):
         if os.path.islink(path):
             raise OSError(errno.ENOENT, "a link to a file that is missing", str(path)) from None
@@ -48,16 +73,27 @@ def replace(path: Path, content: bytes, *, sync: bool = True) -> None:
     """Readers see the old content or the new, never a part."""
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
-        with open(temporary, "xb") as file:
-            file.write(content)
+        with open(temporary, "xb", buffering=0) as file:
+            write_all(file, content)
             if sync:
-                file.flush()
                 os.fsync(file.fileno())
         os.replace(temporary, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def write_all(file: BinaryIO, content: bytes) -> None:
+    """An unbuffered write may be short, as the disk fills."""
+    while content:
+        content = content[file.write(content) :]
+
+
+@lru_cache(maxsize=256)
+def within(folder: Path, *names: str) -> Path:
+    """`folder / name`, remembered: building paths is a tenth of a long-lived caller's time."""
+    return folder.joinpath(*names)
 
 
 def replace_users_file(path: Path, text: str) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from forge.core.entries import checked_change
 from forge.core.errors import InputError
+from forge.files import within
 
 _CI_BRANCH_VARIABLES = (
     "GITHUB_HEAD_REF",
@@ -69,7 +70,7 @@ class Project(NamedTuple):
 
     @property
     def state_dir(self) -> Path:
-        return self.main_root / ".forge"
+        return within(self.main_root, ".forge")
 
     @property
     def policy_roots(self) -> tuple[Path, ...]:

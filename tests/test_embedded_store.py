@@ -173,7 +173,7 @@ def test_a_timeline_from_a_newer_forge_is_refused():
 KILLED_AT_STEP = """
 import os, sys
 from forge.cli import main
-import forge.store.rendering, forge.cli.budget_record, filelock
+import forge.store.rendering, forge.cli.budget_record
 STEPS = {"write", "fsync", "replace", "truncate", "mkdir", "unlink", "executemany", "executescript", "close"}
 def die_at(frame, kind, function, left=[int(sys.argv[1])]):
     if kind == "c_call" and function.__name__ in STEPS and "forge" in frame.f_globals["__name__"]:

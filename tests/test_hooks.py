@@ -253,6 +253,13 @@ def test_a_session_keeps_its_root_and_on_a_detached_head_its_change(repository, 
     assert os.listdir(tmp_path / "other") == ["forge.toml"]
 
 
+def test_a_policy_file_that_vanishes_in_mid_session_is_no_free_pass(repository):
+    session = ClaudeSession()
+    run_git("clean", "-fd")
+    assert "forge.toml has gone" in session.tool()["stopReason"]
+    assert ClaudeSession().tool() == {}
+
+
 @pytest.mark.parametrize("host", HOSTS)
 def test_outside_a_forge_project_a_hook_does_nothing(repository, host):
     Path("forge.toml").unlink()
@@ -331,6 +338,9 @@ def test_a_warm_hook_never_imports_the_price_catalog():
         "ls\nforge  budget \\\n reset",
         "rm -rf .forge",
         "rm -rf .f*",
+        "rm -r .forge/changes/main",
+        "rm .forge/*",
+        ": > .forge/timeline/2027-01.jsonl",
         "echo x>forge.toml",
         "cat <<EOF > policies/main.toml\n[budget]\nEOF",
         "sed -i s/5/50/ ./forge.toml 2>&1",
@@ -358,6 +368,7 @@ def test_plain_attempts_on_the_budget_are_refused_without_stopping(command):
         "rm -rf build/* *.pyc",
         "sed -n 1,5p forge.toml",
         "git clean -fd",
+        "echo plan > .forge/changes/main/plan.md",
         "echo 'unclosed",
     ],
 )

@@ -34,6 +34,12 @@ def test_the_order_and_batching_of_files_change_nothing(either_store, monkeypatc
     assert import_logs("claude", *logs).json["tokens"] == TRUTH["claude/compacted-forked"]["tokens"]
 
 
+@pytest.mark.parametrize("capture", ["claude/subagent", "gemini/subagent"])
+def test_a_sessions_own_file_brings_its_subagents(capture):
+    (log,) = (CAPTURES / capture).glob("*.jsonl")
+    assert import_logs(capture.split("/")[0], log).json["tokens"] == TRUTH[capture]["tokens"]
+
+
 def test_damaged_lines_are_counted_and_the_rest_gets_in():
     bad = ["{\n", "[" * 100_000 + "\n", "7\n", claude_row("x", -5), claude_row("y", 10**14)]
     last_without_newline = json.dumps(claude_row("b", 2))

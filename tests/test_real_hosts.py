@@ -221,6 +221,14 @@ def test_gemini_user_hooks_hold_in_a_subfolder(drive, repository):
     assert run.tools == 2
 
 
+def test_gemini_user_hooks_hold_with_skip_trust(drive):
+    policy, untrusted = (
+        "[budget]\nmax_tool_calls = 2",
+        {"trusted": False, "arguments": ["--skip-trust"]},
+    )
+    assert drive("gemini", policy, install="--scope user", **untrusted).tools == 2
+
+
 def test_codex_exec_under_run_stops_and_exits_1(drive):
     run = drive("codex", wrap=[*RUN, "--max-tool-calls", "2", "--"], turns=30)
     assert (run.code, run.tools) == (1, 2)

@@ -90,8 +90,7 @@ def test_promtool_accepts_the_metrics():
 
 
 @pytest.mark.parametrize("field", FIELDS)
-def test_voids_are_subtracted_and_resets_are_not(either_store, field, monkeypatch):
-    monkeypatch.setattr("forge.reports.breakdown._MAX_OPEN_GROUPS", 1)
+def test_voids_are_subtracted_and_resets_are_not(either_store, field):
     record("--usd 1 --tokens 5 --tool-calls 1 --actor ada")
     forge("budget reset --change c")
     record("--usd 400 --model m --tool t --session s --actor bob")

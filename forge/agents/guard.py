@@ -11,6 +11,7 @@ from pathlib import Path
 from forge.hosts import HOSTS
 from forge.hosts.calls import ToolCall
 from forge.policy.config import PROJECT_FILE, Config
+from forge.store.folder import OWN_FILES
 
 _FOR_PEOPLE = {("budget", "reset"), ("budget", "void"), ("policy", "set"), ("hooks", "uninstall")}
 _SHELLS = {"sh", "bash", "zsh", "dash", "eval"}
@@ -58,11 +59,25 @@ class Guard:
         for root in self._config.roots:
             policies = os.path.normpath(root / self._config.settings.policy_dir)
             own = {str(root / PROJECT_FILE), str(root / ".forge"), policies} - {str(root)}
-            if Path(path).is_relative_to(root / ".forge") or any(fnmatch(p, path) for p in own):
+            if any(fnmatch(each, path) for each in own) or _is_store_file(path, root / ".forge"):
                 return True
             if Path(path).is_relative_to(policies) and path.endswith((".toml", "*")):
                 return True
         return False
+
+
+def _is_store_file(path: str, folder: Path) -> bool:
+    """Forge's own files and the folders that hold them. Other tools keep files there too."""
+    if not Path(path).is_relative_to(folder):
+        return False
+    parts = Path(path).relative_to(folder).parts
+    return any(
+        all(
+            fnmatch(part, own) or fnmatch(own.strip("*"), part)
+            for part, own in zip(parts, pattern.strip("/").split("/"), strict=False)
+        )
+        for pattern in OWN_FILES
+    )
 
 
 def _simple_commands(command: str) -> Iterator[list[str]]:

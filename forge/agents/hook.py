@@ -93,7 +93,7 @@ class Hook:
         if call.objection:
             return Answer(deny=call.objection, to_person=f"Forge: {call.objection}")
         meter = Meter(workspace, self._host, call.session, call.logs, replays=call.replays)
-        policy = workspace.policy(_change(workspace.project, meter.last_change))
+        policy = meter.policy(_change(workspace.project, meter.last_change))
         has_log = bool(call.logs) and size_of(Path(call.logs[0])) is not None
         waits = call.awaits_log and (has_log or not meter.has_told(_NO_LOG))
         meter.read([c.id for c in call.tool_calls if c.id] if waits and call.logs else ())

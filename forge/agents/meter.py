@@ -13,6 +13,7 @@ from forge.core.errors import ForgeError
 from forge.core.text import counted
 from forge.hosts import log_format_of
 from forge.hosts.logs import Cursor, LogReader, size_of, tool_key
+from forge.policy.config import PROJECT_FILE
 from forge.policy.layers import Policy
 from forge.service import recording
 from forge.service.workspace import Workspace
@@ -53,6 +54,14 @@ class Meter:
     def last_change(self) -> str | None:
         change: str | None = self._memo.get("change")
         return change
+
+    def policy(self, change: str) -> Policy:
+        """A checkout or a stash that takes forge.toml away must not lift a session's ceilings."""
+        config, policy = self._workspace.config, self._workspace.policy(change)
+        if not self._memo.get("had_policy") or config.exists():
+            return policy
+        gone = f"{config.roots[0] / PROJECT_FILE} has gone since this session began"
+        return policy._replace(problems=(f"{gone}. Restore it, or start a new session",))
 
     def read(self, awaited_calls: Collection[str] = ()) -> None:
         """Read every log; then, for a short while, again until they mention `awaited_calls`."""
@@ -117,6 +126,7 @@ class Meter:
         with self._editing() as memo:
             if "baseline" not in memo:  # or a parallel hook was first
                 memo.update(baseline=baseline, announced=bool(started), change=last_change)
+                memo["had_policy"] = self._workspace.config.exists()
         return memo
 
     def _logs(self) -> list[Path]:

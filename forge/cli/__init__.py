@@ -1,5 +1,6 @@
 """The command line: finds the command, and is the one place where errors become exit codes."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -30,6 +31,15 @@ COMMANDS = {
     "hooks run": "answer a host's hook (the host calls this)",
     "doctor": "check that enforcement is really on",
 }
+
+
+def script() -> int:
+    """The entry point of a process that does nothing else."""
+    # Collecting garbage among freshly imported modules, and again at exit, only costs time.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,8 +9,6 @@ Example:
   forge policy check
 """
 
-import os
-
 from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.console import Exit
@@ -28,7 +26,7 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     notes += [f"error: {problem}" for problem in problems]
     if problems:
         return Exit.BAD_INPUT
-    if any(os.path.exists(root / PROJECT_FILE) for root in config.roots):
+    if config.exists():
         console.out(f"Valid: {PROJECT_FILE} and {counted(change_files, 'change file')}")
     else:
         console.out(f"Valid: {counted(change_files, 'change file')}")

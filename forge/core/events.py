@@ -1,6 +1,5 @@
 """Timeline events: how they are built, selected and checked when read back."""
 
-import json
 from datetime import datetime
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from forge.core.amounts import MAX_TOTAL, usd_number
 from forge.core.entries import new_id
 from forge.core.errors import StoreError
 from forge.core.spend import Ledger, Spend, Usage
+from forge.core.text import parse_json
 
 Event = dict[str, Any]
 
@@ -37,9 +37,10 @@ _REQUIRED = {
     ADOPTED: TOTAL_FIELDS,
     SESSION_STARTED: ("session",),
 }
-_INTEGER_FIELDS = {*_AMOUNT_FIELDS, *TOTAL_FIELDS, *Usage._fields, "total_resets", "max_usd_nanos"}
+_INTEGER_FIELDS = {*_AMOUNT_FIELDS, *TOTAL_FIELDS, *Usage._fields, "total_resets"}
+_INTEGER_FIELDS |= {"max_tokens", "max_usd_nanos", "max_tool_calls"}
 _TEXT_FIELDS = {"id", "timestamp", "event", "change", "actor", "spent_at", "status", "key"}
-_TEXT_FIELDS |= {"session", "model", "tool", "host", "agent", "note", "log_sizes"}
+_TEXT_FIELDS |= {"session", "model", "tool", "host", "agent", "period", "started_at", "log_sizes"}
 _sound_shapes: set[tuple[object, ...]] = set()
 
 
@@ -114,19 +115,19 @@ def spend_of(event: Event) -> Spend:
     return Spend(event["tokens"], event["usd_nanos"], event["tool_calls"], records)
 
 
-def parse_event(line: bytes | str) -> Event | None:
+def parse_event(line: bytes) -> Event | None:
     """The event on a timeline line; None if the line is damaged."""
     try:
-        event: Event = json.loads(line)
+        event: Event = parse_json(line)
         # Timelines hold few shapes, so each is checked once rather than a million times.
         shape = (event["event"], event["schema"], *event, *map(type, event.values()))
         if shape not in _sound_shapes:
             if not _is_sound(event):
                 return None
             _sound_shapes.add(shape)
-        for moment in (event["timestamp"], event.get("spent_at")):
-            if moment is not None and not (moment[-1] == "Z" and datetime.fromisoformat(moment)):
-                return None
+        written, spent = event["timestamp"], event.get("spent_at")
+        if not _is_stamp(written) or not (spent is None or spent == written or _is_stamp(spent)):
+            return None
         if "total_tokens" in event:
             totals = read_totals(event)
             if min(totals) < 0 or max(totals) > MAX_TOTAL:
@@ -134,6 +135,15 @@ def parse_event(line: bytes | str) -> Event | None:
     except (ValueError, TypeError, LookupError, RecursionError):
         return None
     return event
+
+
+def _is_stamp(text: str) -> bool:
+    return (
+        len(text) >= 20
+        and text[10::3][:3] == "T::"
+        and text[-1] == "Z"
+        and bool(datetime.fromisoformat(text))
+    )
 
 
 def _is_sound(event: Event) -> bool:

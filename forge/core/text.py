@@ -4,8 +4,10 @@ import json
 import re
 import zlib
 from collections.abc import Iterable
+from typing import Any
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_decode_json = json.JSONDecoder().raw_decode
 _SHELL_SAFE = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 
 
@@ -16,6 +18,15 @@ def storable(text: str) -> str:
 
 def json_size(text: str) -> int:
     return len(json.dumps(text)) - 2
+
+
+def parse_json(line: bytes) -> Any:
+    """`json.loads` for millions of lines: it skips the guessing of each one's encoding."""
+    text = line.decode(errors="replace").strip("\ufeff \t\r\n")
+    value, end = _decode_json(text)
+    if end < len(text):
+        raise ValueError("more follows the JSON value")
+    return value
 
 
 def clip(text: str, limit_bytes: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from forge.core.entries import MAX_LABEL_BYTES
-from forge.core.text import clip
+from forge.core.text import clip, storable
 
 Payload = Mapping[str, Any]
 
@@ -71,7 +71,7 @@ class HookProtocol(NamedTuple):
 
 def text_of(fields: object, name: str) -> str | None:
     value = fields.get(name) if isinstance(fields, Mapping) else None
-    return value if isinstance(value, str) and value and "\0" not in value else None
+    return storable(value) if isinstance(value, str) and value else None
 
 
 def label_of(fields: object, name: str) -> str | None:

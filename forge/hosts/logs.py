@@ -1,6 +1,5 @@
 """Reads a host's log from where the last reading stopped."""
 
-import json
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from forge.core.spend import Response
+from forge.core.text import parse_json
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
 #: Far more than any context window holds, so a row that claims it is damaged.
@@ -89,9 +89,10 @@ class LogReader:
 
     def _items(self, line: bytes) -> Iterable[Logged]:
         try:
-            items = list(self._parse(json.loads(line), self._state, self.path))
+            items = list(self._parse(parse_json(line), self._state, self.path))
             for item in items:
-                if item.response and max(item.response.usage) > MAX_RESPONSE_TOKENS:
+                too_large = item.response and max(item.response.usage) > MAX_RESPONSE_TOKENS
+                if too_large or not item.key:
                     raise ValueError
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             if line.strip():

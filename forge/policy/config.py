@@ -29,6 +29,9 @@ class Config(NamedTuple):
     document: Document
     settings: Settings
 
+    def exists(self) -> bool:
+        return any(os.path.lexists(root / PROJECT_FILE) for root in self.roots)
+
     def table(self, name: str) -> Mapping[str, Any]:
         table: Mapping[str, Any] = self.document.values.get(name, {})
         return table
@@ -67,7 +70,7 @@ def display_name(path: Path, root: Path) -> str:
 
 
 def _locate(roots: Sequence[Path], name: str) -> Path:
-    paths = [root / name for root in roots]
+    paths = [files.within(root, name) for root in roots]
     return next(filter(os.path.lexists, paths), paths[0]) if paths[1:] else paths[0]
 
 

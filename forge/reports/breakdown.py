@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import tzinfo
-from operator import add
 from typing import Any, NamedTuple
 
 from forge.core import clock, events
@@ -10,7 +9,9 @@ from forge.core.amounts import format_usd, usd_number
 from forge.core.events import Event
 
 FIELDS = ("change", "day", "model", "tool", "session", "actor")
-_MAX_OPEN_GROUPS = 20_000
+# All eight `Amounts` travel side by side in one integer, so that adding an event to a row is one
+# addition and not eight. No total comes near the width of a lane.
+_LANE_BITS = 96
 
 
 class Amounts(NamedTuple):
@@ -45,60 +46,59 @@ Row = tuple[str | None, Amounts]
 
 class Breakdown:
     def __init__(self, fields: Sequence[str], zone: tzinfo) -> None:
-        self._fields, self._zone = fields, zone
+        self._zone = zone
         self._days: dict[str, str] = {}
-        # Events are first grouped by all fields at once, which costs one look-up for each.
-        self._groups: dict[tuple[str | None, ...], list[int]] = {}
-        self._totals: dict[str, dict[str | None, list[int]]] = {field: {} for field in fields}
+        self._totals: dict[str, dict[str | None, int]] = {field: {} for field in fields}
         #: Whether some totals come from a ledger file, and so have no records behind them.
         self.has_adoptions = False
 
     def add_all(self, stream: Iterable[Event]) -> None:
-        fields, groups, by_day = self._fields, self._groups, "day" in self._fields
+        tables, by_day = self._totals.items(), "day" in self._totals
         for event in stream:
-            kind = event["event"]
+            kind, get = event["event"], event.get
             if kind != events.RECORD and kind != events.VOID:
                 self.has_adoptions |= kind == events.ADOPTED and "store" not in event
                 continue
             if by_day:
                 minute = event["spent_at"][:16]
                 event["day"] = self._days.get(minute) or self._day_of(minute)
-            group = tuple(map(event.get, fields))
-            if (sums := groups.get(group)) is None:
-                if len(groups) >= _MAX_OPEN_GROUPS:
-                    self._close_groups()
-                sums = groups[group] = [*Amounts()]
-            tokens, usd_nanos = event["tokens"], event["usd_nanos"]
-            sums[0] += tokens
-            sums[1] += usd_nanos
-            sums[2] += event["tool_calls"]
-            sums[3] += 1 if kind == events.RECORD else -1
-            sums[4] += event.get("cache_read_tokens", 0)
-            if "agent" in event:
-                sums[5] += tokens
-                sums[6] += usd_nanos
-            if event.get("price_estimated"):
-                sums[7] += usd_nanos
-        self._close_groups()
+            packed = _pack(event)
+            for field, totals in tables:
+                name = get(field)
+                totals[name] = totals.get(name, 0) + packed
 
     def rows(self, field: str) -> list[Row]:
         """Days in order; anything else dearest first."""
-        rows = [(name, Amounts(*sums)) for name, sums in self._totals[field].items() if any(sums)]
+        rows = [(name, _unpack(packed)) for name, packed in self._totals[field].items() if packed]
         if field == "day":
             return sorted(rows, key=lambda row: row[0] or "")
         return sorted(rows, key=lambda row: (-row[1][1], -row[1][0], -row[1][2], row[0] or ""))
 
     def total(self) -> Amounts:
-        return Amounts(*map(sum, zip(*self._totals[self._fields[0]].values(), strict=True)))
-
-    def _close_groups(self) -> None:
-        for group, sums in self._groups.items():
-            for totals, name in zip(self._totals.values(), group, strict=True):
-                before = totals.get(name)
-                totals[name] = sums if before is None else [*map(add, before, sums)]
-        self._groups.clear()
+        return _unpack(sum(next(iter(self._totals.values())).values()))
 
     def _day_of(self, minute: str) -> str:
         if len(self._days) > 100_000:
             self._days.clear()
         return self._days.setdefault(minute, clock.local(minute + "Z", self._zone)[:10])
+
+
+def _pack(event: Event) -> int:
+    usd_nanos, records = event["usd_nanos"], 1 if event["event"] == events.RECORD else -1
+    spend: int = event["tokens"] + (usd_nanos << _LANE_BITS)
+    packed: int = spend + (event["tool_calls"] << 2 * _LANE_BITS) + (records << 3 * _LANE_BITS)
+    if cache_reads := event.get("cache_read_tokens"):
+        packed += cache_reads << 4 * _LANE_BITS
+    if "agent" in event:
+        packed += spend << 5 * _LANE_BITS
+    if event.get("price_estimated"):
+        packed += usd_nanos << 7 * _LANE_BITS
+    return packed
+
+
+def _unpack(packed: int) -> Amounts:
+    half, amounts = 1 << _LANE_BITS - 1, []
+    for _ in Amounts._fields:
+        packed, lane = divmod(packed + half, 1 << _LANE_BITS)  # the offset keeps a lane's sign
+        amounts.append(lane - half)
+    return Amounts(*amounts)

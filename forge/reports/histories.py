@@ -53,6 +53,7 @@ class History:
         # Imports come in no order, and a ledger's line cannot run backwards.
         at = max(previous.at, event["spent_at"] if is_record else event["timestamp"])
         ceilings = tuple(map(event.get, _CEILING_FIELDS)) if is_record else previous.ceilings
+        ceilings = previous.ceilings if ceilings == previous.ceilings else ceilings  # one copy
         if len(self.points) >= _MAX_POINTS + 2 * len(self.marks):
             self._thin()
         self.points.append(Point(at, events.read_totals(event)[:3], ceilings))

@@ -13,15 +13,15 @@ from forge.store.timeline import Timeline
 LOCK_TIMEOUT_SECONDS = 20.0
 
 # Listed one by one, because other tools keep files in `.forge/` too.
-_OWN_FILES = (
-    b"/.gitignore",
-    b"/changes/*/budget.yaml*",
-    b"/timeline/",
-    b"/index.sqlite*",
-    b"/lock",
-    b"/rates.json*",
-    b"/outbox/",
-    b"/joined*",
+OWN_FILES = (
+    "/.gitignore",
+    "/changes/*/budget.yaml*",
+    "/timeline/",
+    "/index.sqlite*",
+    "/lock",
+    "/rates.json*",
+    "/outbox/",
+    "/joined*",
 )
 
 
@@ -30,17 +30,17 @@ class Folder:
         """`deadline`, on the monotonic clock, shortens every wait and pauses long jobs."""
         self.path = path
         self.deadline = deadline
-        self.timeline = Timeline(path / "timeline")
-        self.ledgers = Ledgers(path / "changes")
+        self.timeline = Timeline(files.within(path, "timeline"))
+        self.ledgers = Ledgers(files.within(path, "changes"))
 
     @property
     def index_path(self) -> Path:
-        return self.path / "index.sqlite"
+        return files.within(self.path, "index.sqlite")
 
     @property
     def joined_path(self) -> Path:
         """Names the shared project that has adopted all local spend."""
-        return self.path / "joined"
+        return files.within(self.path, "joined")
 
     def seconds_left(self, at_most: float) -> float:
         if self.deadline is None:
@@ -51,15 +51,15 @@ class Folder:
         return self.seconds_left(1) == 0
 
     def prepare(self) -> None:
-        ignore = self.path / ".gitignore"
+        ignore = files.within(self.path, ".gitignore")
         present = files.read_bytes(ignore, 1024 * 1024) or b""
         lines = set(present.splitlines())
-        if missing := [line for line in _OWN_FILES if line not in lines]:
+        if missing := [line for line in map(str.encode, OWN_FILES) if line not in lines]:
             os.makedirs(self.path, exist_ok=True)
             files.replace(ignore, b"\n".join([*present.splitlines(), *missing, b""]), sync=False)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         self.prepare()
-        with files.locked(self.path / "lock", self.seconds_left(LOCK_TIMEOUT_SECONDS)):
+        with files.locked(files.within(self.path, "lock"), self.seconds_left(LOCK_TIMEOUT_SECONDS)):
             yield

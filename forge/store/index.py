@@ -25,6 +25,10 @@ _ADD_SUMS = f"""
 INSERT INTO sums VALUES (?{", ?" * len(SUM_FIELDS)})
 ON CONFLICT (name) DO UPDATE SET {", ".join(f"{f} = {f} + excluded.{f}" for f in SUM_FIELDS)}
 """
+_SUM_OVER = f"""
+SELECT {", ".join(f"coalesce(sum({field}), 0)" for field in Spend._fields)}
+FROM sums WHERE name BETWEEN ? AND ?
+"""
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _BUSY_TIMEOUT_SECONDS = 2
 
@@ -73,6 +77,8 @@ class Index:
                 state.ledgers[change] = Ledger(Spend(*map(int, totals)), resets, status), gaps
             sums = self._rows("sums WHERE name", list(query.keys))
             for span in query.spans:
+                state.span_sums[span] = Spend(*map(int, execute(_SUM_OVER, span).fetchone()))
+            for span in query.listed:
                 sums += execute("SELECT * FROM sums WHERE name BETWEEN ? AND ?", span)
             state.sums = {row[0]: row[1:] for row in sums}
             state.texts = dict(self._rows("texts WHERE name", list(query.texts)))

@@ -1,6 +1,7 @@
 """Each change's four-key YAML file."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -21,7 +22,7 @@ class Ledgers:
         self.folder = folder
 
     def path(self, change: str) -> Path:
-        return self.folder.joinpath(folder_name(change), "budget.yaml")
+        return files.within(self.folder, folder_name(change), "budget.yaml")
 
     def changes(self) -> list[str]:
         """The changes that have a ledger file, but for those whose names were shortened."""
@@ -54,9 +55,20 @@ class Ledgers:
 
     def write(self, change: str, spend: Spend, *, sync: bool = True) -> None:
         path = self.path(change)
-        if not os.path.isdir(path.parent):
-            path.parent.mkdir(parents=True)
-        files.replace(path, _render(spend), sync=sync)
+        try:
+            files.replace(path, _render(spend), sync=sync)
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            files.replace(path, _render(spend), sync=sync)
+
+    def write_copy(self, change: str, spend: Spend) -> None:
+        """For totals that a server holds. One small write in place costs a tenth of a rename."""
+        content = _render(spend)
+        with suppress(FileNotFoundError), open(self.path(change), "r+b", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size == len(content):
+                files.write_all(file, content)
+                return
+        self.write(change, spend, sync=False)
 
 
 def _render(spend: Spend) -> bytes:

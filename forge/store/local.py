@@ -27,7 +27,7 @@ class _LocalReader:
         return self._load(Query(keys=keys)).counted(keys) if keys else {}
 
     def overview(self, spans: Sequence[Span]) -> Overview:
-        query = Query(None, spans)
+        query = Query(None, listed=spans)
         state = self._load(query)
         state.narrow(query)
         changes = {*state.ledgers, *self.folder.ledgers.changes()}
@@ -107,7 +107,7 @@ class LocalTransaction(_LocalReader):
             if events:
                 self.index.add_events(events, name, size)
             self._update_ledgers(events)
-        except OSError as error:
+        except Exception as error:  # the spend is stored, so nothing may now say otherwise
             self.notes.append(f"the timeline is up to date, but not the ledger: {describe(error)}")
 
     def _load(self, query: Query) -> Projection:

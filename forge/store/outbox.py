@@ -27,7 +27,7 @@ class Parcel(NamedTuple):
 class Outbox:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self.path = folder.path / "outbox"
+        self.path = files.within(folder.path, "outbox")
 
     def put(self, parcel: Parcel) -> None:
         self._folder.prepare()

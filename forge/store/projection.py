@@ -22,7 +22,10 @@ _MARK = (*Spend(records=1), *_NO_USAGE)
 class Query(NamedTuple):
     #: None is every change.
     changes: Collection[str] | None = ()
+    #: Spans whose sum is wanted.
     spans: Sequence[Span] = ()
+    #: Spans whose every row is wanted.
+    listed: Sequence[Span] = ()
     keys: Collection[str] = ()
     texts: Collection[str] = ()
 
@@ -41,6 +44,8 @@ class Projection:
         #: Each change's ledger, with the value that `gaps` had at its last event.
         self.ledgers: dict[str, tuple[Ledger, int]] = {}
         self.sums: dict[str, Sums] = {}
+        #: What the index added up itself, whose rows are therefore not in `sums`.
+        self.span_sums: dict[Span, Spend] = {}
         self.texts: dict[str, str] = {}
         self.positions: dict[str, Position] = {}
         #: How often history went missing. A change with no event since may have lost its last one.
@@ -72,16 +77,16 @@ class Projection:
 
     def narrow(self, query: Query) -> None:
         """Drop the sums that `query` does not ask for."""
-        names = set(query.keys)
+        names, spans = set(query.keys), (*query.spans, *query.listed)
         self.sums = {
             name: sums
             for name, sums in self.sums.items()
-            if name in names or any(first <= name <= last for first, last in query.spans)
+            if name in names or any(first <= name <= last for first, last in spans)
         }
 
     def sum_over(self, span: Span) -> Spend:
         rows = [sums[:4] for name, sums in self.sums.items() if span[0] <= name <= span[1]]
-        return Spend(*map(sum, zip(*rows, strict=True)))
+        return Spend(*map(sum, zip(self.span_sums.get(span, Spend()), *rows, strict=True)))
 
     def counted(self, names: Collection[str]) -> dict[str, Counted]:
         return {name: as_counted(self.sums[name]) for name in names if name in self.sums}

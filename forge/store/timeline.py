@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from forge import files
+from forge.files import within
 from forge.store.projection import Position
 
 MAX_LINE_BYTES = 1024 * 1024
@@ -29,7 +30,7 @@ class Timeline:
 
     def lines(self, name: str, offset: int = 0) -> Iterator[bytes]:
         """Whole lines from `offset` on. One that is too long comes in pieces, none of them JSON."""
-        with open(self.folder / name, "rb") as file:
+        with open(within(self.folder, name), "rb") as file:
             # Fixed first: a writer may cut off and replace whatever follows the last newline.
             remaining = _end_of_last_line(file) - offset
             file.seek(offset)
@@ -38,7 +39,7 @@ class Timeline:
                 yield line
 
     def position(self, name: str, offset: int, lines: int) -> Position:
-        with open(self.folder / name, "rb", buffering=0) as file:
+        with open(within(self.folder, name), "rb", buffering=0) as file:
             return Position(offset, lines, _checksum(file, offset))
 
     def unread(self, positions: Mapping[str, Position], names: Sequence[str]) -> list[str] | None:
@@ -46,7 +47,7 @@ class Timeline:
         last_read, unread = max(positions, default=""), []
         for name in names:
             offset, _, checksum = positions.get(name, Position())
-            with open(self.folder / name, "rb", buffering=0) as file:
+            with open(within(self.folder, name), "rb", buffering=0) as file:
                 end = _end_of_last_line(file)
                 if end < offset or _checksum(file, offset) != checksum:
                     return None
@@ -68,12 +69,10 @@ class Timeline:
                 with open(self.folder / previous, "r+b", buffering=0) as file:
                     _cut_unfinished_line(file)
         content = "".join(f"{line}\n" for line in lines).encode()
-        with open(self.folder / name, "a+b", buffering=0) as file:
+        with open(within(self.folder, name), "a+b", buffering=0) as file:
             start = _cut_unfinished_line(file)
             try:
-                written = 0
-                while written < len(content):
-                    written += file.write(content[written:])
+                files.write_all(file, content)
                 if sync:
                     os.fsync(file.fileno())
                     if start == 0:
@@ -88,7 +87,7 @@ class Timeline:
 
     def sync(self, name: str) -> None:
         """Make lines durable that a writer left behind when it died."""
-        with open(self.folder / name, "ab", buffering=0) as file:
+        with open(within(self.folder, name), "ab", buffering=0) as file:
             os.fsync(file.fileno())
 
 

@@ -16,9 +16,11 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
         agent = row.get("agentId") or ("subagent" if row.get("isSidechain") else None)
         where = row.get("timestamp"), row.get("sessionId"), agent
         if figures := message.get("usage"):
-            state["model"] = model = message.get("model") or UNKNOWN_MODEL
             key = message.get("id") or row.get("requestId") or row["uuid"]
-            yield Logged(key, *where, anthropic_response(model, figures))
+            if state.get("last") != [key, figures]:  # most rows only repeat the one before
+                state["model"] = model = message.get("model") or UNKNOWN_MODEL
+                yield Logged(key, *where, anthropic_response(model, figures))
+                state["last"] = [key, figures]
         content = message.get("content")
         for block in content if isinstance(content, list) else ():
             if block.get("type") == "tool_use" and (call_id := block.get("id")):

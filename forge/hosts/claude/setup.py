@@ -27,7 +27,8 @@ def _deny_rules(scope: str, policy_dir: str) -> list[str]:
     rules = [f"Bash(*forge*{command}*)" for command in commands]
     if scope == "user":  # where a path rule would reach into projects that do not use Forge
         return rules
-    paths = ("forge.toml", f"{policy_dir}/**/*.toml", ".forge/**", ".claude/settings*.json")
+    paths = ["forge.toml", f"{policy_dir}/**/*.toml", ".claude/settings*.json"]
+    paths += [".forge/changes/*/budget*", ".forge/timeline/**", ".forge/index.sqlite*"]
     return rules + [f"Edit(/{path})" for path in paths]
 
 

@@ -29,13 +29,11 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
 
 
 def related(main_log: Path, session: str) -> list[Path]:
-    """Subagents' logs, which no hook names."""
-    folder = main_log.parent / session
-    return (
-        list(folder.rglob("*.jsonl"))
-        if folder.parent == main_log.parent and session != ".."
-        else []
-    )
+    """Subagents' logs, which no hook names. The log's own name ends as its session's begins."""
+    start = main_log.stem.rpartition("-")[2]
+    folders = main_log.parent.iterdir() if main_log.parent.is_dir() else ()
+    own = [f for f in folders if f.name == session or f.name.startswith(f"{start}-")]
+    return [log for folder in own if folder.is_dir() for log in folder.rglob("*.jsonl")]
 
 
 FORMAT = LogFormat(parse, related, ("*.jsonl", "session-*.json"))

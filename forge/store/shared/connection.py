@@ -47,6 +47,8 @@ class Connection:
         self._connection = _connect(url, timeout_seconds)
         self._pgconn = self._connection.pgconn
         self._escaping = pq.Escaping(self._pgconn)
+        self._selector = _Selector()
+        self._selector.register(self._pgconn.socket, selectors.EVENT_READ)
         self.reused = False
 
     def quote(self, text: str) -> str:
@@ -88,10 +90,9 @@ class Connection:
         return self._pgconn.get_result()
 
     def _wait(self, events: int, deadline: float) -> None:
-        with _Selector() as selector:
-            selector.register(self._pgconn.socket, events)
-            if not selector.select(max(0, deadline - time.monotonic())):
-                raise TimeoutError("the server did not answer in time")
+        self._selector.modify(self._pgconn.socket, events)
+        if not self._selector.select(max(0, deadline - time.monotonic())):
+            raise TimeoutError("the server did not answer in time")
         self._pgconn.consume_input()
 
 

@@ -49,7 +49,7 @@ class SharedStore:
                 (rows,) = exchange.run(partial(Statements.page, wanted=wanted, after=position))
             for number, line in rows:
                 position = int(number)
-                if not (event := parse_event(line)):
+                if not (event := parse_event(line.encode())):
                     note_damage(self._notes, f"forge.events position {position}")
                 elif wanted.matches(event):
                     yield event
@@ -113,7 +113,7 @@ class SharedTransaction:
         lines = _render(events)
         self._exchange.commit(events, lines)
         copied = [*already_stored, *events]
-        lines = _render(already_stored) + lines
+        lines = [*(_render(already_stored) if already_stored else ()), *lines]
         echo(lines)
         timeline = self._folder.timeline
         try:
@@ -123,8 +123,8 @@ class SharedTransaction:
                 name = timeline.current_name(copied[-1]["timestamp"], names)
                 timeline.append(name, lines, names, sync=False)
             for change, spend in (self._asked | last_totals(events)).items():
-                self._folder.ledgers.write(change, spend, sync=False)
-        except OSError as error:
+                self._folder.ledgers.write_copy(change, spend)
+        except Exception as error:  # the spend is stored, so nothing may now say otherwise
             self._notes.append(f"the server has the spend, but no local copy: {describe(error)}")
 
 

@@ -1,0 +1,310 @@
+"""A seeded fault simulation of the embedded store, against a simple reference model.
+
+    python -m tests.simulation [OPERATIONS [SEED]]
+
+Forge's real code runs on real files. Faults are injected where it calls the system.
+"""
+
+import errno
+import json
+import os
+import random
+import sqlite3
+import sys
+import tempfile
+import threading
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from unittest import mock
+
+from forge import Budget, StoreError, files
+from forge.agents.importing import Import
+from forge.core import clock
+from forge.core.errors import InputError
+from forge.project import project_at
+from forge.service import corrections
+from forge.service.workspace import Workspace
+from forge.store.index import Index
+
+CHANGES = ("main", "feat/a", "fix b")
+OPERATIONS_PER_WORLD = 400
+
+
+class Crash(BaseException):
+    """The process died here."""
+
+
+class Faults:
+    """Makes the nth write step of an operation fail, and every step after it too."""
+
+    def __init__(self, rng):
+        self.rng, self.kind, self.steps_left, self.fired = rng, None, 0, False
+
+    @contextmanager
+    def installed(self):
+        steps = [(files, "write_all"), (os, "fsync"), (os, "replace"), (Index, "add")]
+        with ExitStack() as patches:
+            for owner, name in steps:
+                patches.enter_context(
+                    mock.patch.object(owner, name, self.step(getattr(owner, name), name))
+                )
+            yield
+
+    @contextmanager
+    def armed(self, kind):
+        self.kind, self.steps_left, self.fired = kind, self.rng.randrange(9), False
+        try:
+            yield
+        finally:
+            self.kind = None
+
+    def step(self, real, name):
+        def faulty(*arguments):
+            self.steps_left -= 1
+            if not self.kind or self.steps_left >= 0:
+                return real(*arguments)
+            if name == "write_all" and not self.fired:
+                real(arguments[0], arguments[1][: self.rng.randrange(len(arguments[1]) + 1)])
+            self.fired = True
+            if self.kind == "crash":
+                raise Crash
+            if name == "add":
+                raise sqlite3.OperationalError("database or disk is full")
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+        return faulty
+
+
+class World:
+    """One project, and the model of what its ledgers must be."""
+
+    def __init__(self, root, rng, faults, counts):
+        self.root, self.rng, self.faults, self.counts = root, rng, faults, counts
+        self.now = datetime(2027, 1, 15, tzinfo=UTC)
+        self.timeline = root / ".forge/timeline"
+        #: The model: each change's records since its last reset, as {key: tokens}.
+        self.ledgers = {change: {} for change in CHANGES}
+        #: Every id whose timeline file still exists: (change, tokens, that file).
+        self.ids = {}
+        #: The log that imports read, as {response: tokens}, and how much of it is billed.
+        self.log, self.billed = {}, {}
+        self.ceiling, self.serial = None, 0
+
+    def step(self):
+        weights = {"record": 40, "retry": 10, "reset": 4, "void": 6, "import_log": 8, "race": 2}
+        weights |= {
+            "edit_policy": 3,
+            "jump_clock": 4,
+            "harm_index": 4,
+            "tear_line": 3,
+            "prune": 2,
+            "harm_ledger": 2,
+        }
+        (name,) = self.rng.choices([*weights], [*weights.values()])
+        self.counts[name] += 1
+        self.now += timedelta(seconds=self.rng.randrange(600))
+        getattr(self, name)(change := self.rng.choice(CHANGES))
+        for each in CHANGES if name in ("prune", "harm_index", "jump_clock") else [change]:
+            self.verify(each)
+
+    def attempt(self, operation):
+        """Run it, perhaps under a fault. Returns done, refused (it said so) or unknown."""
+        kind = self.rng.choices([None, "crash", "full disk"], [6, 3, 1])[0]
+        try:
+            with self.faults.armed(kind):
+                operation()
+        except Crash:
+            return "unknown"
+        except StoreError:
+            assert self.faults.fired
+            return "refused"
+        finally:
+            self.counts[kind] += self.faults.fired
+        return "done"
+
+    def observed(self, change):
+        verdict = Budget(change, root=self.root).check()
+        assert verdict.ok == (self.ceiling is None or verdict.tokens <= self.ceiling)
+        return verdict.tokens, verdict.records
+
+    def expected(self, change):
+        return sum(self.ledgers[change].values()), len(self.ledgers[change])
+
+    def verify(self, change):
+        assert self.observed(change) == self.expected(change), change
+
+    def all_or_nothing(self, change, operation, ledger_after):
+        """Done means done and refused means not; after a crash, either, and nothing between."""
+        outcome = self.attempt(operation)
+        after = sum(ledger_after.values()), len(ledger_after)
+        if outcome == "done" or (outcome == "unknown" and self.observed(change) == after):
+            self.ledgers[change] = ledger_after
+        self.verify(change)
+
+    def new_key(self):
+        self.serial += 1
+        return f"k{self.serial}"
+
+    def workspace(self):
+        return Workspace(project_at(self.root, "root"), [])
+
+    def newest_file(self):
+        return max(self.timeline.glob("*.jsonl"), default=None)
+
+    def record(self, change):
+        key, tokens = self.new_key(), self.rng.randint(1, 1000)
+        budget, after = Budget(change, root=self.root), {**self.ledgers[change], key: tokens}
+        while key not in self.ledgers[change]:
+            self.all_or_nothing(change, lambda: budget.record(tokens=tokens, id=key), after)
+        self.ids[key] = change, tokens, self.newest_file()
+
+    def retry(self, _):
+        if self.ids:
+            key = self.rng.choice([*self.ids][-self.rng.choice([1, 1000]) :])
+            change, tokens, _ = self.ids[key]
+            budget = Budget(change, root=self.root)
+            self.all_or_nothing(
+                change, lambda: budget.record(tokens=tokens, id=key), self.ledgers[change]
+            )
+
+    def reset(self, change):
+        self.all_or_nothing(
+            change, lambda: corrections.reset(self.workspace(), change, None, None), {}
+        )
+
+    def void(self, _):
+        if not self.ids:
+            return
+        key = self.rng.choice([*self.ids][-30:])
+        change, _, path = self.ids[key]
+        line = next(row for row in path.read_text().splitlines() if f'"key":"{key}"' in row)
+
+        def void():
+            corrections.void(self.workspace(), json.loads(line)["id"], "wrong", None)
+
+        if key in self.ledgers[change]:
+            without = {k: tokens for k, tokens in self.ledgers[change].items() if k != key}
+            self.all_or_nothing(change, void, without)
+            return
+        try:
+            void()
+        except InputError:
+            return
+        raise AssertionError(f"{key} was voided twice, or from before a reset")
+
+    def import_log(self, change):
+        for _ in range(self.rng.randint(0, 3)):
+            key = (
+                self.rng.choice([*self.log])
+                if self.log and self.rng.random() < 0.3
+                else self.new_key()
+            )
+            self.log[key] = self.log.get(key, 0) + self.rng.randint(1, 500)
+        rows = (
+            {"type": "assistant", "message": {"id": key, "usage": {"input_tokens": tokens}}}
+            for key, tokens in self.log.items()
+        )
+        (path := self.root / "log.jsonl").write_text("".join(json.dumps(r) + "\n" for r in rows))
+
+        def run():
+            workspace = self.workspace()
+            Import(workspace, workspace.policy(change), "claude").run([path], lambda _: None)
+
+        while self.attempt(run) != "done":
+            pass
+        for key, tokens in self.log.items():
+            if growth := tokens - self.billed.get(key, 0):
+                self.ledgers[change][self.new_key()] = growth
+        self.billed = dict(self.log)
+
+    def race(self, change):
+        """A second writer starts while the first is between reading and writing."""
+        budget, keys = Budget(change, root=self.root), [self.new_key(), self.new_key()]
+        rival = threading.Thread(target=budget.record, kwargs={"tokens": 2, "id": keys[1]})
+        write_all, waiting = files.write_all, threading.Event()
+
+        def let_rival_in(*arguments):
+            if rival.ident is None and arguments[1].startswith(b"{"):
+                rival.start()
+                while rival.is_alive() and not waiting.wait(0.001):
+                    pass
+            write_all(*arguments)
+
+        with (
+            mock.patch.object(files, "write_all", let_rival_in),
+            mock.patch.object(files.time, "sleep", lambda _: waiting.set()),
+        ):
+            budget.record(tokens=1, id=keys[0])
+            rival.join()
+        self.ledgers[change] |= {keys[0]: 1, keys[1]: 2}
+
+    def edit_policy(self, _):
+        self.ceiling = self.rng.choice([None, self.rng.randrange(8000)])
+        ceiling = "" if self.ceiling is None else f"max_tokens = {self.ceiling}\nwarn_at = 0.5"
+        (self.root / "forge.toml").write_text(f"[budget]\n{ceiling}")
+
+    def jump_clock(self, _):
+        self.now += timedelta(days=self.rng.uniform(-25, 45))
+
+    def harm_index(self, _):
+        if (index := self.root / ".forge/index.sqlite").exists():
+            content = index.read_bytes()
+            page = 4096 * self.rng.randrange(len(content) // 4096 + 1)
+            index.unlink()
+            spoiled = [
+                b"",
+                content[:page],
+                content[:page] + b"\xff" * 4096 + content[page + 4096 :],
+            ]
+            index.write_bytes(self.rng.choice(spoiled))
+
+    def harm_ledger(self, change):
+        """Only where the timeline has the change's history, since a ledger is otherwise all there is."""
+        path, newest = self.workspace().folder.ledgers.path(change), self.newest_file()
+        if path.exists() and any(
+            c == change and file == newest for c, _, file in self.ids.values()
+        ):
+            path.write_text(self.rng.choice(["", "tokens: 0\nusd: 0\ntool_calls: 0\nrecords: 0\n"]))
+
+    def tear_line(self, _):
+        if path := self.newest_file():
+            with open(path, "a") as file:
+                file.write('{"schema":1,"event":"budget.reset","change":"ma')
+
+    def prune(self, _):
+        # A full disk may leave a new month's file empty, and then the one before it is current.
+        for path in sorted(p for p in self.timeline.glob("*.jsonl") if b"\n" in p.read_bytes())[
+            :-1
+        ][:1]:
+            path.unlink()
+            # Ids are remembered for as long as their events are kept.
+            self.ids = {key: kept for key, kept in self.ids.items() if kept[2] > path}
+            self.log, self.billed = {}, {}
+
+    def verify_timeline(self):
+        Budget("main", root=self.root).record(tokens=0)
+        lines = [line for path in self.timeline.iterdir() for line in path.read_text().splitlines()]
+        assert len({json.loads(line)["id"] for line in lines}) == len(lines)
+
+
+def simulate(operations, seed):
+    """Returns how often each operation ran and each fault struck."""
+    rng, counts = random.Random(seed), Counter()
+    faults = Faults(rng)
+    for done in range(0, operations, OPERATIONS_PER_WORLD):
+        with tempfile.TemporaryDirectory() as folder:
+            world = World(Path(folder).resolve(), rng, faults, counts)
+            with faults.installed(), mock.patch.object(clock, "now", lambda: world.now):  # noqa: B023
+                for _ in range(min(OPERATIONS_PER_WORLD, operations - done)):
+                    world.step()
+                world.verify_timeline()
+    del counts[None]
+    return counts
+
+
+if __name__ == "__main__":
+    given = [int(word) for word in sys.argv[1:]]
+    operations, seed = given + [100_000, 1][len(given) :]
+    print(f"No violation in {operations} operations:", dict(simulate(operations, seed)))

@@ -1,0 +1,27 @@
+import os
+from contextlib import nullcontext
+
+import pytest
+
+from tests.simulation import simulate
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_no_fault_loses_doubles_or_revives_spend(seed):
+    counts = simulate(400, seed)
+    assert len(counts) == 14
+    assert min(counts.values()) > 0
+
+
+def test_the_simulation_fails_without_the_lock(monkeypatch):
+    monkeypatch.setattr("forge.files.locked", lambda *_: nullcontext())
+    with pytest.raises(AssertionError):
+        simulate(400, 1)
+
+
+def test_the_simulation_fails_without_the_torn_line_repair(monkeypatch):
+    monkeypatch.setattr(
+        "forge.store.timeline._cut_unfinished_line", lambda file: file.seek(0, os.SEEK_END)
+    )
+    with pytest.raises((AssertionError, ValueError)):
+        simulate(400, 1)
