@@ -44,8 +44,13 @@ def history(count: int) -> Iterator[Event]:
             **origin.event(events.RECORD, f"change-{change}", moment),
             **events.amount_fields(*spend[:3]),
             **events.total_fields(totals[change], 0),
-            **{"spent_at": moment, "status": "ok", **ceilings, "host": "claude"},
-            **{"key": os.urandom(14).hex(), "session": f"{number // 200:036}", **details},
+            "spent_at": moment,
+            "status": "ok",
+            **ceilings,
+            "host": "claude",
+            "key": os.urandom(14).hex(),
+            "session": f"{number // 200:036}",
+            **details,
         }
 
 
@@ -67,18 +72,28 @@ def claude_turn(session: str, *, with_result: bool = True) -> tuple[str, str]:
     """The rows that one reply with one tool call adds to a transcript, and the call's id."""
     unique = os.urandom(12).hex()
     common = {
-        **{name: f"{unique:0>36}" for name in ("parentUuid", "uuid")},
-        **{"isSidechain": False, "timestamp": clock.stamp(clock.now())[:23] + "Z"},
-        **{"userType": "external", "entrypoint": "cli", "cwd": "/home/dev/shop"},
-        **{"sessionId": session, "version": "2.1.358", "gitBranch": "main"},
+        **dict.fromkeys(("parentUuid", "uuid"), f"{unique:0>36}"),
+        "isSidechain": False,
+        "timestamp": clock.stamp(clock.now())[:23] + "Z",
+        "userType": "external",
+        "entrypoint": "cli",
+        "cwd": "/home/dev/shop",
+        "sessionId": session,
+        "version": "2.1.358",
+        "gitBranch": "main",
     }
     usage = {
-        **{"input_tokens": 100, "cache_creation_input_tokens": 230},
-        **{"cache_read_input_tokens": 1000, "output_tokens": 50, "service_tier": "standard"},
+        "input_tokens": 100,
+        "cache_creation_input_tokens": 230,
+        "cache_read_input_tokens": 1000,
+        "output_tokens": 50,
+        "service_tier": "standard",
         "output_tokens_details": {"thinking_tokens": 0},
         "server_tool_use": {"web_search_requests": 0, "web_fetch_requests": 0},
         "cache_creation": {"ephemeral_1h_input_tokens": 30, "ephemeral_5m_input_tokens": 200},
-        **{"inference_geo": "", "iterations": [], "speed": "standard"},
+        "inference_geo": "",
+        "iterations": [],
+        "speed": "standard",
     }
     message = {"id": f"msg_{unique}", "type": "message", "role": "assistant", "model": MODEL}
     call = {

@@ -6,18 +6,22 @@ import shutil
 import statistics
 import subprocess
 import sys
-
 from collections.abc import Callable, Sequence
 from functools import partial
-from timeit import timeit
 from pathlib import Path
+from timeit import timeit
 
 from benchmarks import data
 from benchmarks.timing import Case, interleaved, print_table, run
 from forge import Budget
 
 IMPORTS = "import docopt, yaml, tomllib, structlog"
-PARSE = "\nimport json, sys\nfor name in sys.argv[1:]:\n  for line in open(name, 'rb'): json.loads(line)"
+PARSE = """
+import json, sys
+for name in sys.argv[1:]:
+    for line in open(name, "rb"):
+        json.loads(line)
+"""
 RECORD = "forge budget record --change change-1 --tokens 600 --usd 0.01 --session s"
 CHECK = "forge budget check --change change-1 --session s"
 

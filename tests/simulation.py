@@ -261,7 +261,7 @@ class World:
             index.write_bytes(self.rng.choice(spoiled))
 
     def harm_ledger(self, change):
-        """Only where the timeline has the change's history, since a ledger is otherwise all there is."""
+        """Only where the change has history, since its ledger is otherwise all there is."""
         path, newest = self.workspace().folder.ledgers.path(change), self.newest_file()
         if path.exists() and any(
             c == change and file == newest for c, _, file in self.ids.values()

@@ -174,7 +174,8 @@ KILLED_AT_STEP = """
 import os, sys
 from forge.cli import main
 import forge.store.rendering, forge.cli.budget_record
-STEPS = {"write", "fsync", "replace", "truncate", "mkdir", "unlink", "executemany", "executescript", "close"}
+STEPS = {"write", "fsync", "replace", "truncate", "mkdir", "unlink", "close"}
+STEPS |= {"executemany", "executescript"}
 def die_at(frame, kind, function, left=[int(sys.argv[1])]):
     if kind == "c_call" and function.__name__ in STEPS and "forge" in frame.f_globals["__name__"]:
         left[0] -= 1
@@ -232,7 +233,8 @@ def in_mount_namespace(script):
 def test_check_works_on_a_read_only_mount():
     record("--tokens 5")
     done = in_mount_namespace(
-        "mount --bind -o ro .forge .forge; forge budget check --change c --max-tokens 4; echo $?;"
+        "mount --bind -o ro .forge .forge;"
+        "forge budget check --change c --max-tokens 4; echo $?;"
         "forge budget record --change c --tokens 1; echo $?"
     )
     assert done.stdout.splitlines()[-2:] == ["1", "3"], done.stderr

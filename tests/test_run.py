@@ -48,7 +48,8 @@ def test_the_change_and_ceilings_reach_the_command_and_a_zero_exit_hides_nothing
 
 
 def test_the_whole_group_is_ended_politely():
-    script = "trap 'echo tidied; exit 0' TERM; sleep 600 & echo $! > pid; forge budget record --tokens 2; wait"
+    script = "trap 'echo tidied; exit 0' TERM; sleep 600 & echo $! > pid;"
+    script += "forge budget record --tokens 2; wait"
     result = run(script, "--max-tokens 1")
     assert (result.code, result.out.splitlines()[-1]) == (1, "tidied")
     assert not is_running(Path("pid").read_text().strip())
