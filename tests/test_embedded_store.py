@@ -242,7 +242,8 @@ def test_check_works_on_a_read_only_mount():
 
 def test_a_really_full_disk_loses_nothing_acknowledged():
     done = in_mount_namespace(
-        "mkdir .forge; mount -t tmpfs -o size=256k none .forge; r='forge budget record --change c'\n"
+        "mkdir .forge; mount -t tmpfs -o size=256k none .forge\n"
+        "r='forge budget record --change c'\n"
         "$r --tokens 1; cat /dev/zero > .forge/filler; n=1\n"
         "while $r --tokens 1 --note $(printf %0900d 0); do n=$((n+1)); done\n"
         "rm .forge/filler; $r --tokens 0; echo tokens=$n; forge timeline > /dev/null"

@@ -254,6 +254,7 @@ def test_a_session_keeps_its_root_and_on_a_detached_head_its_change(repository, 
 
 
 def test_a_policy_file_that_vanishes_in_mid_session_is_no_free_pass(repository):
+    configure("[budget]\nmax_usd = 1")
     session = ClaudeSession()
     run_git("clean", "-fd")
     assert "forge.toml has gone" in session.tool()["stopReason"]

@@ -140,6 +140,11 @@ def test_a_broken_variable_gives_no_verdict(monkeypatch, value):
     assert "FORGE_MAX_TOKENS" in check().err
 
 
+def test_an_emptied_file_does_not_pass_in_silence():
+    write("forge.toml", "")
+    assert "forge.toml holds no settings" in check().err
+
+
 def test_a_dangling_link_does_not_read_as_no_policy():
     Path("forge.toml").symlink_to("moved.toml")
     assert check().code == 2

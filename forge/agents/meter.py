@@ -58,9 +58,9 @@ class Meter:
     def policy(self, change: str) -> Policy:
         """A checkout or a stash that takes forge.toml away must not lift a session's ceilings."""
         config, policy = self._workspace.config, self._workspace.policy(change)
-        if not self._memo.get("had_policy") or config.exists():
+        if not self._memo.get("had_policy") or config.document.values or policy.problems:
             return policy
-        gone = f"{config.roots[0] / PROJECT_FILE} has gone since this session began"
+        gone = f"{config.roots[0] / PROJECT_FILE} has gone or been emptied in mid-session"
         return policy._replace(problems=(f"{gone}. Restore it, or start a new session",))
 
     def read(self, awaited_calls: Collection[str] = ()) -> None:
@@ -126,7 +126,7 @@ class Meter:
         with self._editing() as memo:
             if "baseline" not in memo:  # or a parallel hook was first
                 memo.update(baseline=baseline, announced=bool(started), change=last_change)
-                memo["had_policy"] = self._workspace.config.exists()
+                memo["had_policy"] = bool(self._workspace.config.document.values)
         return memo
 
     def _logs(self) -> list[Path]:

@@ -21,6 +21,9 @@ def open_policy(arguments: Arguments, notes: list[str]) -> tuple[Workspace, Poli
     overrides = parse_overrides(arguments, flag)
     workspace = open_workspace(notes)
     policy = workspace.policy(current_change(workspace.project, arguments["change"]), overrides)
+    config = workspace.config
+    if not config.document.values and not policy.problems and config.exists():
+        notes.append(f"{config.document.name} holds no settings, so it sets no ceiling")
     if policy.expired:
         notes.append(f"{policy.change_file.name} expired after {policy.expired}, and is ignored")
     return workspace, policy

@@ -46,7 +46,10 @@ def parse_ceiling(measure: str, value: object, name: str) -> int | None:
     """None is no ceiling."""
     if isinstance(value, str) and value.strip().lower() == UNLIMITED:
         return None
-    return parse_measure(measure, value, name)
+    try:
+        return parse_measure(measure, value, name)
+    except InputError as error:
+        raise InputError(f'{error}; for no ceiling, write "{UNLIMITED}"') from None
 
 
 def parse_date(value: object, name: str) -> date:

@@ -5,7 +5,7 @@ from datetime import date, datetime, tzinfo
 from typing import NamedTuple
 
 from forge.core import clock
-from forge.core.amounts import MEASURES, format_measure
+from forge.core.amounts import MEASURES, NANOS_PER_USD, format_usd
 from forge.reports.breakdown import Row
 from forge.reports.histories import History
 
@@ -117,6 +117,11 @@ def ledger_chart(change: str, history: History, zone: tzinfo) -> Chart:
     )
 
 
+def rounded_usd(nanos: int) -> str:
+    """To the cent for a label, unless so little was spent that rounding would hide it."""
+    return "$" + format_usd(nanos if nanos < NANOS_PER_USD // 10 else round(nanos, -7))
+
+
 def _telling_column(totals: Sequence[int], ceilings: Sequence[int | None]) -> int:
     """Dollars, else tokens, else tool calls: the first with spend and, if possible, a ceiling."""
     return max((1, 0, 2), key=lambda column: (totals[column] > 0, ceilings[column] is not None))
@@ -136,8 +141,7 @@ def _levels(measure: str, peak: int, ceiling: int | None, top: int) -> list[tupl
 def _amount(measure: str, amount: int) -> str:
     if measure != "usd":
         return f"{amount:,} {_noun(measure)}"
-    cent = 10**7
-    return "$" + format_measure("usd", amount if amount < 10 * cent else round(amount, -7))
+    return rounded_usd(amount)
 
 
 def _noun(measure: str) -> str:

@@ -13,7 +13,7 @@ from forge.policy.config import Config
 from forge.policy.schema import CEILING_KEYS
 from forge.reports.breakdown import FIELDS, Breakdown
 from forge.reports.breakdown_formats import COLUMNS, NOT_GIVEN, columns_of
-from forge.reports.charts import daily_chart, ledger_chart
+from forge.reports.charts import daily_chart, ledger_chart, rounded_usd
 from forge.reports.histories import Histories
 
 _CHARTED_CHANGES = 6
@@ -45,6 +45,7 @@ def render(
     environment.filters.update(
         plain=lambda text: printable(str(text)),
         usd=format_usd,
+        rounded_usd=rounded_usd,
         columns=columns_of,
         local=lambda stamp: clock.local(stamp, zone),
     )
