@@ -128,6 +128,20 @@ def test_a_fork_replays_nothing():
     assert spent() == 90
 
 
+@pytest.mark.parametrize("copies_are_marked", [True, False])
+def test_a_fork_of_a_session_from_before_forge_pays_only_for_its_own(copies_are_marked):
+    fork, long_ago = ClaudeSession(start=False), {"timestamp": "2020-01-01T00:00:00.000Z"}
+    fork.hook("SessionStart", source="fork")
+    if copies_are_marked:  # and then no clock is needed
+        fork.log(
+            claude_row("a", 70, row={"requestSessionId": "p"}), claude_row("b", 20, row=long_ago)
+        )
+    else:
+        fork.log(claude_row("a", 70, row=long_ago), claude_row("b", 20))
+    fork.hook("Stop")
+    assert spent() == 20
+
+
 def test_subagents_are_counted():
     configure("[budget]\nmax_tokens = 350")
     session = ClaudeSession()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from forge.core import clock
 from forge.core.events import Event
-from forge.hosts.logs import size_of
+from forge.hosts.logs import Logged, size_of
 
 _MAX_LISTED_LOGS = 150  # keeps the event under 8 KB
 
@@ -39,8 +39,10 @@ class Baseline(NamedTuple):
         size = sizes.get(_name(log), "")
         return int(size) if size.isdecimal() and log.suffix != ".json" else 0
 
-    def predates(self, spent_at: str | None) -> bool:
-        return self.replays and spent_at is not None and spent_at < self.started_at
+    def predates(self, item: Logged) -> bool:
+        if not self.replays or item.copied is not None:
+            return self.replays and bool(item.copied)
+        return (clock.restamp(item.timestamp) or "~") < self.started_at
 
 
 def _name(log: Path) -> str:

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from forge.core import clock
 from forge.core.entries import MAX_LABEL_BYTES, Entry, new_id
 from forge.core.text import clip
 from forge.hosts.logs import Logged
@@ -15,7 +16,7 @@ class Collector:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, item: Logged, spent_at: str | None, session: object) -> None:
+    def add(self, item: Logged, session: object) -> None:
         key, response = str(item.key), item.response
         if earlier := self._entries.get(key):
             # Rows repeat a response, and a later one may know more of its usage.
@@ -27,6 +28,7 @@ class Collector:
             return
         if response and not any(response.usage):
             return
+        spent_at = clock.restamp(item.timestamp)
         labels = {"host": self._host, "key": clip(key, MAX_LABEL_BYTES)}
         if session:
             labels["session"] = _label(str(session))

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from forge.agents.baseline import Baseline
 from forge.agents.collecting import Collector
-from forge.core import clock, events
+from forge.core import events
 from forge.core.errors import InputError
 from forge.core.spend import Spend
 from forge.core.text import counted, storable
 from forge.core.verdict import Judgement
 from forge.hosts import log_format_of
-from forge.hosts.logs import LogReader
+from forge.hosts.logs import Logged, LogReader
 from forge.policy.config import refuse
 from forge.policy.layers import Policy
 from forge.service import recording
@@ -62,9 +62,8 @@ class Import:
     def _read(self, path: Path, progress: Callable[[int], object]) -> None:
         reader, reported = LogReader(log_format_of(self._host), path), 0
         for offset, item in reader.read(finished=True):
-            spent_at = clock.restamp(item.timestamp)
-            if item.response or not self._hooks_counted(item.session, path, offset, spent_at):
-                self._collector.add(item, spent_at, item.session)
+            if item.response or not self._hooks_counted(item, path, offset):
+                self._collector.add(item, item.session)
             if len(self._collector) >= BATCH_ENTRIES:
                 self._write()
                 progress(offset - reported)
@@ -78,16 +77,16 @@ class Import:
                 lines = counted(len(damaged), "damaged line")
                 self._workspace.note(f"{path}: left out {lines} (line {numbers})")
 
-    def _hooks_counted(self, session: object, log: Path, offset: int, spent_at: str | None) -> bool:
+    def _hooks_counted(self, item: Logged, log: Path, offset: int) -> bool:
         """Hooks count a watched session's tool calls: not all have ids, and some were refused."""
-        if (name := str(session)) not in self._baselines:
+        if (name := str(item.session)) not in self._baselines:
             started = memos.history(
                 self._workspace.folder, storable(name), self._workspace.notes
             ).started
             self._baselines[name] = Baseline.of(started) if started else None
         if not (baseline := self._baselines[name]):
             return False
-        return offset >= baseline.earlier_bytes(log) and not baseline.predates(spent_at)
+        return offset >= baseline.earlier_bytes(log) and not baseline.predates(item)
 
     def _write(self) -> Judgement:
         entries = self._collector.take()

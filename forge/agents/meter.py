@@ -7,7 +7,6 @@ from pathlib import Path
 
 from forge.agents.baseline import Baseline
 from forge.agents.collecting import Collector
-from forge.core import clock
 from forge.core.entries import Entry
 from forge.core.errors import ForgeError
 from forge.core.text import counted
@@ -151,10 +150,8 @@ class Meter:
         for offset, item in reader.read(pause=pause):
             if not item.response:
                 self._logged_calls.append(item.key)
-            elif offset >= earlier_bytes:
-                spent_at = clock.restamp(item.timestamp)
-                if not self._baseline.predates(spent_at):
-                    self._collector.add(item, spent_at, self._session)
+            elif offset >= earlier_bytes and not self._baseline.predates(item):
+                self._collector.add(item, self._session)
         self._bytes_read += abs(reader.offset - start)
         if damaged := reader.damaged_lines:
             self._workspace.note(

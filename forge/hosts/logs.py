@@ -30,6 +30,8 @@ class Logged(NamedTuple):
     agent: object
     response: Response | None = None
     tool: str | None = None
+    #: Whether a fork copied it from its parent; None if the log does not say.
+    copied: bool | None = None
 
 
 class LogFormat(NamedTuple):

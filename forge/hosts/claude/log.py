@@ -15,16 +15,19 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
         message = row["message"]
         agent = row.get("agentId") or ("subagent" if row.get("isSidechain") else None)
         where = row.get("timestamp"), row.get("sessionId"), agent
+        copied = _is_copy(row, state)
         if figures := message.get("usage"):
             key = message.get("id") or row.get("requestId") or row["uuid"]
             if state.get("last") != [key, figures]:  # most rows only repeat the one before
                 state["model"] = model = message.get("model") or UNKNOWN_MODEL
-                yield Logged(key, *where, anthropic_response(model, figures))
+                yield Logged(key, *where, anthropic_response(model, figures), None, copied)
                 state["last"] = [key, figures]
         content = message.get("content")
         for block in content if isinstance(content, list) else ():
             if block.get("type") == "tool_use" and (call_id := block.get("id")):
-                yield Logged(tool_key(call_id), *where, tool=block.get("name") or "unknown")
+                yield Logged(
+                    tool_key(call_id), *where, None, block.get("name") or "unknown", copied
+                )
     elif kind == "attachment" and isinstance(attachment := row.get("attachment"), dict):
         # Compaction's own request: one row says what was sent, and a later one what came.
         if isinstance(sent := attachment.get("sent"), dict):
@@ -33,6 +36,14 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
             response = anthropic_response(state.get("model") or UNKNOWN_MODEL, came["usage"])
             key = came.get("requestId") or row["uuid"]
             yield Logged(key, row.get("timestamp"), row.get("sessionId"), None, response)
+
+
+def _is_copy(row: Row, state: State) -> bool | None:
+    """Recent versions name the first session on a fork's copies, and those come first."""
+    if (first_session := row.get("requestSessionId")) and first_session != row.get("sessionId"):
+        state["marks_copies"] = True
+        return True
+    return False if "marks_copies" in state else None
 
 
 def related(main_log: Path, session: str) -> list[Path]:
