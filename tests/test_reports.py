@@ -54,7 +54,7 @@ def test_status_shows_ceilings_burn_rate_and_time_left(either_store, set_clock):
     assert (status["daily"]["usd"], status["monthly"]["usd"]) == (2, 13)
     lines = [" ".join(line.split()) for line in forge("budget status").out.splitlines()]
     assert "c ok ██░░░░░░░░ 20% 0 2.00/10.00 0 4.00 2h 00m" in lines
-    assert "day 2027-05-02 ok ░░░░░░░░░░ 2% 0 2.00/100.00 0 4.00 24h 30m" in lines
+    assert "day 2027-05-02 ok ░░░░░░░░░░ 2% 0 2.00/100.00 0 4.00 -" in lines
     assert "| old | exceeded |" in forge("budget status --format markdown").out
 
 

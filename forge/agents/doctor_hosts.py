@@ -37,7 +37,8 @@ def examine_hosts(project: Project) -> Iterator[tuple[str, Finding]]:
         text = f"{setup_of(host).title} is on this machine, and has no hooks of Forge's"
         yield host, Finding("warning", text, f"forge hooks install {host}")
     if not connected:
-        fix = f"forge hooks install {' or '.join(unconnected or HOSTS)}"
+        first, *others = unconnected or HOSTS
+        fix = f"forge hooks install {first}" + (f" (or {', or '.join(others)})" if others else "")
         yield "hooks", Finding("failure", "no host is connected, so nothing stops an agent", fix)
 
 

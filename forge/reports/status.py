@@ -44,11 +44,11 @@ class Line(NamedTuple):
         )
         return max(shares, default=None)
 
-    def seconds_left(self) -> int | None:
-        """Until the first ceiling is reached, at the present rate."""
+    def seconds_left(self, now: datetime) -> int | None:
+        """Until the first ceiling is reached at the present rate, unless its period ends first."""
         if self.status == "exceeded":
             return 0
-        return min(
+        seconds = min(
             (
                 (limit.amount - spent) * 3600 // rate
                 for limit, spent, *_ in self.standings
@@ -56,11 +56,16 @@ class Line(NamedTuple):
             ),
             default=None,
         )
+        if seconds and self.period:
+            remaining = datetime.fromisoformat(self.period.end) - now
+            return seconds if seconds < remaining.total_seconds() else None
+        return seconds
 
 
 class Status(NamedTuple):
     changes: list[Line]
     periods: list[Line]
+    now: datetime
 
 
 def gather(store: Store, config: Config, now: datetime, only: str | None = None) -> Status:
@@ -87,7 +92,7 @@ def gather(store: Store, config: Config, now: datetime, only: str | None = None)
         standings, period = judge(limits, {scope: spend}, periods), periods[scope]
         rate = rates.get(None, Spend())
         period_lines.append(Line(scope, period.name, spend, standings, rate, period))
-    return Status(changes, period_lines)
+    return Status(changes, period_lines, now)
 
 
 def _burn_rates(sums: Mapping[str, Spend], now: datetime) -> dict[str | None, Spend]:

@@ -1,5 +1,6 @@
 """The status as a table, Markdown or JSON."""
 
+from datetime import datetime
 from typing import Any
 
 from forge.core.amounts import MEASURES, NANOS_PER_USD, format_measure, format_usd
@@ -18,7 +19,7 @@ _NO_CHANGES = "No change has spent anything yet."
 
 def as_table(status: Status, blocks: str, *, colour: bool) -> str:
     def table(first_header: str, lines: list[Line]) -> str:
-        rows = [_cells(line, blocks) for line in lines]
+        rows = [_cells(line, blocks, status.now) for line in lines]
         header, rule, *texts = text_table((first_header, *_HEADERS), rows, _NUMBERS).split("\n")
         if colour:
             texts = [
@@ -33,7 +34,7 @@ def as_table(status: Status, blocks: str, *, colour: bool) -> str:
 
 def as_markdown(status: Status) -> str:
     def table(first_header: str, lines: list[Line]) -> str:
-        rows = [_cells(line, BLOCKS) for line in lines]
+        rows = [_cells(line, BLOCKS, status.now) for line in lines]
         return markdown_table((first_header, *_HEADERS), rows, _NUMBERS)
 
     changes = table("change", status.changes) if status.changes else _NO_CHANGES
@@ -48,7 +49,7 @@ def as_json(status: Status) -> dict[str, Any]:
             "ceilings": [each.as_json() for each in line.standings],
             "exceeded": [each.as_json() for each in line.standings if each.status == "exceeded"],
             "per_hour": spend_json(line.per_hour),
-            "seconds_left": line.seconds_left(),
+            "seconds_left": line.seconds_left(status.now),
         }
 
     changes = [{"change": line.name, **described(line)} for line in status.changes]
@@ -56,7 +57,7 @@ def as_json(status: Status) -> dict[str, Any]:
     return {"changes": changes, **periods}
 
 
-def _cells(line: Line, blocks: str) -> list[str]:
+def _cells(line: Line, blocks: str, now: datetime) -> list[str]:
     amounts = []
     for measure, spent in zip(MEASURES, line.spend, strict=False):
         ceiling = line.ceiling(measure)
@@ -65,7 +66,7 @@ def _cells(line: Line, blocks: str) -> list[str]:
     name = {"change": "", "daily": "day ", "monthly": "month "}[line.scope] + line.name
     cent = NANOS_PER_USD // 100
     rate = format_usd(-(-line.per_hour.usd_nanos // cent) * cent) if any(line.per_hour) else "-"
-    return [name, line.status, _bar(line.share(), blocks), *amounts, rate, _time_left(line)]
+    return [name, line.status, _bar(line.share(), blocks), *amounts, rate, _time_left(line, now)]
 
 
 def _bar(share: float | None, blocks: str) -> str:
@@ -76,8 +77,8 @@ def _bar(share: float | None, blocks: str) -> str:
     return f"{blocks[0] * filled}{blocks[1] * (_BAR_CELLS - filled)} {percent}"
 
 
-def _time_left(line: Line) -> str:
-    if (seconds := line.seconds_left()) is None:
+def _time_left(line: Line, now: datetime) -> str:
+    if (seconds := line.seconds_left(now)) is None:
         return "-"
     if line.status == "exceeded":
         return "stopped"
