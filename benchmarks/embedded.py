@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -50,8 +49,8 @@ def hook(folder: Path, log_megabytes: float, *, records: bool = True) -> Case:
     )
     run(idle)
     data.grow_log(log, log_megabytes)
-    while run(idle, subprocess.PIPE)[1]:  # it has something to say until the log is read
-        pass
+    for _ in range(5):  # a long log takes more than one hook to read
+        run(idle)
     return idle._replace(prepare=next_call) if records else idle
 
 
@@ -67,12 +66,11 @@ def enforcing(projects: dict[int, Path], scratch: Path, peers: Path, rounds: int
     cases[f"warm hook, nothing to record, {smallest:,} events"] = hook(
         projects[smallest], 0.05, records=False
     )
-    for size in projects:
+    for size in [size for size in projects if size <= 100_000]:  # it rereads them all each time
         home = _peer_home(peer, scratch / f"peer-{size}", size)
         for verb, more in (("check", []), ("record", ["--tokens", "1"])):
             command = ["env", f"HOME={home}", peer, verb, "--agent", "a", *more]
-            if size <= 100_000:
-                cases[f"subagent-budget `{verb}`, {size:,} events"] = Case(command, scratch)
+            cases[f"subagent-budget `{verb}`, {size:,} events"] = Case(command, scratch)
     timings = interleaved(cases, rounds)
     rows = []
     for name, timing in timings.items():
@@ -167,7 +165,7 @@ def _peer_home(peer: str, home: Path, size: int) -> Path:
     command = ["env", f"HOME={home}", peer, "record", "--agent", "a", "--tokens", "0"]
     run(Case(command, home))
     ledger = next(home.rglob("*.jsonl"))
-    ledger.write_bytes(ledger.read_bytes() * min(size, 100_000))
+    ledger.write_bytes(ledger.read_bytes() * size)
     return home
 
 

@@ -21,7 +21,7 @@ from forge.store.shared.connection import Connection
 from forge.store.shared.server import Server as Target
 from tests.postgres import PROGRAMS, Server
 
-_SECONDS = 3
+_SECONDS = 2
 _POLICY = "[budget]\nmax_usd = 1e6\n[daily]\nmax_usd = 1e6\n"
 _CLIENT = f"""
 import sys, time, forge
@@ -41,16 +41,20 @@ def run_all(scratch: Path, largest: int) -> None:
     with Server.running() as server:
         os.environ["FORGE_STORE_URL"] = server.url()
         clones = [_clone(scratch / f"clone-{number}", "team") for number in range(8)]
-        script, rows = _pgbench_script(clones[0], scratch), []
+        scripts, rows = _pgbench_scripts(clones[0], scratch), []
         for clients in (1, 2, 8):
-            pairs = [
-                (_forge_rate(clones[:clients]), _pgbench_rate(server, script, clients))
+            rounds = [
+                [
+                    _forge_rate(clones[:clients]),
+                    *(_pgbench_rate(server, s, clients) for s in scripts),
+                ]
                 for _ in range(5)
             ]
-            forge, pgbench = map(statistics.median, zip(*pairs, strict=True))
-            ratio = statistics.median(ours / theirs for ours, theirs in pairs)
-            rows.append([str(clients), f"{forge:,.0f}", f"{pgbench:,.0f}", f"{ratio:.2f}x"])
-        print_table("PostgreSQL", ["clients", "Forge records/s", "pgbench tps", "ratio"], rows)
+            rates = [f"{statistics.median(each):,.0f}" for each in zip(*rounds, strict=True)]
+            ratios = [statistics.median(each[0] / each[n] for each in rounds) for n in (1, 2)]
+            rows.append([str(clients), *rates, *(f"{ratio:.2f}x" for ratio in ratios)])
+        headers = ["clients", "Forge", "pgbench, plain", "pgbench, fused", "to plain", "to fused"]
+        print_table("PostgreSQL, records a second", headers, rows)
         _growth(server, scratch, largest)
         del os.environ["FORGE_STORE_URL"]
 
@@ -61,16 +65,18 @@ def _clone(folder: Path, project: str) -> Path:
     return folder
 
 
-def _pgbench_script(clone: Path, scratch: Path) -> Path:
-    """One record's statements, in the same round trips, with a fresh event id each time."""
+def _pgbench_scripts(clone: Path, scratch: Path) -> list[Path]:
+    """One record's statements: sent one by one, and fused into Forge's own two round trips."""
     budget = Budget("change-1", root=clone)
     budget.record(tokens=1)
     with mock.patch.object(Connection, "run", autospec=True, side_effect=Connection.run) as sent:
         budget.record(tokens=600, usd="0.01")
     trips = [call.args[1].rstrip(";").replace(";", "\\;") + ";" for call in sent.call_args_list]
     text = re.sub(r"'[0-9a-f]{20}'", "left(gen_random_uuid()::text, 20)", "\n".join(trips))
-    (scratch / "record.sql").write_text(text)
-    return scratch / "record.sql"
+    scripts = {scratch / "plain.sql": text.replace("\\;", ";\n"), scratch / "fused.sql": text}
+    for path, script in scripts.items():
+        path.write_text(script)
+    return list(scripts)
 
 
 def _forge_rate(clones: list[Path]) -> float:
