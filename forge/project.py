@@ -59,7 +59,8 @@ class Worktree(NamedTuple):
             return remote.removeprefix("refs/remotes/origin/")
         branches = git(self.top, "for-each-ref", "--format=%(refname:short)", "refs/heads").split()
         usual = [name for name in ("main", "master", "trunk") if name in branches]
-        return usual[0] if usual else self.branch() or "main"
+        only_branch = None if branches[1:] else self.branch()
+        return usual[0] if usual else only_branch or "main"
 
 
 class Project(NamedTuple):

@@ -129,6 +129,14 @@ def program(name):
     return shutil.which(name, path=CALLERS_PATH) or pytest.skip(f"{name} is not installed")
 
 
+def unshare(flags):
+    """The command that enters new namespaces; where that is not allowed, the test skips."""
+    command = [program("unshare"), f"-{flags}" if os.geteuid() == 0 else f"-r{flags}"]
+    if subprocess.run([*command, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not create namespaces")
+    return command
+
+
 def check_event(event):
     # Long runs repeat a few shapes, and only these fields' values can make one of them invalid.
     limited = ("event", "level", "status", "scope", "measure", "schema", "store", "joined")

@@ -21,11 +21,11 @@ from tests.support import (
     events,
     forge,
     in_parallel,
-    program,
     record,
     snapshot,
     timeline_file,
     totals,
+    unshare,
     write,
 )
 
@@ -225,8 +225,7 @@ def test_the_wait_for_the_lock_is_bounded_and_check_needs_none(monkeypatch):
 
 
 def in_mount_namespace(script):
-    flags = "-m" if os.geteuid() == 0 else "-rm"
-    command = [program("unshare"), flags, "sh", "-c", script]
+    command = [*unshare("m"), "sh", "-c", script]
     return subprocess.run(command, capture_output=True, text=True)
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,8 +35,8 @@ def problems():
 
 @pytest.fixture
 def claude_version(tmp_path, monkeypatch):
-    """Puts a `claude` on the PATH that only tells its version."""
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    """Makes the only host on the PATH a `claude` that just tells its version."""
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.path.dirname(sys.executable)}")
     return lambda version: write(tmp_path / "bin/claude", f"#!/bin/sh\necho {version}").chmod(0o755)
 
 

@@ -19,7 +19,7 @@ def drive(repository):
     """Installs the hooks as a user would, and runs the host."""
     folders = [HOSTS_FOLDER / "node_modules/.bin", Path(program("node")).parent]
     path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
-    program("unshare"), program("ip")
+    program("ip")
 
     def run(host, policy="", install="", **scenario):
         if not (folders[0] / host).exists():

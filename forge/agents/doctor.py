@@ -81,9 +81,7 @@ def _store(workspace: Workspace, policy: Policy) -> Iterator[Finding]:
             _probe_timeline(workspace)
             deque(workspace.store.events(EventFilter()), maxlen=0)
     except (ForgeError, OSError) as error:
-        fix = "check FORGE_STORE_URL and the server" if workspace.shared_url else "repair that"
-        cause = describe(error).removesuffix(". Run forge doctor to test it")
-        yield Finding("failure", cause, f"{fix}, then run: forge doctor")
+        yield Finding("failure", describe(error), "repair that, then run: forge doctor")
     else:
         yield Finding("ok", _working_store(workspace))
         if judgement.status == "exceeded":

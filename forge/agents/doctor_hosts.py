@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from forge.agents.installing import hook_entries, is_own, program_of
+from forge.agents.hook_commands import is_own, program_of
+from forge.agents.installing import hook_entries
 from forge.core.errors import InputError, describe
 from forge.hosts import HOSTS, setup_of
 from forge.hosts.settings import Finding, Settings, read_settings

@@ -4,11 +4,11 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from forge.agents import run_link
 from forge.agents.meter import Meter
 from forge.agents.roots import session_project
+from forge.agents.warnings import untold_warnings
 from forge.core.entries import Entry, checked_change, labels, new_id
 from forge.core.errors import InputError, describe
 from forge.core.text import printable
@@ -16,7 +16,6 @@ from forge.hosts import protocol_of
 from forge.hosts.calls import Answer, HookCall, Reply, ToolCall
 from forge.hosts.logs import size_of, tool_key
 from forge.project import Project, change_from_environment
-from forge.service.recording import Outcome
 from forge.service.workspace import Workspace
 
 MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
@@ -111,7 +110,7 @@ class Hook:
             if call.can_stop:
                 return Answer(stop=message, to_person=_for_person(self._new_notes(meter)))
             return Answer(to_person=message)
-        warning = _warning(meter, outcome, call)
+        warning = untold_warnings(meter, outcome, call)
         to_person = _for_person([*warning.to_person, *self._new_notes(meter)])
         return Answer(None, _refusal(workspace, call), warning.to_model, to_person)
 
@@ -135,33 +134,6 @@ class Hook:
             return Answer(to_person=message)
         self._fault = cause
         return Answer(stop=f"{message} STOP and escalate to a human, who can run: forge doctor")
-
-
-class _Warning(NamedTuple):
-    to_model: str | None
-    to_person: list[str]
-
-
-def _warning(meter: Meter, outcome: Outcome, call: HookCall) -> _Warning:
-    """The person hears of each warning once in a session, and so does each of its agents."""
-    near = {
-        f"{outcome.judgement.change} {outcome.books.period_name(each)} {each.limit[:3]}": each
-        for each in outcome.judgement.having("warning")
-    }
-    listeners = ["person", f"agent {call.agent}"] if call.can_tell_model else ["person"]
-    untold = meter.untold([f"{listener}: {mark}" for listener in listeners for mark in near])
-    for_person, for_model = (
-        ", ".join(str(each) for mark, each in near.items() if f"{listener}: {mark}" in untold)
-        for listener in ("person", f"agent {call.agent}")
-    )
-    return _Warning(
-        f"Budget warning: {for_model}. You will be stopped at the ceiling, so wrap up: finish "
-        "or save the work in hand, and say what remains."
-        if for_model
-        else None,
-        [f"budget warning for {printable(outcome.judgement.change)}: {for_person}"]
-        * bool(for_person),
-    )
 
 
 def _for_person(lines: list[str]) -> str | None:

@@ -3,25 +3,17 @@
 import json
 import os
 import re
-import shlex
-import shutil
-import sys
-import sysconfig
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge import files
+from forge.agents.hook_commands import hook_command, is_own
 from forge.core.errors import InputError
 from forge.hosts import setup_of
 from forge.hosts.settings import MAX_SETTINGS_BYTES, Settings, read_settings
 from forge.project import Project, git
-
-PROGRAM = "forge-budget"
-_NOT_INSTALLED = (
-    "forge-budget is not installed, so the spend budget of this project is not enforced"
-)
 
 
 class FileEdit(NamedTuple):
@@ -56,7 +48,9 @@ def plan_install(target: Target, *, strict: bool) -> list[FileEdit]:
     events = (*setup.gating_events, *setup.other_events)
     for event in events:
         gates = event in setup.gating_events
-        command = _command(target, gates=gates, strict=strict, warns=event == events[0])
+        command = hook_command(
+            target.host, target.scope, gates=gates, strict=strict, warns=event == events[0]
+        )
         entry = {"type": "command", "command": command, **setup.entry_fields(event, gates)}
         groups = _section(hooks, event, list, target.path)
         # In place where possible: Codex ties its approval of every hook to that hook's position.
@@ -131,40 +125,6 @@ def hook_entries(settings: Settings) -> Iterator[tuple[str, Settings]]:
             for entry in _entries(group):
                 if isinstance(entry, dict):
                     yield event, entry
-
-
-def is_own(entry: object, host: str) -> bool:
-    command = entry.get("command") if isinstance(entry, dict) else None
-    return bool(re.search(rf"forge(-budget)?(\.exe)?['\"]? hooks run {host}\b", str(command)))
-
-
-def program_of(command: str) -> str:
-    """The program that one of Forge's hook commands starts."""
-    words = shlex.split(command)
-    start = words.index("hooks") - 1
-    return words[start - 2] if words[start - 1 : start] == ["-m"] else words[start]
-
-
-def _command(target: Target, *, gates: bool, strict: bool, warns: bool) -> str:
-    # To every host, exit 2 is an objection and exit 1 is none: so a crash closes only the gates.
-    tail = f"hooks run {target.host} || exit {2 if gates else 1}"
-    if target.scope != "project":
-        return f"{_own_program()} {tail}"
-    if strict:
-        return f"{PROGRAM} {tail}"
-    reply = json.dumps({"systemMessage": _NOT_INSTALLED} if warns else {})
-    return (
-        f"if command -v {PROGRAM} >/dev/null 2>&1; then {PROGRAM} {tail}; "
-        f"else echo '{_NOT_INSTALLED}' >&2; echo '{reply}'; fi"
-    )
-
-
-def _own_program() -> str:
-    """By full path, since a host started from an editor or a launcher has another PATH."""
-    for folder in (os.path.dirname(os.path.abspath(sys.argv[0])), sysconfig.get_path("scripts")):
-        if found := shutil.which(PROGRAM, path=folder):
-            return shlex.quote(found)
-    return f"{shlex.quote(sys.executable)} -m forge"
 
 
 def _entries(group: object) -> list[Any]:

@@ -18,6 +18,7 @@ Example:
 import shutil
 
 from forge.agents import installing
+from forge.agents.hook_commands import PROGRAM
 from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
@@ -39,8 +40,8 @@ def run(arguments: Arguments, notes: list[str]) -> int:
         if not workspace.config.document.values:
             notes.append("no ceiling is set yet; write a forge.toml with: forge init")
         workspace.folder.prepare()  # which makes this a Forge project, even with no forge.toml
-    if target.scope == "project" and not shutil.which(installing.PROGRAM):
-        notes.append(f"{installing.PROGRAM} is not on the PATH, where these hooks look for it")
+    if target.scope == "project" and not shutil.which(PROGRAM):
+        notes.append(f"{PROGRAM} is not on the PATH, where these hooks look for it")
     for step in setup_of(target.host).next_steps(target.scope):
         console.out(step)
     console.out("Check that enforcement is on with: forge doctor")

@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, date, datetime, tzinfo
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -16,9 +16,6 @@ MAX_FILE_BYTES = 256 * 1024
 MAX_NESTING = 32
 UNLIMITED = "unlimited"
 CEILING_KEYS = tuple(f"max_{measure}" for measure in MEASURES)
-
-#: Takes a value and its name for messages; returns the value as Forge uses it.
-Parser = Callable[[object, str], Any]
 
 
 class Document(NamedTuple):

@@ -1,26 +1,27 @@
 """Everything that one operation needs: the project, its configuration and its store."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from forge.core import clock
-from forge.core.entries import MAX_LABEL_BYTES
+from forge.core.entries import MAX_LABEL_BYTES, Entry
 from forge.core.errors import StoreError, describe
 from forge.core.events import Origin
+from forge.core.spend import Price, Response
 from forge.core.text import clip
 from forge.policy.config import load_config, refuse
 from forge.policy.layers import Overrides, Policy, resolve
 from forge.project import Project
 from forge.store.folder import Folder
 from forge.store.local import LocalStore
+from forge.store.outbox import Outbox
 from forge.store.seam import Store
 
 if TYPE_CHECKING:
     from forge.pricing.pricer import Pricer
-    from forge.store.outbox import Outbox
 
 
 class Workspace:
@@ -49,9 +50,7 @@ class Workspace:
         return self.store
 
     @cached_property
-    def outbox(self) -> "Outbox":
-        from forge.store.outbox import Outbox
-
+    def outbox(self) -> Outbox:
         return Outbox(self.folder)
 
     def backlog(self) -> int:
@@ -63,6 +62,21 @@ class Workspace:
         from forge.pricing.pricer import Pricer
 
         return Pricer(self.config.table("prices"), self.folder.path / "rates.json")
+
+    def price(self, response: Response, spent_at: str) -> Price:
+        """A method of its own, so that passing it around does not load the pricer."""
+        return self.pricer.price(response, spent_at)
+
+    def prepare_prices(self, entries: Sequence[Entry]) -> None:
+        """Look up rates ahead of a transaction, which must not wait for a slow import."""
+        now = None
+        for entry in entries:
+            if entry.response and entry.usd_nanos is None:
+                now = now or clock.stamp(clock.now())
+                self.pricer.prepare(entry.response, entry.spent_at or now)
+        if now:
+            self.folder.prepare()
+            self.pricer.save()
 
     @cached_property
     def origin(self) -> Origin:

@@ -1,13 +1,11 @@
 """Drives a real agent host against a mock model, in a network namespace with only loopback."""
 
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
-REPOSITORY = Path(__file__).parents[2]
+from tests.support import REPOSITORY, unshare
 
 
 def drive(host, project, home, path, **scenario):
@@ -17,12 +15,7 @@ def drive(host, project, home, path, **scenario):
     """
     request = {"host": host, "project": str(project), "home": str(home), "path": path, **scenario}
     # With its own process ids too, whatever the host leaves running ends with the rig.
-    namespace = [
-        "unshare",
-        "-npf" if os.geteuid() == 0 else "-rnpf",
-        "--mount-proc",
-        "--kill-child",
-    ]
+    namespace = [*unshare("npf"), "--mount-proc", "--kill-child"]
     done = subprocess.run(
         [*namespace, "sh", "-c", '"$@"; exit $?', "sh", sys.executable, "-m", "tests.rig"],
         input=json.dumps(request),

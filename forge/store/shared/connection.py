@@ -33,7 +33,7 @@ _BAD_URL = (
 
 class ServerError(StoreError):
     def __init__(self, reason: str, sqlstate: str = "") -> None:
-        super().__init__(f"the shared store failed: {reason}. Run forge doctor to test it")
+        super().__init__(f"the shared store failed: {reason}. Check FORGE_STORE_URL and the server")
         self.reason = reason
         #: Empty if the server never answered.
         self.sqlstate = sqlstate

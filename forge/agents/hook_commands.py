@@ -1,0 +1,48 @@
+"""The shell commands through which hosts call Forge: how they are written, and recognised."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import sysconfig
+
+PROGRAM = "forge-budget"
+_NOT_INSTALLED = (
+    "forge-budget is not installed, so the spend budget of this project is not enforced"
+)
+
+
+def is_own(entry: object, host: str) -> bool:
+    command = entry.get("command") if isinstance(entry, dict) else None
+    return bool(re.search(rf"forge(-budget)?(\.exe)?['\"]? hooks run {host}\b", str(command)))
+
+
+def program_of(command: str) -> str:
+    """The program that one of Forge's hook commands starts."""
+    words = shlex.split(command)
+    start = words.index("hooks") - 1
+    return words[start - 2] if words[start - 1 : start] == ["-m"] else words[start]
+
+
+def hook_command(host: str, scope: str, *, gates: bool, strict: bool, warns: bool) -> str:
+    # To every host, exit 2 is an objection and exit 1 is none: so a crash closes only the gates.
+    tail = f"hooks run {host} || exit {2 if gates else 1}"
+    if scope != "project":
+        return f"{_own_program()} {tail}"
+    if strict:
+        return f"{PROGRAM} {tail}"
+    reply = json.dumps({"systemMessage": _NOT_INSTALLED} if warns else {})
+    return (
+        f"if command -v {PROGRAM} >/dev/null 2>&1; then {PROGRAM} {tail}; "
+        f"else echo '{_NOT_INSTALLED}' >&2; echo '{reply}'; fi"
+    )
+
+
+def _own_program() -> str:
+    """By full path, since a host started from an editor or a launcher has another PATH."""
+    for folder in (os.path.dirname(os.path.abspath(sys.argv[0])), sysconfig.get_path("scripts")):
+        if found := shutil.which(PROGRAM, path=folder):
+            return shlex.quote(found)
+    return f"{shlex.quote(sys.executable)} -m forge"
