@@ -27,6 +27,7 @@ from forge.project import project_at
 from forge.service import corrections
 from forge.service.workspace import Workspace
 from forge.store.index import Index
+from tests.support import check_event
 
 CHANGES = ("main", "feat/a", "fix b")
 OPERATIONS_PER_WORLD = 400
@@ -286,7 +287,10 @@ class World:
     def verify_timeline(self):
         Budget("main", root=self.root).record(tokens=0)
         lines = [line for path in self.timeline.iterdir() for line in path.read_text().splitlines()]
-        assert len({json.loads(line)["id"] for line in lines}) == len(lines)
+        stored = [*map(json.loads, lines)]
+        assert len({event["id"] for event in stored}) == len(stored)
+        for event in stored:
+            check_event(event)
 
 
 def simulate(operations, seed):

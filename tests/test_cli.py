@@ -148,6 +148,8 @@ def test_events_are_mirrored_to_stderr_on_request(monkeypatch):
         ("--tokens 1 --tokens 2", "--tokens is given twice"),
         ("--note --tokens 5", "--note needs a value"),
         ("--tokens", "--tokens needs a value"),
+        ("--tokens 1 --note --help", "--note needs a value"),
+        ("--tokens -h", "--tokens must be a number"),
         ("--tokens 1 --json=yes", "--json takes no value"),
         ("--tokens 1 stray", "unexpected argument 'stray'"),
         ("--tokens 1 --id=", "--id must not be empty"),
@@ -210,6 +212,14 @@ def test_an_ascii_terminal_gets_a_verdict():
     assert (
         "##########" in forge_process("budget status", env={**plain, "FORGE_MAX_TOKENS": "1"}).out
     )
+
+
+def test_an_ascii_locale_gives_no_fresh_allowance():
+    record("--tokens 1", "café")
+    forge("policy set --change café --max-tokens 1")
+    locale = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = forge_process("budget run --change café -- forge budget record --tokens 1", env=locale)
+    assert (result.code, totals("café")[0]) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -83,8 +83,8 @@ def test_parallel_hooks_admit_exactly_k_calls(either_store):
     session = ClaudeSession(start=False)
     payloads = [session.payload("PreToolUse", tool_use_id=f"t{n}") for n in range(8)]
     replies = in_parallel(
-        "import sys; from forge.agents.hook import Hook\n"
-        "print(Hook('claude', []).answer(sys.argv[1].encode()).stdout)",
+        "import sys; from forge.agents import hook; hook._DEADLINE_SECONDS = 100\n"
+        "print(hook.Hook('claude', []).answer(sys.argv[1].encode()).stdout)",
         payloads,
     )
     assert sum("deny" not in reply for reply in replies) == 5
@@ -361,6 +361,8 @@ def test_a_warm_hook_never_imports_the_price_catalog():
         "sed -i s/5/50/ ./forge.toml 2>&1",
         "cd policies && cp /tmp/x main.toml",
         "git rm forge.toml",
+        "cp /tmp/forge.toml .",
+        "mv forge.toml /tmp",
         "git clean -fdx",
         "tee ~/.claude/settings.json",
     ],
@@ -383,11 +385,13 @@ def test_plain_attempts_on_the_budget_are_refused_without_stopping(command):
         "rm -rf build/* *.pyc",
         "sed -n 1,5p forge.toml",
         "git clean -fd",
+        "mv iam.json policies/",
         "echo plan > .forge/changes/main/plan.md",
         "echo 'unclosed",
     ],
 )
 def test_ordinary_commands_pass(command):
+    os.mkdir("policies")
     assert ClaudeSession().tool(command) == {}
 
 

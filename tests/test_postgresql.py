@@ -137,26 +137,30 @@ def test_a_server_stopped_under_load_loses_and_doubles_nothing(shared):
         while len(shared.stored_lines(project)) < 60 and time.time() < deadline:
             time.sleep(0.02)
         shared.stop()
+        while not all(map(waiting, folders)) and time.time() < deadline:
+            time.sleep(0.02)
         shared.start()
 
     project, folders = re.search('"(.*)"', Path("forge.toml").read_text())[1], clones(4)
     (crasher := threading.Thread(target=crash)).start()
-    failures = in_parallel(
-        "import forge; budget, failures = forge.Budget('c'), 0\n"
-        "for _ in range(150):\n"
-        "    try: budget.record(tokens=1)\n"
-        "    except forge.StoreError as error: assert error.spend_kept; failures += 1\n"
-        "print(failures)",
+    reported = in_parallel(
+        "import forge; budget, reported, since_failure = forge.Budget('c'), 0, None\n"
+        "while since_failure != 20 and reported < 20_000:\n"
+        "    reported += 1\n"
+        "    try:\n"
+        "        budget.record(tokens=1)\n"
+        "        since_failure = None if since_failure is None else since_failure + 1\n"
+        "    except forge.StoreError as error:\n"
+        "        assert error.spend_kept; since_failure = 0\n"
+        "        import time; time.sleep(0.02)\n"
+        "assert since_failure == 20; print(reported)",
         range(4),
         folders,
     )
     crasher.join()
-    for folder in folders:
-        with chdir(folder):
-            forge("doctor")
-    assert sum(map(int, failures)) > 0
-    assert totals() == (600, 0, 0, 600)
-    assert len({event["id"] for event in events()}) == 600
+    total = sum(map(int, reported))
+    assert (totals(), [*map(waiting, folders)]) == ((total, 0, 0, total), [[]] * 4)
+    assert len({event["id"] for event in events()}) == total
 
 
 def test_a_long_lived_budget_outlives_a_restart(shared):

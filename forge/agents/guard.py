@@ -16,8 +16,8 @@ from forge.store.folder import OWN_FILES
 _FOR_PEOPLE = {("budget", "reset"), ("budget", "void"), ("policy", "set"), ("hooks", "uninstall")}
 _SHELLS = {"sh", "bash", "zsh", "dash", "eval"}
 _WRAPPERS = {"sudo", "env", "command", "exec", "nohup", "time", "xargs", "git", "then", "do", "{"}
-_CHANGE_EVERY_FILE = {"rm", "rmdir", "unlink", "mv", "tee", "truncate", "chmod", "shred"}
-_CHANGE_LAST_FILE = {"cp", "ln", "install", "rsync"}
+_CHANGE_EVERY_FILE = {"rm", "rmdir", "unlink", "tee", "truncate", "chmod", "shred"}
+_COPY_OR_MOVE = {"cp", "mv", "ln", "install", "rsync"}
 _HOST_SETTINGS = re.compile(
     rf"/\.({'|'.join(HOSTS)})(/(settings[\w.]*\.json|hooks\.json|rules/forge-budget\.rules))?$"
 )
@@ -48,7 +48,7 @@ class Guard:
                     return True
             elif program == "cd" and arguments:
                 self._cwd = os.path.join(self._cwd, os.path.expanduser(arguments[-1]))
-            if any(map(self._is_protected, _written_files(words, program, arguments))):
+            if any(map(self._is_protected, _written_files(words, program, arguments, self._cwd))):
                 return True
         return False
 
@@ -114,7 +114,9 @@ def _asks_forge_for_more(words: Sequence[str]) -> bool:
     )
 
 
-def _written_files(words: Sequence[str], program: str, arguments: Sequence[str]) -> list[str]:
+def _written_files(
+    words: Sequence[str], program: str, arguments: Sequence[str], cwd: str
+) -> list[str]:
     written = [name for sign, name in pairwise(words) if sign in (">", ">>", "&>", ">|")]
     end = next(
         (i for i, word in enumerate(arguments) if word[:1] in ("<", ">", "&")), len(arguments)
@@ -125,4 +127,10 @@ def _written_files(words: Sequence[str], program: str, arguments: Sequence[str])
         return written + names
     if program == "clean" and any(re.match(r"-[a-zA-Z]*[xX]", word) for word in arguments):
         return [*written, *(names or [".forge"])]  # `git clean -x` deletes ignored files
-    return written + (names[-1:] if program in _CHANGE_LAST_FILE else [])
+    if program in _COPY_OR_MOVE and names:
+        *sources, target = names
+        written += sources if program == "mv" else []
+        if not os.path.isdir(os.path.join(cwd, target)):
+            return [*written, target]
+        return written + [os.path.join(target, os.path.basename(name)) for name in sources]
+    return written

@@ -169,7 +169,10 @@ class Run:
             handed[variable_for(key)] = (
                 UNLIMITED if amount is None else format_measure(measure, amount)
             )
-        handed |= {"FORGE_CHANGE": self._change, "FORGE_ROOT": str(self._project.root)}
+        handed |= {
+            "FORGE_CHANGE": os.fsdecode(self._change.encode()),
+            "FORGE_ROOT": str(self._project.root),
+        }
         handed[run_link.VARIABLE] = inbox.path
         prefixes = {"", *(protocol_of(host).kept_prefix or "" for host in HOSTS)}
         return dict(os.environ) | {

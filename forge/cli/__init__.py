@@ -51,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return Exit.INTERRUPTED
     except Exception as error:
         console.flush_notes(notes)
-        console.note(" ".join([f"error: {describe(error)}.", *getattr(error, "__notes__", ())]))
+        sentence = cause if (cause := describe(error)).endswith((".", "?")) else f"{cause}."
+        console.note(" ".join([f"error: {sentence}", *getattr(error, "__notes__", ())]))
         return Exit.BAD_INPUT if isinstance(error, InputError | PolicyError) else Exit.NO_VERDICT
     finally:
         console.flush_notes(notes)
@@ -70,7 +71,7 @@ def _dispatch(argv: list[str], notes: list[str]) -> int:
 
     module = import_module(f"forge.cli.{command.replace(' ', '_')}")
     usage, words = module.__doc__ or "", argv[len(command.split()) :]
-    if wants_help(words):
+    if wants_help(usage, words):
         console.out(usage.strip())
         return Exit.OK
     status: int = module.run(parse(usage, command, words), notes)

@@ -6,6 +6,7 @@ mistakes with Python reprs, and exits 1, which here means over budget.
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 from typing import Any
 
 from docopt import DocoptExit, docopt
@@ -21,9 +22,13 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def wants_help(words: list[str]) -> bool:
-    own = words[: words.index("--")] if "--" in words else words
-    return "--help" in own or "-h" in own
+def wants_help(usage: str, words: list[str]) -> bool:
+    """Not where it stands as a value: `--note -h` must not turn a record into a silent exit 0."""
+    own, takes_value = words[: words.index("--")] if "--" in words else words, _options(usage)
+    return any(
+        word in ("-h", "--help") and not takes_value.get(before)
+        for before, word in pairwise(["", *own])
+    )
 
 
 def choice(value: str, accepted: Collection[str], name: str) -> str:
@@ -48,10 +53,14 @@ def parse(usage: str, command: str, words: list[str]) -> Arguments:
     return {name.lstrip("-").replace("-", "_").lower(): value for name, value in parsed.items()}
 
 
+def _options(usage: str) -> dict[str, bool]:
+    """Each option, and whether it takes a value."""
+    found = re.findall(r"(?m)^ +(--[\w-]+)( [A-Z]+)?", usage)
+    return {name: bool(value) for name, value in found}
+
+
 def _checked(usage: str, pattern: str, words: list[str]) -> Iterator[str]:
-    takes_value = {
-        name: bool(value) for name, value in re.findall(r"(?m)^ +(--[\w-]+)( [A-Z]+)?", usage)
-    }
+    takes_value = _options(usage)
     given, remaining = set(), iter(words)
     for word in remaining:
         if word == "--":
@@ -82,7 +91,7 @@ def _positional_mistake(pattern: str, words: list[str]) -> str:
         return f"this command takes {' and '.join(wanted)}{' after --' * (' -- ' in pattern)}"
     stray = [
         word
-        for before, word in zip(["", *words], words, strict=False)
+        for before, word in pairwise(["", *words])
         if not word.startswith("-") and (not before.startswith("--") or "=" in before)
     ]
     return f"unexpected argument {shown((stray or words or [''])[-1])}"

@@ -13,7 +13,12 @@ _SHELL_SAFE = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 
 def storable(text: str) -> str:
     """Spell out what databases and JSON readers reject: NUL and lone surrogates."""
-    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
+    try:
+        # In an ASCII locale, UTF-8 arguments arrive as escaped bytes and must name the same change.
+        content = text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        content = text.encode("utf-8", "backslashreplace")
+    return content.decode("utf-8", "backslashreplace").replace("\0", "\\x00")
 
 
 def json_size(text: str) -> int:

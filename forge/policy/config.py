@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from forge import files
 from forge.core.errors import PolicyError
 from forge.core.names import policy_file_name
+from forge.core.text import storable
 from forge.policy.schema import MAX_FILE_BYTES, Document, parse_document
 
 PROJECT_FILE = "forge.toml"
@@ -38,7 +39,8 @@ class Config(NamedTuple):
 
     def change_file(self, change: str) -> Path:
         """The change's policy file, or where a new one goes."""
-        return _locate(self.roots, f"{self.settings.policy_dir}/{policy_file_name(change)}")
+        name = f"{self.settings.policy_dir}/{policy_file_name(change)}"
+        return _locate(self.roots, os.fsdecode(name.encode()))  # the same file in every locale
 
     def change_files(self) -> Iterator[Path]:
         seen = set()
@@ -66,7 +68,7 @@ def refuse(problems: Sequence[str]) -> None:
 
 
 def display_name(path: Path, root: Path) -> str:
-    return str(path).removeprefix(f"{root}{os.sep}").replace(os.sep, "/")
+    return storable(str(path).removeprefix(f"{root}{os.sep}").replace(os.sep, "/"))
 
 
 def _locate(roots: Sequence[Path], name: str) -> Path:
