@@ -1,9 +1,10 @@
-"""Locking, bounded reading and atomic replacement of files."""
+"""Locking, bounded reading and atomic replacement: what every layer does with files."""
 
 import errno
 import os
 import sys
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -13,6 +14,7 @@ from typing import BinaryIO
 from forge.core.errors import StoreError
 
 _LOCK_POLL_SECONDS = 0.002
+_CHECKSUM_BYTES = 1024
 
 # The system calls are made directly, because importing filelock adds a fifth to every write.
 if sys.platform == "win32":
@@ -82,6 +84,12 @@ def replace(path: Path, content: bytes, *, sync: bool = True) -> None:
         with suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def checksum_before(file: BinaryIO, offset: int) -> int:
+    """Of the bytes that lead up to `offset`: it tells whether a file is still the one read."""
+    start = file.seek(max(0, offset - _CHECKSUM_BYTES))
+    return zlib.crc32(file.read(offset - start))
 
 
 def write_all(file: BinaryIO, content: bytes) -> None:

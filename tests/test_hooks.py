@@ -207,7 +207,7 @@ def test_unfinished_damaged_and_replaced_logs_lose_nothing():
 
 def test_a_log_already_read_is_not_read_again():
     session = ClaudeSession()
-    session.log(claude_row("a", 1), *[{"type": "user"}] * 100)
+    session.log(claude_row("a", 1), *[{"type": "user"}] * 200)
     session.hook("Stop")
     session.path.write_text(session.path.read_text().replace('"id": "a"', '"id": "z"'))
     session.log(claude_row("b", 10))

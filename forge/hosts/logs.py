@@ -1,11 +1,11 @@
 """Reads a host's log from where the last reading stopped."""
 
 import os
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
+from forge import files
 from forge.core.spend import Response
 from forge.core.text import parse_json
 
@@ -13,7 +13,6 @@ MAX_LINE_BYTES = 64 * 1024 * 1024
 #: Far more than any context window holds, so a row that claims it is damaged.
 MAX_RESPONSE_TOKENS = 10**10
 UNKNOWN_MODEL = "unknown"
-_CHECKSUM_BYTES = 256
 
 Row = dict[str, Any]
 #: What a parser carries from one row to the next. It is stored as JSON between readings.
@@ -74,7 +73,7 @@ class LogReader:
         """
         with open(self.path, "rb") as file:
             whole_file = self.path.suffix == ".json"  # one document, rewritten at each turn
-            if whole_file or _checksum(file, self.offset) != self._checksum:
+            if whole_file or files.checksum_before(file, self.offset) != self._checksum:
                 self.offset, self._lines, self._state = 0, 0, {}
             file.seek(self.offset)
             next_row = file.read if whole_file else file.readline
@@ -87,7 +86,7 @@ class LogReader:
                     yield start, item
                 if self._lines % 256 == 0 and pause():
                     break
-            self._checksum = _checksum(file, self.offset)
+            self._checksum = files.checksum_before(file, self.offset)
 
     def _items(self, line: bytes) -> Iterable[Logged]:
         try:
@@ -108,8 +107,3 @@ def size_of(path: Path) -> int | None:
         return os.stat(path).st_size
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def _checksum(file: BinaryIO, offset: int) -> int:
-    start = file.seek(max(0, offset - _CHECKSUM_BYTES))
-    return zlib.crc32(file.read(offset - start))

@@ -2,19 +2,16 @@
 
 import os
 import re
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from forge import files
-from forge.files import within
 from forge.store.projection import Position
 
 MAX_LINE_BYTES = 1024 * 1024
 _FILE_NAME = re.compile(r"\d{4}-\d\d\.jsonl")
-_CHECKSUM_BYTES = 1024
 _BLOCK_BYTES = 8192
 
 
@@ -30,7 +27,7 @@ class Timeline:
 
     def lines(self, name: str, offset: int = 0) -> Iterator[bytes]:
         """Whole lines from `offset` on. One that is too long comes in pieces, none of them JSON."""
-        with open(within(self.folder, name), "rb") as file:
+        with open(files.within(self.folder, name), "rb") as file:
             # Fixed first: a writer may cut off and replace whatever follows the last newline.
             remaining = _end_of_last_line(file) - offset
             file.seek(offset)
@@ -39,17 +36,17 @@ class Timeline:
                 yield line
 
     def position(self, name: str, offset: int, lines: int) -> Position:
-        with open(within(self.folder, name), "rb", buffering=0) as file:
-            return Position(offset, lines, _checksum(file, offset))
+        with open(files.within(self.folder, name), "rb", buffering=0) as file:
+            return Position(offset, lines, files.checksum_before(file, offset))
 
     def unread(self, positions: Mapping[str, Position], names: Sequence[str]) -> list[str] | None:
         """The files with lines past `positions`; None if what was already read has changed."""
         last_read, unread = max(positions, default=""), []
         for name in names:
             offset, _, checksum = positions.get(name, Position())
-            with open(within(self.folder, name), "rb", buffering=0) as file:
+            with open(files.within(self.folder, name), "rb", buffering=0) as file:
                 end = _end_of_last_line(file)
-                if end < offset or _checksum(file, offset) != checksum:
+                if end < offset or files.checksum_before(file, offset) != checksum:
                     return None
             if end > offset:
                 if name < last_read:
@@ -69,7 +66,7 @@ class Timeline:
                 with open(self.folder / previous, "r+b", buffering=0) as file:
                     _cut_unfinished_line(file)
         content = "".join(f"{line}\n" for line in lines).encode()
-        with open(within(self.folder, name), "a+b", buffering=0) as file:
+        with open(files.within(self.folder, name), "a+b", buffering=0) as file:
             start = _cut_unfinished_line(file)
             try:
                 files.write_all(file, content)
@@ -87,7 +84,7 @@ class Timeline:
 
     def sync(self, name: str) -> None:
         """Make lines durable that a writer left behind when it died."""
-        with open(within(self.folder, name), "ab", buffering=0) as file:
+        with open(files.within(self.folder, name), "ab", buffering=0) as file:
             os.fsync(file.fileno())
 
 
@@ -106,8 +103,3 @@ def _end_of_last_line(file: BinaryIO) -> int:
             return start + newline + 1
         end = start
     return 0
-
-
-def _checksum(file: BinaryIO, offset: int) -> int:
-    start = file.seek(max(0, offset - _CHECKSUM_BYTES))
-    return zlib.crc32(file.read(offset - start))
