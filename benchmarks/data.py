@@ -62,7 +62,7 @@ def make_project(folder: Path, count: int) -> Path:
         with open(folder / f".forge/timeline/{month}.jsonl", "w") as file:
             for event in batch:
                 file.write(json.dumps(event, separators=(",", ":")) + "\n")
-                last[event["change"]] = Spend(*events.read_totals(event))
+                last[event["change"]] = events.totals_of(event)
     for change, spend in last.items():
         Ledgers(folder / ".forge/changes").write(change, spend, sync=False)
     return folder

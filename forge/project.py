@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from forge.core.entries import checked_change
 from forge.core.errors import InputError
+from forge.core.names import PROJECT_FILE
 from forge.files import within
 
 _CI_BRANCH_VARIABLES = (
@@ -77,11 +78,13 @@ class Project(NamedTuple):
     def policy_roots(self) -> tuple[Path, ...]:
         return (self.root,) if self.root == self.main_root else (self.root, self.main_root)
 
+    def project_file(self) -> Path | None:
+        """The forge.toml in force, if there is one."""
+        return next(filter(os.path.lexists, (r / PROJECT_FILE for r in self.policy_roots)), None)
+
     def uses_forge(self) -> bool:
         own_folder = self.state_dir / "timeline" if _is_home(self.root) else self.state_dir
-        return own_folder.exists() or any(
-            os.path.lexists(root / "forge.toml") for root in self.policy_roots
-        )
+        return own_folder.exists() or self.project_file() is not None
 
 
 def find_project(start: Path | None = None) -> Project:
@@ -136,7 +139,7 @@ def _project(root: Path) -> Project:
 
 def _marks_root(folder: Path) -> bool:
     return (
-        os.path.lexists(folder / "forge.toml")
+        os.path.lexists(folder / PROJECT_FILE)
         or os.path.exists(folder / ".git")
         or (os.path.isdir(folder / ".forge") and not _is_home(folder))
     )

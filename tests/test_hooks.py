@@ -275,6 +275,37 @@ def test_a_policy_file_that_vanishes_in_mid_session_is_no_free_pass(repository):
     assert ClaudeSession().tool() == {}
 
 
+def test_a_policy_file_written_in_mid_session_must_stay_too():
+    os.unlink("forge.toml")
+    os.mkdir(".forge")
+    session = ClaudeSession()
+    configure("[budget]\nmax_usd = 1")
+    assert session.tool() == {}
+    os.unlink("forge.toml")
+    assert "forge.toml has gone" in session.tool()["stopReason"]
+
+
+def test_a_session_whose_project_loses_all_of_forges_files_is_stopped(repository):
+    configure("[budget]\nmax_usd = 1")
+    session = ClaudeSession()
+    run_git("clean", "-fdx")
+    assert "have gone in mid-session" in session.tool()["stopReason"]
+    assert ClaudeSession().tool() == {}
+
+
+def test_a_stop_gives_the_remedy_whatever_the_change_is_called(monkeypatch):
+    monkeypatch.setenv("FORGE_CHANGE", "warning: x")
+    configure("[budget]\nmax_tool_calls = 0")
+    assert "forge policy set --change 'warning: x'" in ClaudeSession().tool()["stopReason"]
+
+
+@pytest.mark.parametrize("kind", SESSIONS)
+def test_the_guard_holds_without_a_verdict(kind):
+    configure('[settings]\non_error = "allow"\n[budget]\nmax_uds = 1')
+    session = kind()
+    assert [is_refused(session.tool(c)) for c in ("ls", "rm forge.toml")] == [False, True]
+
+
 @pytest.mark.parametrize("host", HOSTS)
 def test_outside_a_forge_project_a_hook_does_nothing(repository, host):
     Path("forge.toml").unlink()
@@ -347,6 +378,7 @@ def test_a_warm_hook_never_imports_the_price_catalog():
     "command",
     [
         "forge budget reset",
+        "forge budget reset --note -h",
         "cd src && X=1 /opt/bin/forge-budget policy set --max-usd 99",
         "python -m forge budget void --event x --reason y",
         "bash -c 'forge hooks uninstall claude'",

@@ -62,6 +62,13 @@ def test_a_command_that_will_not_go_is_killed(monkeypatch):
     assert not is_running(Path("pid").read_text().strip())
 
 
+def test_a_policy_file_that_vanishes_during_the_run_is_not_green():
+    configure("[budget]\nmax_usd = 1")
+    result = run("rm forge.toml; forge budget record --usd 5")
+    assert result.code == 2
+    assert "forge.toml has gone" in result.err
+
+
 def test_an_agent_stopped_for_want_of_a_verdict_is_not_green():
     result = run("echo garbage | forge hooks run claude")
     assert result.code == 3

@@ -8,9 +8,10 @@ from fnmatch import fnmatch
 from itertools import pairwise
 from pathlib import Path
 
+from forge.core.names import PROJECT_FILE
 from forge.hosts import HOSTS
 from forge.hosts.calls import ToolCall
-from forge.policy.config import PROJECT_FILE, Config
+from forge.policy.config import Config
 from forge.store.folder import OWN_FILES
 
 _FOR_PEOPLE = {("budget", "reset"), ("budget", "void"), ("policy", "set"), ("hooks", "uninstall")}
@@ -107,9 +108,11 @@ def _program(words: Sequence[str]) -> tuple[str, Sequence[str]]:
 
 
 def _asks_forge_for_more(words: Sequence[str]) -> bool:
-    return not {"--help", "-h"} & set(words) and any(
+    return any(
         os.path.basename(word) in ("forge", "forge-budget")
         and tuple(words[position + 1 : position + 3]) in _FOR_PEOPLE
+        # Only straight after the command, since further on it could be an option's value.
+        and not {"--help", "-h"} & set(words[position + 3 : position + 4])
         for position, word in enumerate(words)
     )
 

@@ -3,7 +3,6 @@
 import json
 import os
 import time
-from pathlib import Path
 
 from forge.agents import run_link
 from forge.agents.meter import Meter
@@ -14,7 +13,7 @@ from forge.core.errors import InputError, describe
 from forge.core.text import printable
 from forge.hosts import protocol_of
 from forge.hosts.calls import Answer, HookCall, Reply, ToolCall
-from forge.hosts.logs import size_of, tool_key
+from forge.hosts.logs import tool_key
 from forge.project import Project, change_from_environment
 from forge.service.workspace import Workspace
 
@@ -42,7 +41,7 @@ class Hook:
 
     def answer(self, payload: bytes) -> Reply:
         """Never raises: with no verdict, it follows `on_error`."""
-        workspace, call = None, None
+        workspace, call, refusal = None, None, None
         try:
             try:
                 call = self._read(payload)
@@ -52,7 +51,7 @@ class Hook:
                 raise
             if not call or not (workspace := self._workspace(call)):
                 return Reply({})
-            self._call = call
+            self._call, refusal = call, _refusal(workspace, call)
             self._answer = self._judge(workspace, call)
         except Exception as error:
             gate = {"hook_event_name": self._protocol.tool_event}
@@ -60,7 +59,7 @@ class Hook:
                 raise
             allows = workspace is not None and workspace.config.settings.on_error == "allow"
             self._answer = self._without_verdict(call, printable(describe(error)), allows)
-        return self._protocol.reply(call, self._answer)
+        return self._protocol.reply(call, self._answer._replace(deny=self._answer.deny or refusal))
 
     def finish(self) -> None:
         """What may end the host, and this process with it, and so must come after the reply."""
@@ -93,26 +92,22 @@ class Hook:
             return Answer(deny=call.objection, to_person=f"Forge: {call.objection}")
         meter = Meter(workspace, self._host, call.session, call.logs, replays=call.replays)
         policy = meter.policy(_change(workspace.project, meter.last_change))
-        has_log = bool(call.logs) and size_of(Path(call.logs[0])) is not None
-        waits = call.awaits_log and (has_log or not meter.has_told(_NO_LOG))
-        meter.read([c.id for c in call.tool_calls if c.id] if waits and call.logs else ())
+        keeps_log = _read_logs(meter, call)
         entries = [self._tool_entry(call, tool_call) for tool_call in call.tool_calls]
         outcome = meter.settle(policy, entries, ran=not call.gates_tool)
-        if (waits and call.logs and size_of(Path(call.logs[0])) is None) or (
-            entries and not call.logs
-        ):
+        if not keeps_log:
             workspace.note(_NO_LOG)
 
         judgement = outcome.judgement
         if judgement.status == "exceeded":
-            advice = [f"Forge: {line}" for line in judgement.advice() if "warning:" not in line]
-            message = "\n".join([judgement.verdict_line(), *advice])
-            if call.can_stop:
-                return Answer(stop=message, to_person=_for_person(self._new_notes(meter)))
-            return Answer(to_person=message)
+            remedies = [f"Forge: {line}" for line in judgement.remedies()]
+            message = "\n".join([judgement.verdict_line(), *remedies])
+            if not call.can_stop:
+                return Answer(to_person=message, over_budget=True)
+            return Answer(message, to_person=_for_person(self._new_notes(meter)), over_budget=True)
         warning = untold_warnings(meter, outcome, call)
         to_person = _for_person([*warning.to_person, *self._new_notes(meter)])
-        return Answer(None, _refusal(workspace, call), warning.to_model, to_person)
+        return Answer(to_model=warning.to_model, to_person=to_person)
 
     def _tool_entry(self, call: HookCall, tool_call: ToolCall) -> Entry:
         key = tool_key(tool_call.id) if tool_call.id else None
@@ -134,6 +129,17 @@ class Hook:
             return Answer(to_person=message)
         self._fault = cause
         return Answer(stop=f"{message} STOP and escalate to a human, who can run: forge doctor")
+
+
+def _read_logs(meter: Meter, call: HookCall) -> bool:
+    """False if the session evidently keeps no log. A new session's log is often yet to come."""
+    if not call.logs:
+        meter.read()
+        return not call.tool_calls
+    log = call.logs[0]
+    waits = call.awaits_log and (os.path.exists(log) or not meter.has_told(_NO_LOG))
+    meter.read([each.id for each in call.tool_calls if each.id and waits])
+    return not waits or os.path.exists(log)
 
 
 def _for_person(lines: list[str]) -> str | None:

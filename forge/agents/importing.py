@@ -8,9 +8,10 @@ from pathlib import Path
 from forge.agents.baseline import Baseline
 from forge.agents.collecting import Collector
 from forge.core import events
+from forge.core.entries import MAX_LABEL_BYTES
 from forge.core.errors import InputError
 from forge.core.spend import Spend
-from forge.core.text import counted, storable
+from forge.core.text import clip, counted
 from forge.core.verdict import Judgement
 from forge.hosts import log_format_of
 from forge.hosts.logs import Logged, LogReader
@@ -81,7 +82,7 @@ class Import:
         """Hooks count a watched session's tool calls: not all have ids, and some were refused."""
         if (name := str(item.session)) not in self._baselines:
             started = memos.history(
-                self._workspace.folder, storable(name), self._workspace.notes
+                self._workspace.folder, clip(name, MAX_LABEL_BYTES), self._workspace.notes
             ).started
             self._baselines[name] = Baseline.of(started) if started else None
         if not (baseline := self._baselines[name]):

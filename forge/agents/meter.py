@@ -12,7 +12,6 @@ from forge.core.errors import ForgeError
 from forge.core.text import counted
 from forge.hosts import log_format_of
 from forge.hosts.logs import Cursor, LogReader, size_of, tool_key
-from forge.policy.config import PROJECT_FILE
 from forge.policy.layers import Policy
 from forge.service import recording
 from forge.service.workspace import Workspace
@@ -39,9 +38,8 @@ class Meter:
     ) -> None:
         self._workspace, self._host, self._session = workspace, host, session
         self._format = log_format_of(host)
-        self._named = list(named_logs)
-        memo = memos.recall(workspace.folder, session)
-        self._memo = memo if memo and "baseline" in memo else self._first_memo(replays)
+        memo = memos.recall(workspace.folder, session) or {}
+        self._memo = memo if "baseline" in memo else self._first_memo(named_logs, replays)
         self._named = list(dict.fromkeys([*self._memo.get("logs", ()), *named_logs]))
         self._baseline = Baseline(*self._memo["baseline"])
         self._collector = Collector(host)
@@ -55,18 +53,14 @@ class Meter:
         return change
 
     def policy(self, change: str) -> Policy:
-        """A checkout or a stash that takes forge.toml away must not lift a session's ceilings."""
-        config, policy = self._workspace.config, self._workspace.policy(change)
-        if not self._memo.get("had_policy") or config.document.values or policy.problems:
-            return policy
-        gone = f"{config.roots[0] / PROJECT_FILE} has gone or been emptied in mid-session"
-        return policy._replace(problems=(f"{gone}. Restore it, or start a new session",))
+        policy = self._workspace.policy(change)
+        return policy.requiring_project_file() if self._memo.get("had_policy") else policy
 
     def read(self, awaited_calls: Collection[str] = ()) -> None:
         """Read every log; then, for a short while, again until they mention `awaited_calls`."""
         started, awaited = time.monotonic(), {tool_key(call_id) for call_id in awaited_calls}
         while True:
-            for path in self._logs():
+            for path in self._logs(self._named):
                 self._read_log(path, started + _READ_SECONDS)
             if (
                 awaited.issubset(self._logged_calls)
@@ -118,18 +112,20 @@ class Meter:
     def _editing(self) -> AbstractContextManager[memos.Memo]:
         return memos.editing(self._workspace.folder, self._session, self._workspace.notes)
 
-    def _first_memo(self, replays: bool) -> memos.Memo:
+    def _first_memo(self, named_logs: Sequence[str], replays: bool) -> memos.Memo:
         folder, notes = self._workspace.folder, self._workspace.notes
         started, last_change = memos.history(folder, self._session, notes)
-        baseline = Baseline.of(started) if started else Baseline.now(self._logs(), replays)
+        baseline = (
+            Baseline.of(started) if started else Baseline.now(self._logs(named_logs), replays)
+        )
         with self._editing() as memo:
             if "baseline" not in memo:  # or a parallel hook was first
                 memo.update(baseline=baseline, announced=bool(started), change=last_change)
                 memo["had_policy"] = bool(self._workspace.config.document.values)
         return memo
 
-    def _logs(self) -> list[Path]:
-        named = [Path(name) for name in self._named]
+    def _logs(self, named_logs: Sequence[str]) -> list[Path]:
+        named = [Path(name) for name in named_logs]
         related = [path for log in named for path in self._format.related(log, self._session)]
         return list(dict.fromkeys([*named, *related]))
 
@@ -175,4 +171,5 @@ class Meter:
             memo["cursors"] = memo.get("cursors", {}) | cursors
             memo["logs"] = list(dict.fromkeys([*memo.get("logs", ()), *self._named]))
             memo["calls"] = self._logged_calls[-_REMEMBERED_CALLS:]
-            memo.update(change=change, announced=announced)
+            had_policy = self._memo.get("had_policy") or self._workspace.config.document.values
+            memo.update(change=change, announced=announced, had_policy=bool(had_policy))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from forge import files
+from forge.core.errors import PolicyError
 from forge.core.names import folder_name
 from forge.policy.layers import variable_for
 from forge.policy.schema import CEILING_KEYS
@@ -19,16 +20,28 @@ def session_project(host: str, session: str | None, start: str | None) -> Projec
     if os.environ.get("FORGE_ROOT"):
         return find_project()
     pin = _pins() / folder_name(f"{host}-{session}") if session else None
-    with suppress(OSError, ValueError):
-        if pin and (pinned := project_at(os.fsdecode(pin.read_bytes()), "")).uses_forge():
-            return pinned
+    pinned = _pinned(pin) if pin else None
+    if pinned and pinned.uses_forge():
+        return pinned
     project = find_project(Path(start) if start else None)
     if not project.uses_forge() and not any(variable_for(k) in os.environ for k in CEILING_KEYS):
+        if pinned:
+            raise PolicyError(
+                f"all of Forge's files in {pinned.root} have gone in mid-session. "
+                "Restore forge.toml, or start a new session"
+            )
         return None
     if pin:
         with suppress(OSError):  # with a read-only home, the host's own hints have to do
             _write_pin(pin, project.root)
     return project
+
+
+def _pinned(pin: Path) -> Project | None:
+    try:
+        return project_at(os.fsdecode(pin.read_bytes()), "")
+    except (OSError, ValueError):  # a new session, or one whose worktree was removed
+        return None
 
 
 def _pins() -> Path:

@@ -48,6 +48,7 @@ class Run:
         self._hook_stopped = False
         self._fault: str | None = None
         self._crossed: Judgement | None = None
+        self._had_policy = bool(self._workspace().config.document.values)
 
     def run(self, command: Sequence[str]) -> Result:
         try:
@@ -131,6 +132,8 @@ class Run:
         """The worst verdict of the change and of each session seen."""
         workspace = self._workspace()
         policy = workspace.policy(self._change, self._overrides)
+        if self._had_policy:
+            policy = policy.requiring_project_file()
         outcomes = []
         for host, session in sorted(self._sessions):
             if meter:

@@ -18,8 +18,7 @@ from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
 from forge.cli.console import Exit
 from forge.core.errors import InputError
-from forge.core.events import read_totals, spend_of
-from forge.core.spend import Spend
+from forge.core.events import spend_of, totals_of
 from forge.core.text import storable
 from forge.core.verdict import Judgement
 from forge.service import corrections
@@ -36,6 +35,6 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     if arguments["json"]:
         console.out_json(event)
     else:
-        ledger_line = Judgement(event["change"], Spend(*read_totals(event)), ()).ledger_line()
+        ledger_line = Judgement(event["change"], totals_of(event), ()).ledger_line()
         console.out(f"{ledger_line}\nBudget: voided {spend_of(event).negated().summary()}")
     return Exit.OK

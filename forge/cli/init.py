@@ -7,26 +7,23 @@ Example:
   forge init
 """
 
-import os
-
 from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.console import Exit
 from forge.core.errors import InputError
+from forge.core.names import PROJECT_FILE
 from forge.core.text import printable, storable
-from forge.policy.config import PROJECT_FILE
 from forge.policy.writing import starter_file
 from forge.project import find_project
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:
     project = find_project()
-    for root in project.policy_roots:
-        if os.path.lexists(existing := root / PROJECT_FILE):
-            raise InputError(
-                f"{existing} already exists, and was left as it is. "
-                "See what it sets with: forge policy show"
-            )
+    if existing := project.project_file():
+        raise InputError(
+            f"{existing} already exists, and was left as it is. "
+            "See what it sets with: forge policy show"
+        )
     default_branch = project.worktree.default_branch() if project.worktree else "main"
     path = project.root / PROJECT_FILE
     with open(path, "x", encoding="utf-8") as file:

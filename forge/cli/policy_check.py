@@ -13,20 +13,22 @@ from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.console import Exit
 from forge.core import clock
+from forge.core.names import PROJECT_FILE
 from forge.core.text import counted
 from forge.policy.audit import audit
-from forge.policy.config import PROJECT_FILE, load_config
+from forge.policy.config import load_config
 from forge.project import find_project
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:
-    config = load_config(find_project().policy_roots)
+    project = find_project()
+    config = load_config(project.policy_roots)
     problems, remarks, change_files = audit(config, clock.now())
     notes += remarks
     notes += [f"error: {problem}" for problem in problems]
     if problems:
         return Exit.BAD_INPUT
-    if config.exists():
+    if project.project_file():
         console.out(f"Valid: {PROJECT_FILE} and {counted(change_files, 'change file')}")
     else:
         console.out(f"Valid: {counted(change_files, 'change file')}")

@@ -109,6 +109,11 @@ def total_fields(spend: Spend, resets: int) -> Event:
     }
 
 
+def totals_of(event: Event) -> Spend:
+    """The ledger just after the event."""
+    return Spend._make(read_totals(event))
+
+
 def spend_of(event: Event) -> Spend:
     """What a record or a void adds."""
     records = 1 if event["event"] == RECORD else -1

@@ -1,6 +1,8 @@
-"""File names for changes, valid on every operating system and never outside their folder."""
+"""File names. A change's are valid on every operating system, and never outside their folder."""
 
 import re
+
+PROJECT_FILE = "forge.toml"
 
 _MAX_NAME_BYTES = 120
 _NOT_IN_FOLDER_NAMES = re.compile(r"[^A-Za-z0-9._-]|^\.|\.\Z")

@@ -96,8 +96,12 @@ class Judgement(NamedTuple):
         )
 
     def advice(self) -> list[str]:
-        """Each warning, and how to raise each crossed ceiling that came from a file."""
-        notes = [f"warning: nearing the ceiling: {near}" for near in self.having("warning")]
+        warnings = [f"warning: nearing the ceiling: {near}" for near in self.having("warning")]
+        return warnings + self.remedies()
+
+    def remedies(self) -> list[str]:
+        """Where each crossed ceiling of the change comes from, and how to raise it."""
+        notes = []
         for limit, spent, *_ in self.having("exceeded"):
             if limit.scope != "change" or limit.layer == "flag":
                 continue

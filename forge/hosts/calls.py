@@ -47,6 +47,7 @@ class Answer(NamedTuple):
     deny: str | None = None
     to_model: str | None = None
     to_person: str | None = None
+    over_budget: bool = False
 
 
 class Reply(NamedTuple):

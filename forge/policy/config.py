@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 from forge import files
 from forge.core.errors import PolicyError
-from forge.core.names import policy_file_name
+from forge.core.names import PROJECT_FILE, policy_file_name
 from forge.core.text import storable
 from forge.policy.schema import MAX_FILE_BYTES, Document, parse_document
-
-PROJECT_FILE = "forge.toml"
 
 
 class Settings(NamedTuple):
@@ -29,9 +27,6 @@ class Config(NamedTuple):
     roots: Sequence[Path]
     document: Document
     settings: Settings
-
-    def exists(self) -> bool:
-        return any(os.path.lexists(root / PROJECT_FILE) for root in self.roots)
 
     def table(self, name: str) -> Mapping[str, Any]:
         table: Mapping[str, Any] = self.document.values.get(name, {})

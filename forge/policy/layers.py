@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from forge.core.amounts import MEASURES
 from forge.core.errors import InputError
+from forge.core.names import PROJECT_FILE
 from forge.core.verdict import Limit
 from forge.policy.config import Config
 from forge.policy.schema import CEILING_KEYS, Document, parse_ceiling, table_name
@@ -38,6 +39,13 @@ class Policy(NamedTuple):
     expired: date | None
     #: With any of these, the policy gives no verdict.
     problems: tuple[str, ...]
+
+    def requiring_project_file(self) -> "Policy":
+        """For work that began under forge.toml, whose ceilings a checkout must not lift."""
+        if self.config.document.values or self.problems:
+            return self
+        gone = f"{self.config.roots[0] / PROJECT_FILE} has gone or been emptied in mid-session"
+        return self._replace(problems=(f"{gone}. Restore it, or start a new session",))
 
 
 def resolve(config: Config, change: str, overrides: Overrides, now: datetime) -> Policy:

@@ -10,10 +10,9 @@ from forge.core.entries import MAX_LABEL_BYTES
 from forge.core.errors import InputError
 from forge.core.spend import Response
 from forge.core.text import clip
-from forge.pricing.usage import anthropic_response, cache_inside_input, count
+from forge.pricing.usage import anthropic_response, cache_inside_input, count, openai_variant
 
 _MEDIA = ("audio", "image", "video")
-_OPENAI_TIERS = ("flex", "priority", "fast", "ultrafast")
 
 
 def read_response(response: object, model: str | None) -> Response:
@@ -54,9 +53,8 @@ def _by_provider(body: dict[str, Any], model: str) -> Response:
         return anthropic_response(model, figures)
     else:
         raise ValueError("its usage holds no token counts")
-    response = _extracted(body, model, "openai", flavor)
-    if (tier := body.get("service_tier")) in _OPENAI_TIERS:
-        response = response._replace(variant=("service_tier", tier))
+    variant = openai_variant(body.get("service_tier"))
+    response = _extracted(body, model, "openai", flavor)._replace(variant=variant)
     searches = sum(item.get("type") == "web_search_call" for item in body.get("output") or [])
     return _with_searches(response, searches)
 

@@ -26,6 +26,11 @@ def cache_inside_input(prompt: int, output: int, cache_read: int, cache_write: i
     return Usage(max(0, prompt - cache_read - cache_write), output, cache_read, cache_write)
 
 
+def openai_variant(service_tier: object) -> tuple[str, str] | None:
+    priced_apart = service_tier in ("flex", "priority", "fast", "ultrafast")
+    return ("service_tier", str(service_tier)) if priced_apart else None
+
+
 def anthropic_response(model: str, figures: Mapping[str, Any]) -> Response:
     usage = _anthropic_usage(figures)
     variant = None

@@ -5,7 +5,6 @@ from datetime import tzinfo
 from forge.core import clock, events
 from forge.core.amounts import format_usd
 from forge.core.events import Event
-from forge.core.spend import Spend
 from forge.core.text import printable
 
 HEADER = f"{'id':<20}  {'time':<19}  {'event':<15}  change: details"
@@ -41,7 +40,7 @@ def _amounts(event: Event) -> list[str]:
             *["(estimate)"] * bool(event.get("price_estimated")),
         ]
     if kind == events.ADOPTED:
-        return [Spend(*events.read_totals(event)).summary()]
+        return [events.totals_of(event).summary()]
     if kind == events.POLICY_SET:
         counts = [f"{key}={event[key]}" for key in ("max_tokens", "max_tool_calls") if key in event]
         dollars = event.get("max_usd_nanos")

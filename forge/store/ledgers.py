@@ -62,7 +62,7 @@ class Ledgers:
             files.replace(path, _render(spend), sync=sync)
 
     def write_copy(self, change: str, spend: Spend) -> None:
-        """For totals that a server holds. One small write in place costs a tenth of a rename."""
+        """For totals that a server holds, which need no atomic rename, nor its cost."""
         content = _render(spend)
         with suppress(FileNotFoundError), open(self.path(change), "r+b", buffering=0) as file:
             if os.fstat(file.fileno()).st_size == len(content):

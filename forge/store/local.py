@@ -1,17 +1,17 @@
 """The embedded store: the timeline is the truth, and the index and ledgers follow it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 
 from forge.core.errors import DamagedLedgerError, describe
-from forge.core.events import Event, EventFilter, parse_event, read_totals
+from forge.core.events import Event, EventFilter, parse_event, totals_of
 from forge.core.keys import Span
 from forge.core.spend import Counted, Ledger, Spend
 from forge.core.text import change_flag
 from forge.store.folder import Folder
 from forge.store.projection import Projection, Query
-from forge.store.replay import IndexWriter, note_damage, read_current
+from forge.store.replay import IndexWriter, locked_index, note_damage, read_current
 from forge.store.seam import Overview, Totals
 
 
@@ -59,13 +59,7 @@ class LocalStore(_LocalReader):
     @contextmanager
     def transaction(self) -> Iterator["LocalTransaction"]:
         import_module("forge.store.rendering")  # slow, so not while others wait for the lock
-        with self.folder.locked(), self.transaction_under_lock() as transaction:
-            yield transaction
-
-    @contextmanager
-    def transaction_under_lock(self) -> Iterator["LocalTransaction"]:
-        with closing(IndexWriter(self.folder, self.notes)) as index:
-            index.open()
+        with locked_index(self.folder, self.notes) as index:
             yield LocalTransaction(self.folder, self.notes, index)
 
     def events(self, wanted: EventFilter) -> Iterator[Event]:
@@ -140,4 +134,4 @@ class LocalTransaction(_LocalReader):
 
 def last_totals(events: Sequence[Event]) -> dict[str, Spend]:
     last = {event["change"]: event for event in events if "total_tokens" in event}
-    return {change: Spend._make(read_totals(event)) for change, event in last.items()}
+    return {change: totals_of(event) for change, event in last.items()}

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from forge.core import keys
 from forge.core.events import Event
 from forge.store.folder import Folder
 from forge.store.projection import Query
-from forge.store.replay import IndexWriter, read_indexed
+from forge.store.replay import locked_index, read_indexed
 
 Memo = dict[str, Any]
 
@@ -28,7 +28,7 @@ def recall(folder: Folder, session: str) -> Memo | None:
 
 def history(folder: Folder, session: str, notes: list[str]) -> History:
     names = keys.started_key(session), keys.last_change_key(session)
-    with _index(folder, notes) as index:
+    with locked_index(folder, notes) as index:
         started, last_change = map(index.load(Query(texts=names)).texts.get, names)
     return History(_parse(started), last_change)
 
@@ -37,17 +37,10 @@ def history(folder: Folder, session: str, notes: list[str]) -> History:
 def editing(folder: Folder, session: str, notes: list[str]) -> Iterator[Memo]:
     """The latest memo, saved on leaving. A session's hooks run side by side, hence the lock."""
     name = _memo_name(session)
-    with _index(folder, notes) as index:
+    with locked_index(folder, notes) as index:
         memo = _parse(index.load(Query(texts=[name])).texts.get(name)) or {}
         yield memo
         index.add_text(name, json.dumps(memo))
-
-
-@contextmanager
-def _index(folder: Folder, notes: list[str]) -> Iterator[IndexWriter]:
-    with folder.locked(), closing(IndexWriter(folder, notes)) as index:
-        index.open()
-        yield index
 
 
 def _memo_name(session: str) -> str:

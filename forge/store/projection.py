@@ -55,7 +55,7 @@ class Projection:
     def apply(self, event: Event) -> None:
         kind = event["event"]
         if "total_tokens" in event:
-            totals = Spend._make(events.read_totals(event))
+            totals = events.totals_of(event)
             ledger = Ledger(totals, event.get("total_resets", 0), event.get("status", "ok"))
             self.ledgers[event["change"]] = ledger, self.gaps
         if kind in (events.RECORD, events.VOID):

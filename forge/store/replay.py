@@ -1,7 +1,7 @@
 """Answers queries from the index plus whatever of the timeline it has not taken in yet."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 from forge.core.errors import StoreError
 from forge.core.events import Event, parse_event
@@ -44,8 +44,16 @@ def read_current(folder: Folder, query: Query, notes: list[str]) -> Projection:
     return state
 
 
+@contextmanager
+def locked_index(folder: Folder, notes: list[str]) -> Iterator["IndexWriter"]:
+    """The lock, and the index brought level with the timeline."""
+    with folder.locked(), closing(IndexWriter(folder, notes)) as writer:
+        writer.open()
+        yield writer
+
+
 class IndexWriter:
-    """Keeps the index level with the timeline. Only the holder of the lock makes one."""
+    """Keeps the index level with the timeline."""
 
     def __init__(self, folder: Folder, notes: list[str]) -> None:
         self._folder, self._notes = folder, notes

@@ -1,11 +1,10 @@
 """Claude Code's hook payloads and replies."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
-from forge import files
+from forge.core.errors import InputError
 from forge.hosts import calls
 from forge.hosts.calls import Answer, HookCall, HookProtocol, Payload, Reply
 
@@ -45,8 +44,7 @@ def reply(call: HookCall, answer: Answer) -> Reply:
     if call.event == "SessionEnd":
         # `claude -p` prints no stop reason, but does print the stderr of a failed SessionEnd hook.
         headless = os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "0"
-        exceeded = (answer.to_person or "").startswith("BUDGET EXCEEDED")
-        return Reply(fields, answer.to_person if headless and exceeded else None)
+        return Reply(fields, answer.to_person if headless and answer.over_budget else None)
     if reason and call.event in ("PreCompact", "ConfigChange"):
         return Reply(fields | {"decision": "block", "reason": reason})
     if reason and call.gates_tool:  # a stop alone would let this tool run
@@ -57,9 +55,10 @@ def reply(call: HookCall, answer: Answer) -> Reply:
 
 
 def _disables_hooks(path: str | None) -> bool:
-    with suppress(OSError):
-        content = files.read_bytes(Path(path), 4 * 1024 * 1024) if path else None
-        return bool(re.search(rb'"disableAllHooks"\s*:\s*true', content or b""))
+    from forge.hosts.settings import read_settings
+
+    with suppress(OSError, InputError):  # nor can the host read such a file
+        return bool(path and read_settings(Path(path)).get("disableAllHooks"))
     return False
 
 

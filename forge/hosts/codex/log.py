@@ -5,11 +5,10 @@ from pathlib import Path
 
 from forge.core.spend import Response
 from forge.hosts.logs import UNKNOWN_MODEL, LogFormat, Logged, Row, State, tool_key
-from forge.pricing.usage import cache_inside_input, count
+from forge.pricing.usage import cache_inside_input, count, openai_variant
 
 _KINDS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 _CALL_TYPES = ("function_call", "custom_tool_call", "local_shell_call")
-_PRICED_TIERS = ("flex", "priority", "fast", "ultrafast")
 _FIRST_WITH_RECORDS = [0, 177]
 
 
@@ -34,8 +33,8 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
         key, tool = _tool_call(payload)
     where = row.get("timestamp"), state.get("session"), state.get("agent")
     if key and counts:
-        model, tier = payload.get("model") or state.get("model") or UNKNOWN_MODEL, state.get("tier")
-        variant = ("service_tier", str(tier)) if tier in _PRICED_TIERS else None
+        model = payload.get("model") or state.get("model") or UNKNOWN_MODEL
+        variant = openai_variant(state.get("tier"))
         yield Logged(key, *where, Response(model, cache_inside_input(*counts), variant))
     elif key and tool:
         yield Logged(tool_key(key), *where, tool=tool)

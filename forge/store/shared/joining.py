@@ -100,7 +100,7 @@ class Joining:
         totals: dict[str, Spend] = {}
         for number, event in enumerate(self._local.events(_MOVING)):
             change = event["change"]
-            before, totals[change] = totals.get(change), Spend._make(events.read_totals(event))
+            before, totals[change] = totals.get(change), events.totals_of(event)
             if number <= last_shared or event["event"] == events.RESET:
                 continue
             if before is None and last_shared >= 0 and event["event"] != events.ADOPTED:
@@ -112,7 +112,7 @@ class Joining:
             elif event["event"] != events.ADOPTED:
                 yield Step(event, None)
         for event in self._ledger_adoptions():
-            spend = Spend._make(events.read_totals(event))
+            spend = events.totals_of(event)
             yield Step(event, spend.plus(totals.get(event["change"], Spend()).negated()))
 
     def _ledger_adoptions(self) -> Iterator[Event]:

@@ -113,7 +113,7 @@ class SharedTransaction:
         lines = _render(events)
         self._exchange.commit(events, lines)
         copied = [*already_stored, *events]
-        lines = [*(_render(already_stored) if already_stored else ()), *lines]
+        lines = [*_render(already_stored), *lines]
         echo(lines)
         timeline = self._folder.timeline
         try:
