@@ -54,12 +54,19 @@ class Worktree(NamedTuple):
         named = next(filter(None, map(os.environ.get, _CI_BRANCH_VARIABLES)), None)
         return named and named.removeprefix("refs/heads/")
 
+    def others(self) -> list["Worktree"]:
+        """The repository's other worktrees."""
+        links = self.common_dir.glob("worktrees/*/gitdir")
+        tops = [self.main_top, *((link.parent / _read(link)).parent for link in links)]
+        found = (_find_worktree(top) for top in tops if os.path.exists(top / ".git"))
+        return [other for other in found if other and other.git_dir != self.git_dir]
+
     def default_branch(self) -> str:
         remote = git(self.top, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD")
         if remote:
             return remote.removeprefix("refs/remotes/origin/")
         branches = git(self.top, "for-each-ref", "--format=%(refname:short)", "refs/heads").split()
-        usual = [name for name in ("main", "master", "trunk") if name in branches]
+        usual = [name for name in ("main", "master", "trunk", "develop") if name in branches]
         only_branch = None if branches[1:] else self.branch()
         return usual[0] if usual else only_branch or "main"
 
@@ -82,6 +89,17 @@ class Project(NamedTuple):
         """The forge.toml in force, if there is one."""
         return next(filter(os.path.lexists, (r / PROJECT_FILE for r in self.policy_roots)), None)
 
+    def other_checkouts(self) -> dict[str, "Project"]:
+        """This project in each other worktree, by the branch that is checked out there."""
+        if not self.worktree:
+            return {}
+        inside = self.root.relative_to(self.worktree.top)
+        return {
+            branch: Project(other.top / inside, self.main_root, other)
+            for other in self.worktree.others()
+            if (branch := other.branch())
+        }
+
     def uses_forge(self) -> bool:
         own_folder = self.state_dir / "timeline" if _is_home(self.root) else self.state_dir
         return own_folder.exists() or self.project_file() is not None
@@ -90,8 +108,15 @@ class Project(NamedTuple):
 def find_project(start: Path | None = None) -> Project:
     if named := os.environ.get("FORGE_ROOT"):
         return project_at(named, "FORGE_ROOT")
-    start = Path(os.path.realpath(start or os.getcwd()))
-    return _project(next(filter(_marks_root, (start, *start.parents)), start))
+    try:
+        start = Path(os.path.realpath(start or os.getcwd()))
+    except FileNotFoundError:
+        raise InputError("the current folder has been deleted: change to one that exists") from None
+    return project_around(start)
+
+
+def project_around(folder: Path) -> Project:
+    return _project(next(filter(_marks_root, (folder, *folder.parents)), folder))
 
 
 def project_at(root: str | os.PathLike[str], given_as: str) -> Project:

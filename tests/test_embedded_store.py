@@ -285,3 +285,32 @@ def test_check_never_shows_totals_that_no_moment_had():
         ["write", "read", "read"],
     )
     assert printed == ["done\n"] * 3
+
+
+@pytest.mark.damages_timeline
+def test_a_damaged_line_lets_no_edited_ledger_lower_a_total():
+    record("--usd 30")
+    timeline_file().write_bytes(timeline_file().read_bytes() + b"garbage\n")
+    write(LEDGER, "tokens: 0\nusd: 0\ntool_calls: 0\nrecords: 0")
+    assert "usd=31.00" in record("--usd 1").out
+
+
+@pytest.mark.damages_timeline
+def test_damage_is_mentioned_until_it_is_repaired_even_in_place():
+    write("forge.toml", "[daily]\nmax_usd = 10")
+    record("--usd 30", "other")
+    timeline_file().write_bytes(b"x" + timeline_file().read_bytes()[1:])
+    for _ in range(5):
+        assert "line 1 is damaged" in record("--usd 1").err
+    assert "line 1 is damaged" in check().err
+    timeline_file().write_bytes(b"{" + timeline_file().read_bytes()[1:])
+    result = check()
+    assert ("daily usd 35.00/10.00" in result.out, "damaged" in result.err) == (True, False)
+
+
+def test_a_timeline_cut_short_is_announced_with_what_the_ledger_held():
+    record("--usd 5")
+    record("--usd 20")
+    timeline_file().write_bytes(timeline_file().read_bytes()[:-1])
+    assert "was edited or cut short" in check().err
+    assert "it held tokens=0 usd=25.00" in record("--usd 0").err

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents import ClaudeSession
 from tests.support import check, configure, events, forge, record, run_git, totals, write
 
 
@@ -247,3 +248,65 @@ def test_set_says_when_something_else_still_blocks(monkeypatch):
     notes = forge("policy set --change c --max-usd 50").err
     assert "FORGE_MAX_USD is set" in notes
     assert "still over budget: daily usd 2.00/1.00" in notes
+
+
+@pytest.mark.parametrize("expired", [False, True])
+def test_the_suggested_command_works_and_stays_within_hard(expired):
+    configure("[budget]\nmax_usd = 10\n[hard]\nmax_usd = 20")
+    if expired:
+        write("policies/c.toml", "expires = 2020-01-01\n[budget]\nmax_usd = 18")
+    suggestion = record("--usd 15").err.partition("raise it with: forge ")[2]
+    assert forge(suggestion).code == 0
+    assert check("--json").json["ceilings"][0]["limit"] == 20
+    assert "first raise max_usd under [hard]" in record("--usd 21", "other").err
+
+
+@pytest.mark.parametrize("content", ["budget = 5", "budget = [1]", "[[budget]]"])
+def test_set_refuses_a_file_whose_budget_is_no_table(content):
+    path = write("policies/c.toml", content)
+    result = forge("policy set --change c --max-usd 5")
+    assert (result.code, path.read_text()) == (2, content)
+    assert "policies/c.toml: budget must be a table" in result.err
+
+
+@pytest.mark.parametrize("name", ["feat%2Flogin.toml", "c.TOML", "c.yaml", "c.toml.txt", "c"])
+def test_check_points_out_a_file_that_would_never_apply(name):
+    write(f"policies/{name}", "[budget]\nmax_usd = 1")
+    write("policies/iam.json", "{}")
+    notes = forge("policy check").err
+    assert f"policies/{name} never applies" in notes
+    assert "iam.json" not in notes
+
+
+def test_check_covers_the_project_of_each_named_file():
+    configure("[budget]\nmax_usd = 1")
+    write("app/forge.toml", "[budget]\nmax_uds = 1")
+    result = forge("policy check forge.toml app/forge.toml")
+    assert (result.code, "in app: forge.toml: unknown key" in result.err) == (2, True)
+    assert forge("policy check missing.toml").code == 2
+    assert "was not checked" in forge("policy check", write("draft.toml", "")).err
+
+
+def test_set_says_that_a_pattern_belongs_in_forge_toml():
+    assert '[changes."deps/*"]' in forge("policy set --change deps/* --max-usd 2").err
+
+
+def test_a_branch_that_lacks_forge_toml_is_told_so(repository):
+    run_git("branch", "old")
+    configure("[daily]\nmax_usd = 1")
+    run_git("add", ".")
+    run_git("commit", "-m", "Add a budget")
+    assert record("--usd 1").err == ""
+    run_git("switch", "old")
+    assert "forge.toml is missing here" in check().err
+    assert "forge.toml is missing here" in ClaudeSession(start=False).tool()["systemMessage"]
+
+
+def test_steering_a_branch_names_the_worktree_whose_own_policy_holds(repository, tmp_path):
+    configure("[budget]\nmax_usd = 1")
+    run_git("worktree", "add", "-b", "topic", tmp_path / "topic")
+    record("--usd 2", "topic")
+    assert forge("budget status").err == ""
+    write(tmp_path / "topic/policies/topic.toml", "[budget]\nmax_usd = 50")
+    for command in ("budget status", "policy set --change topic --max-usd 10"):
+        assert f"checked out in {tmp_path.resolve() / 'topic'}" in forge(command).err

@@ -203,3 +203,14 @@ def test_an_unreadable_response_is_refused_and_never_free(response):
     with pytest.raises(InputError):
         Budget("c").record_usage(response)
     assert events() == []
+
+
+@pytest.mark.parametrize("model", ["text-embedding-3-small", "openai/text-embedding-3-small"])
+def test_a_listed_model_is_found_where_its_name_tells_no_provider(model):
+    result = record(f"--model {model} --input-tokens 1M")
+    assert ("usd=0.02 " in result.out, result.err) == (True, "")
+
+
+def test_plain_tokens_under_a_dollar_ceiling_are_said_to_be_unpriced():
+    assert "never priced" in record("--model gpt-5 --tokens 5 --max-usd 1").err
+    assert record("--model gpt-5 --tokens 5 --usd 0.01 --max-usd 1").err == ""

@@ -122,3 +122,9 @@ def test_distinct_names_get_distinct_portable_files():
             assert not set(part) & set('/\\:*?"<>|\n')
             assert part[-1] not in ". "
             assert part.partition(".")[0] != "nul"
+
+
+def test_a_deleted_working_folder_is_named_as_the_cause(project):
+    project.rmdir()
+    result = forge("budget check --change c")
+    assert (result.code, "folder has been deleted" in result.err) == (2, True)

@@ -58,6 +58,48 @@ def test_status_shows_ceilings_burn_rate_and_time_left(either_store, set_clock):
     assert "| old | exceeded |" in forge("budget status --format markdown").out
 
 
+def test_a_session_stop_shows_in_status_and_when_steering(either_store, set_clock):
+    configure("[session]\nmax_usd = 1")
+    set_clock("2027-05-01T11:00Z")
+    record("--usd 5 --session old")
+    set_clock("2027-05-02T02:00Z")
+    record("--usd 0.75 --session s:1", "a:b")
+    record("--usd 0.75 --session s:1")
+    set_clock("2027-05-02T11:30Z")
+    record("--usd 0.25 --session live", "other")
+    set_clock("2027-05-02T12:00Z")
+    sessions = forge("budget status --json").json["sessions"]
+    assert [(s["session"], s["usd"], s["status"], s["seconds_left"]) for s in sessions] == [
+        ("s:1", 1.5, "exceeded", 0),
+        ("live", 0.25, "ok", 5400),
+    ]
+    narrowed = " ".join(forge("budget status --change a:b").out.split())
+    assert "s:1 exceeded ██████████ 150% 0 1.50/1.00" in narrowed
+    assert "live" not in narrowed
+    metrics = forge("budget status --format prometheus").out
+    assert 'forge_budget_exceeded{scope="session",session="s:1"} 1' in metrics
+    for command in ("budget reset", "policy set --max-usd 40"):
+        assert "session 's:1' is still over budget" in forge(f"{command} --change c").err
+        assert "still over" not in forge(f"{command} --change other").err
+
+
+def test_events_can_be_selected_by_session_and_up_to_the_last_date(either_store):
+    record("--usd 1 --session a")
+    record("--usd 2 --session b")
+    assert [row["usd"] for row in report("--session b --until 9999-12-31")] == [2]
+    assert forge("timeline --json --session a").json["usd"] == 1
+
+
+def test_a_damaged_ledger_hides_no_other_change_and_never_shows_as_zero():
+    write(".forge/changes/a/budget.yaml", "tokens: 1")
+    record("--usd 1")
+    for flags, shown in (("", ["c"]), ("--change a", [])):
+        result = forge(f"budget status --json {flags}")
+        assert (result.code, [c["change"] for c in result.json["changes"]]) == (3, shown)
+        assert "budget.yaml is damaged" in result.err
+    assert "from a damaged ledger" in forge("budget reset --change a").out
+
+
 def test_status_lists_an_unadopted_ledger_and_a_change_with_a_broken_file():
     write(".forge/changes/a%2Fb/budget.yaml", "tokens: 7\nusd: 0\ntool_calls: 0\nrecords: 1")
     write("policies/a/b.toml", "broken")
@@ -145,7 +187,8 @@ def test_dates_are_whole_days_in_the_configured_zone(set_clock):
         ("budget report --by colour", "change, day, model, tool, session, actor"),
         ("budget report --format pdf", "table, json, csv, markdown, html"),
         ("budget report --since 01/02/2027", "2026-12-25"),
-        ("budget report --until 9999-12-31", "yesterday"),
+        ("budget report --until 2027-02-30", "yesterday"),
+        ("timeline --event deadbeef", "whole id"),
         ("budget report --since 2027-02-01 --until 2027-01-01", "earlier than"),
         ("budget status --format csv", "prometheus"),
         ("timeline --event spend", "budget.record"),

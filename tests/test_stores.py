@@ -189,3 +189,15 @@ def test_hostile_text_stays_text():
         )
     assert totals(name) == (1, 0, 0, 1)
     assert forge("timeline --json", f"--change={name}").json["note"] == name
+
+
+def test_a_record_that_blocks_every_change_by_itself_suggests_its_void():
+    configure("[daily]\nmax_usd = 100")
+    assert "void" not in record("--usd 60").err + record("--usd 60").err
+    assert forge(record("--usd 400").err.partition("before any reset: forge ")[2]).code == 0
+    assert totals()[1] == 120 * 10**9
+
+
+def test_an_alert_names_who_spent():
+    record("--usd 2 --max-usd 1 --actor ada")
+    assert [event["actor"] for event in events("exceeded")] == ["ada"]

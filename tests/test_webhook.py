@@ -1,5 +1,6 @@
 import json
 import threading
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -15,7 +16,8 @@ class Receiver(BaseHTTPRequestHandler):
         pass
 
     def do_POST(self):
-        with files.locked(self.server.lock_path, 0):  # raises if the sender still holds it
+        self.server.authorization = self.headers["authorization"]
+        with files.locked(self.server.lock_path, 1):  # raises if the sender still holds it
             assert self.headers["content-type"] == "application/json"
             self.server.posts.append(
                 json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -69,3 +71,16 @@ def test_run_lets_the_alert_out_before_ending_its_command(webhook):
         "budget run --change c --max-usd 1 -- sh -c", "forge budget record --usd 2; exec sleep 600"
     )
     assert len(webhook.posts) == 1
+
+
+def test_one_slow_answer_holds_up_no_other_alert(webhook):
+    webhook.status = None
+    configure("[budget]\nmax_usd = 1\n[daily]\nmax_usd = 1\n[monthly]\nmax_usd = 1")
+    forge_process("budget record --change c --usd 2")
+    assert {post["forge"]["scope"] for post in webhook.posts} == {"change", "daily", "monthly"}
+
+
+def test_a_login_in_the_url_is_sent_as_basic_authentication(webhook, monkeypatch):
+    monkeypatch.setenv("FORGE_WEBHOOK_URL", f"http://me:p%40ss@127.0.0.1:{webhook.server_port}/")
+    record("--usd 2 --max-usd 1")
+    assert webhook.authorization == f"Basic {b64encode(b'me:p@ss').decode()}"

@@ -124,7 +124,7 @@ def _outbox(workspace: Workspace, waited: int) -> Iterator[Finding]:
 
 def _prices(workspace: Workspace) -> Iterator[Finding]:
     try:
-        estimates = workspace.store.overview([keys.ESTIMATES]).sums
+        estimates = workspace.store.sums([keys.ESTIMATES])
     except (ForgeError, OSError):
         return  # already a finding about the store
     models = [name.removeprefix(keys.ESTIMATES[0]) for name in sorted(estimates)]

@@ -10,13 +10,12 @@ from typing import NamedTuple
 from forge.agents import run_link
 from forge.agents.child import Child, supervised
 from forge.agents.meter import Meter
-from forge.core.amounts import format_measure
 from forge.core.errors import ForgeError, StoreError, describe
 from forge.core.text import counted
 from forge.core.verdict import STATUSES, Judgement
 from forge.hosts import HOSTS, protocol_of
 from forge.policy.layers import Overrides, variable_for
-from forge.policy.schema import UNLIMITED
+from forge.policy.schema import format_ceiling
 from forge.project import Project
 from forge.service import recording, webhook
 from forge.service.workspace import Workspace
@@ -168,10 +167,7 @@ class Run:
             name: value for name, value in os.environ.items() if name.startswith("FORGE_MAX_")
         }
         for key, (amount, _) in self._overrides.items():
-            measure = key.removeprefix("max_")
-            handed[variable_for(key)] = (
-                UNLIMITED if amount is None else format_measure(measure, amount)
-            )
+            handed[variable_for(key)] = format_ceiling(key, amount)
         handed |= {
             "FORGE_CHANGE": os.fsdecode(self._change.encode()),
             "FORGE_ROOT": str(self._project.root),

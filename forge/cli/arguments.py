@@ -12,7 +12,7 @@ from typing import Any
 from docopt import DocoptExit, docopt
 
 from forge.core.errors import InputError
-from forge.core.text import nearest, shown
+from forge.core.text import near_miss, shown
 
 #: By Python-style name: `--max-usd` is `max_usd`, and `HOST` is `host`.
 Arguments = dict[str, Any]
@@ -70,7 +70,8 @@ def _checked(usage: str, pattern: str, words: list[str]) -> Iterator[str]:
         else:
             name, equals, value = word.partition("=")
             if name not in takes_value:
-                hint = f"; the nearest is {nearest(name, takes_value)}" if takes_value else ""
+                close = near_miss(name, takes_value, 0.75)
+                hint = f"; the nearest is {close}" if close else ""
                 raise InputError(f"unknown option {shown(name)}{hint}")
             if name in given and not re.search(rf"{name} \w+\]\.\.\.", pattern):
                 raise InputError(f"{name} is given twice")

@@ -28,10 +28,15 @@ Example:
   forge budget record --change checkout --tokens 600 --usd 0.02 --max-tokens 1000
 """
 
+from collections.abc import Iterator
+
 from forge.cli import console
 from forge.cli.arguments import Arguments, flag
 from forge.cli.common import open_policy, session_of
+from forge.core.amounts import MEASURES
+from forge.core.entries import Entry
 from forge.core.errors import StoreError
+from forge.core.events import spend_of
 from forge.service import recording
 from forge.service.reported import reported_entry
 
@@ -44,7 +49,23 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     except Exception as error:
         error.add_note(_fate_of_spend(error))
         raise
+    notes += _hints(entry, outcome)
     return console.verdict(outcome.judgement, notes, as_json=arguments["json"])
+
+
+def _hints(entry: Entry, outcome: recording.Outcome) -> Iterator[str]:
+    standings = outcome.judgement.standings
+    unpriced = entry.tokens and "model" in entry.labels and not entry.usd_nanos
+    if unpriced and any(each.limit.measure == "usd" for each in standings):
+        yield "--tokens is never priced: to count dollars, give --input-tokens and --output-tokens"
+    # A reset would put such a record beyond `void`, and leave every change blocked.
+    for event in [event for event in outcome.events if event["id"] == entry.id]:
+        own = dict(zip(MEASURES, spend_of(event), strict=False))
+        if any(x.scope != "change" and own[x.measure] > x.amount for x, *_ in standings):
+            yield (
+                "if this record is a mistake, undo it before any reset: "
+                f"forge budget void --event {entry.id} --reason mistake"
+            )
 
 
 def _fate_of_spend(error: Exception) -> str:

@@ -6,7 +6,8 @@ Usage:
 Options:
   --by FIELD       change, day, model, tool, session or actor. Default: change.
   --change NAME    Count only this change.
-  --since WHEN     A date, a time, today, yesterday, or an age such as 12h or 7d.
+  --session ID     Count only this agent session.
+  --since WHEN     A date, a date and time, today, yesterday, or an age such as 12h or 7d.
   --until WHEN     Likewise. A date includes that day.
   --format FORMAT  table, json, csv, markdown or html. Default: table. HTML has every field.
   --json           The same as --format json.
@@ -17,11 +18,10 @@ Example:
 
 from forge.cli import console
 from forge.cli.arguments import Arguments, choice
-from forge.cli.common import format_of, open_history, selected_change
+from forge.cli.common import format_of, open_history, selected_events
 from forge.cli.console import Exit
 from forge.reports import breakdown_formats
 from forge.reports.breakdown import FIELDS, Breakdown
-from forge.reports.times import between
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:
@@ -29,14 +29,15 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     style = format_of(arguments, ("table", "json", "csv", "markdown", "html"))
     workspace, store = open_history(notes)
     zone = workspace.config.settings.timezone
-    wanted = between(arguments["since"], arguments["until"], zone)
-    stream = store.events(wanted._replace(change=selected_change(arguments)))
+    stream = store.events(selected_events(arguments, zone))
     breakdown = Breakdown(FIELDS if style == "html" else [field], zone)
     if style == "html":
         from forge.reports import html
 
         given = [
-            f"{key} {arguments[key]}" for key in ("change", "since", "until") if arguments[key]
+            f"{key} {arguments[key]}"
+            for key in ("change", "session", "since", "until")
+            if arguments[key]
         ]
         selection = f"Only {', '.join(given)}" if given else "All changes"
         text = html.render(stream, breakdown, workspace.config, workspace.origin.project, selection)

@@ -19,6 +19,7 @@ from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_policy
 from forge.cli.console import Exit
+from forge.cli.obstacles import note_stopped_sessions
 from forge.core.errors import ForgeError
 from forge.core.spend import Spend
 from forge.core.text import shown
@@ -32,6 +33,7 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     judgement = Judgement(policy.change, Spend(), ())
     with suppress(ForgeError):  # the reset is done, with or without a verdict
         judgement = recording.check(workspace, policy).judgement
+        note_stopped_sessions(workspace, policy.change)
     notes += policy.problems
     notes += [f"a reset does not refund {crossed}" for crossed in judgement.having("exceeded")]
     if cleared == Spend():
@@ -39,5 +41,6 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     if arguments["json"]:
         console.out_json(judgement.as_json())
     else:
-        console.out(f"{judgement.ledger_line()}\nBudget: reset, from {cleared.summary()}")
+        before = "a damaged ledger" if cleared is None else cleared.summary()
+        console.out(f"{judgement.ledger_line()}\nBudget: reset, from {before}")
     return Exit.OK

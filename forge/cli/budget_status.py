@@ -1,4 +1,4 @@
-"""Show every change, the day and the month against their ceilings, with the time left.
+"""Show every change, recent sessions, the day and the month against their ceilings.
 
 Usage:
   forge budget status [options]
@@ -18,6 +18,7 @@ from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import format_of, open_history, selected_change
 from forge.cli.console import Exit
+from forge.cli.obstacles import note_other_worktrees
 from forge.core import clock
 from forge.reports import status_formats
 from forge.reports.metrics import as_prometheus
@@ -37,6 +38,7 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     else:
         console.use_utf8()
         console.out((status_formats.as_markdown if style == "markdown" else as_prometheus)(status))
+    note_other_worktrees(workspace, [line.name for line in status.changes])
     problems = [problem for line in status.changes for problem in line.problems]
-    notes += [f"error: {problem}" for problem in problems]
-    return Exit.BAD_INPUT if problems else Exit.OK
+    notes += [f"error: {problem}" for problem in (*problems, *status.faults)]
+    return Exit.NO_VERDICT if status.faults else Exit.BAD_INPUT if problems else Exit.OK

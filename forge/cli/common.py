@@ -1,8 +1,11 @@
 """What several commands work out from their arguments in the same way."""
 
+from datetime import tzinfo
+
 from forge.cli.arguments import Arguments, choice, flag
 from forge.core.entries import checked_change, labels
 from forge.core.errors import InputError
+from forge.core.events import EventFilter
 from forge.core.text import counted
 from forge.policy.config import refuse
 from forge.policy.layers import Policy
@@ -43,6 +46,15 @@ def selected_change(arguments: Arguments) -> str | None:
     """`--change` as a filter, where leaving it out means every change."""
     given = arguments["change"]
     return None if given is None else checked_change(given, "--change")
+
+
+def selected_events(arguments: Arguments, zone: tzinfo) -> EventFilter:
+    from forge.reports.times import between
+
+    if arguments["session"] == "":
+        raise InputError("--session must not be empty")
+    wanted = between(arguments["since"], arguments["until"], zone)
+    return wanted._replace(change=selected_change(arguments), session=session_of(arguments))
 
 
 def format_of(arguments: Arguments, accepted: tuple[str, ...]) -> str:

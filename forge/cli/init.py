@@ -29,5 +29,10 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     with open(path, "x", encoding="utf-8") as file:
         file.write(starter_file(storable(default_branch)))
     console.out(f"Wrote {printable(str(path))}")
+    if project.worktree:
+        console.out(
+            f"Commit it: a branch that lacks it has no ceiling. The default branch, "
+            f"{printable(default_branch)}, has only the session and daily ones."
+        )
     console.out("Next, connect an agent: forge hooks install claude (or codex, or gemini)")
     return Exit.OK

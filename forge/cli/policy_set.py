@@ -24,10 +24,10 @@ from forge.cli import console
 from forge.cli.arguments import Arguments, choice, flag
 from forge.cli.common import open_workspace
 from forge.cli.console import Exit
+from forge.cli.obstacles import note_other_worktrees, note_stopped_sessions
 from forge.core.errors import ForgeError, InputError
 from forge.core.text import printable, storable
-from forge.policy.schema import CEILING_KEYS, parse_date
-from forge.policy.writing import plain_value
+from forge.policy.schema import CEILING_KEYS, format_ceiling, parse_date, table_name
 from forge.project import current_change
 from forge.service import recording
 from forge.service.overrides import Edit, set_override
@@ -41,7 +41,7 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     workspace = open_workspace(notes)
     change = current_change(workspace.project, arguments["change"])
     name = set_override(workspace, change, edit, arguments["actor"])
-    changes = [f"{key} = {plain_value(key, amount)}" for key, amount in edit.ceilings.items()]
+    changes = [f"{key} = {format_ceiling(key, amount)}" for key, amount in edit.ceilings.items()]
     changes += [f"{key} = {value}" for key, value in edit.header.items()]
     changes += [f"{key} unset" for key in edit.unset]
     console.out(printable(f"Wrote {name}: {', '.join(changes)}"))
@@ -53,6 +53,11 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     with suppress(ForgeError):  # the file is written, with or without a verdict
         crossed = recording.check(workspace, policy).judgement.having("exceeded")
         notes += [f"still over budget: {each}, from {each.limit.source}" for each in crossed]
+        note_stopped_sessions(workspace, change)
+    note_other_worktrees(workspace, [change])
+    if "*" in change:
+        table = table_name("changes", change)
+        notes.append(f"this file is for one change; for a pattern, add [{table}] to forge.toml")
     return Exit.OK
 
 

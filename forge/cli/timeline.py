@@ -5,8 +5,9 @@ Usage:
 
 Options:
   --change NAME  Only this change.
+  --session ID   Only this agent session.
   --event KIND   Only this kind, such as budget.record or reset; or one event, by its id.
-  --since WHEN   A date, a time, today, yesterday, or an age such as 12h or 7d.
+  --since WHEN   A date, a date and time, today, yesterday, or an age such as 12h or 7d.
   --until WHEN   Likewise. A date includes that day.
   --last N       Only the last N.
   --json         Print each event as one line of JSON.
@@ -22,19 +23,17 @@ from collections.abc import Iterable
 
 from forge.cli import console
 from forge.cli.arguments import Arguments, choice
-from forge.cli.common import open_history, selected_change
+from forge.cli.common import open_history, selected_events
 from forge.cli.console import Exit
 from forge.core.amounts import parse_count
 from forge.core.events import KINDS, Event, EventFilter
 from forge.reports.timeline import HEADER, event_line
-from forge.reports.times import between
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:
     workspace, store = open_history(notes)
     zone = workspace.config.settings.timezone
-    wanted = between(arguments["since"], arguments["until"], zone)
-    wanted = _narrowed(wanted._replace(change=selected_change(arguments)), arguments["event"])
+    wanted = _narrowed(selected_events(arguments, zone), arguments["event"])
     stream: Iterable[Event] = store.events(wanted)
     if arguments["last"] is not None:
         stream = deque(stream, maxlen=parse_count(arguments["last"], "--last"))
@@ -59,4 +58,6 @@ def _narrowed(wanted: EventFilter, event: str | None) -> EventFilter:
     if re.fullmatch(r"[0-9a-f]{20}", event := event.strip().lower()):
         return wanted._replace(id=event)
     full_name = next((kind for kind in KINDS if kind.endswith(f".{event}")), event)
-    return wanted._replace(kinds=(choice(full_name, KINDS, "--event"),))
+    return wanted._replace(
+        kinds=(choice(full_name, KINDS, "--event, unless it is an event's whole id,"),)
+    )

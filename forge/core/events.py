@@ -78,13 +78,15 @@ class EventFilter(NamedTuple):
     #: Stamps, compared with when the money was spent; `until` is the first moment outside.
     since: str = ""
     until: str = "~"
+    session: str | None = None
 
     def matches(self, event: Event) -> bool:
-        change, kinds, event_id, since, until = self
+        change, kinds, event_id, since, until, session = self
         return (
             event["event"] in kinds
             and (change is None or event["change"] == change)
             and (event_id is None or event["id"] == event_id)
+            and (session is None or event.get("session") == session)
             and since <= (event.get("spent_at") or event["timestamp"]) < until
         )
 

@@ -1,12 +1,15 @@
 """The names under which a store keeps sums. Every one can be worked out again from events."""
 
+from datetime import timedelta
+
 from forge.core.events import Event
 
 #: The first and last name of a range, both included.
 Span = tuple[str, str]
 
 ESTIMATES: Span = ("estimate:", "estimate;")
-_BURN_PREFIX_LENGTH = len("burn:2026-01-01T00:00:")
+#: How far back burn keys are worth keeping.
+BURN_HISTORY = timedelta(hours=24)
 
 
 def record_key(change: str, key: str, host: str | None) -> str:
@@ -56,13 +59,27 @@ def slots_between(start: str, end: str) -> Span:
 
 def burn_key(stamp: str, change: str) -> str:
     """Five minutes of one change."""
-    return f"burn:{stamp[:14]}{int(stamp[14:16]) // 5 * 5:02}:{change}"
+    return f"burn:{_five_minutes(stamp)}:{change}"
 
 
-def burn_between(start: str, end: str) -> Span:
-    return burn_key(start, ""), burn_key(end, "")[:-1] + ";"
+def session_burn_key(stamp: str, change: str, session: str) -> str:
+    """Five minutes of one session on one change."""
+    return f"session-burn:{_five_minutes(stamp)}:{len(change)}:{change}{session}"
 
 
-def parse_burn_key(key: str) -> tuple[str, str]:
-    """When the five minutes began, and the change."""
-    return key[5 : _BURN_PREFIX_LENGTH - 1] + "Z", key[_BURN_PREFIX_LENGTH:]
+def burn_between(start: str, end: str, kind: str = "burn") -> Span:
+    return f"{kind}:{_five_minutes(start)}:", f"{kind}:{_five_minutes(end)};"
+
+
+def parse_burn_key(key: str) -> tuple[str, str, str | None]:
+    """When the five minutes began, the change and any session."""
+    kind, hour, minute, name = key.split(":", 3)
+    start = f"{hour}:{minute}Z"
+    if kind == "burn":
+        return start, name, None
+    length, _, names = name.partition(":")
+    return start, names[: int(length)], names[int(length) :]
+
+
+def _five_minutes(stamp: str) -> str:
+    return f"{stamp[:14]}{int(stamp[14:16]) // 5 * 5:02}"

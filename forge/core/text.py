@@ -79,9 +79,14 @@ def change_flag(change: str) -> str:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
+    return near_miss(word, choices, 0) or ""
+
+
+def near_miss(word: str, choices: Iterable[str], likeness: float) -> str | None:
+    """The nearest choice, if it is at least that much like `word`."""
     import difflib
 
-    return difflib.get_close_matches(word[:100], list(choices), n=1, cutoff=0)[0]
+    return next(iter(difflib.get_close_matches(word[:100], list(choices), 1, likeness)), None)
 
 
 def counted(number: int, noun: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from forge.core.amounts import MEASURES, NANOS_PER_USD, format_measure, usd_number
+from forge.core.amounts import MAX_AMOUNT, MEASURES, NANOS_PER_USD, format_measure, usd_number
 from forge.core.periods import Period
 from forge.core.spend import Spend
 from forge.core.text import change_flag, printable
@@ -25,6 +25,10 @@ class Limit(NamedTuple):
     layer: str = "file"
     #: The share of `amount` that warns, in billionths.
     warn_at: int | None = None
+    #: The most that an override may set.
+    hard: int | None = None
+    #: An override has to revive the change's expired file.
+    file_expired: bool = False
 
     @property
     def key(self) -> str:
@@ -107,13 +111,7 @@ class Judgement(NamedTuple):
                 continue
             ceiling = f"{limit.key} = {format_measure(limit.measure, limit.amount)}"
             note = f"{ceiling} comes from {limit.source}"
-            if limit.layer == "hard":
-                note += ", which no override can lift; raise it in that file"
-            elif limit.layer == "file":
-                higher = format_measure(limit.measure, _round_figure_above(spent, limit.amount))
-                flags = f"{change_flag(self.change)} --{limit.key.replace('_', '-')} {higher}"
-                note += f"; raise it with: forge policy set {flags}"
-            notes.append(note)
+            notes.append(note + self._how_to_raise(limit, spent))
         return notes
 
     def as_json(self) -> dict[str, Any]:
@@ -124,6 +122,18 @@ class Judgement(NamedTuple):
             "ceilings": [standing.as_json() for standing in self.standings],
             "exceeded": [standing.as_json() for standing in self.having("exceeded")],
         }
+
+    def _how_to_raise(self, limit: Limit, spent: int) -> str:
+        if limit.layer == "hard":
+            return ", which no override can lift; raise it in that file"
+        if limit.layer != "file":
+            return ""
+        higher = min(_round_figure_above(spent, limit.amount), limit.hard or MAX_AMOUNT)
+        if limit.hard is not None and higher <= spent:
+            return f"; to raise it enough, first raise {limit.key} under [hard]"
+        flags = f"--{limit.key.replace('_', '-')} {format_measure(limit.measure, higher)}"
+        flags += " --unset expires" if limit.file_expired else ""
+        return f"; raise it with: forge policy set {change_flag(self.change)} {flags}"
 
 
 def judge(

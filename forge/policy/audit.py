@@ -1,11 +1,17 @@
 """Checks every policy file of a project, not only those of one change."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
 
-from forge.policy.config import Config
+from forge import files
+from forge.policy.config import Config, display_name
 from forge.policy.layers import expiry
-from forge.policy.schema import CEILING_KEYS
+from forge.policy.schema import CEILING_KEYS, MAX_FILE_BYTES
+
+_MISTAKEN_ENDINGS = ("", ".toml", ".tml", ".txt", ".yaml", ".yml", ".json", ".ini")
 
 
 class Audit(NamedTuple):
@@ -27,7 +33,29 @@ def audit(config: Config, now: datetime) -> Audit:
             hard = config.table("hard").get(key)
             if hard is not None and key in budget and (budget[key] is None or budget[key] > hard):
                 remarks.append(f"{document.name}: {key} is above [hard], which holds instead")
+    remarks += _never_applied(config)
     folder = config.table("settings").get("policy_dir")
     if folder and not any((root / folder).is_dir() for root in config.roots):
         remarks.append(f"policy_dir names {folder}, and there is no such folder yet")
     return Audit(problems, remarks, len(documents))
+
+
+def _never_applied(config: Config) -> Iterator[str]:
+    """Files that hold ceilings under a name that no change is looked up by."""
+    root = config.roots[0]
+    if (folder := root / config.settings.policy_dir) == root:  # which holds the whole repository
+        return
+    for path in sorted(folder.rglob("*")):
+        name = display_name(path, root)
+        if path.suffix == ".toml":
+            if "%2f" in path.stem.lower().removeprefix("%2f"):
+                yield f"{name} never applies: for each / in a change's name, use a folder"
+        elif path.suffix.lower() in _MISTAKEN_ENDINGS and _mentions_ceiling(path):
+            yield f"{name} never applies: a change's file is TOML, and its name ends in .toml"
+
+
+def _mentions_ceiling(path: Path) -> bool:
+    with suppress(OSError):
+        content = (files.read_bytes(path, MAX_FILE_BYTES) or b"").lower()
+        return any(key.encode() in content for key in CEILING_KEYS)
+    return False

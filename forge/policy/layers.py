@@ -71,7 +71,9 @@ def resolve(config: Config, change: str, overrides: Overrides, now: datetime) ->
     limits = []
     for measure, key in zip(MEASURES, CEILING_KEYS, strict=True):
         if key in history and (winner := history[key][-1]).amount is not None:
-            limits.append(Limit("change", measure, winner.amount, *winner[1:], warn_at))
+            limit = Limit("change", measure, winner.amount, *winner[1:], warn_at)
+            hard = config.table("hard").get(key)
+            limits.append(limit._replace(hard=hard, file_expired=bool(expired)))
     limits += shared_limits(config, warn_at)
     frozen = MappingProxyType({key: tuple(values) for key, values in history.items()})
     return Policy(change, config, frozen, tuple(limits), change_file, expired, tuple(problems))

@@ -8,9 +8,9 @@ from datetime import UTC, date, datetime, tzinfo
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from forge.core.amounts import MEASURES, NANOS_PER_USD, parse_measure, parse_usd
+from forge.core.amounts import MEASURES, NANOS_PER_USD, format_measure, parse_measure, parse_usd
 from forge.core.errors import InputError
-from forge.core.text import nearest, printable, shown
+from forge.core.text import near_miss, nearest, printable, shown
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_NESTING = 32
@@ -47,6 +47,10 @@ def parse_ceiling(measure: str, value: object, name: str) -> int | None:
         return parse_measure(measure, value, name)
     except InputError as error:
         raise InputError(f'{error}; for no ceiling, write "{UNLIMITED}"') from None
+
+
+def format_ceiling(key: str, amount: int | None) -> str:
+    return UNLIMITED if amount is None else format_measure(key.removeprefix("max_"), amount)
 
 
 def parse_date(value: object, name: str) -> date:
@@ -95,10 +99,9 @@ def _zone(value: object, name: str) -> tzinfo:
         known = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
     if wanted.lower() in known:
         return zoneinfo.ZoneInfo(known[wanted.lower()])
-    raise InputError(
-        f"{name} must be an IANA time zone, not {shown(value)}. "
-        f"Did you mean '{known[nearest(wanted.lower(), known)]}'?"
-    )
+    close = near_miss(wanted.lower(), known, 0.8)
+    hint = f". Did you mean '{known[close]}'?" if close else ""
+    raise InputError(f"{name} must be a zone such as America/New_York, not {shown(value)}{hint}")
 
 
 _flag = partial(_choice, {"true": True, "false": False})
@@ -139,7 +142,7 @@ def parse_document(content: bytes, name: str, *, per_change: bool) -> Document:
     except RecursionError:
         reason = f"is nested more than {MAX_NESTING} levels deep. Remove the nested value"
     except ValueError as error:
-        reason = f"is not valid TOML: {error}. Correct that line"
+        reason = f'is not valid TOML: {error}. Correct that line; text such as "200M" needs quotes'
     else:
         problems: list[str] = []
         values = _table(raw, _CHANGE_FILE if per_change else _PROJECT_FILE, "", problems)
@@ -200,9 +203,11 @@ def _unknown(typed: str, value: object, schema: Mapping[str, Any], table: str) -
     key, is_table = typed.lower(), isinstance(value, dict)
     message = f"unknown {'table' if is_table else 'key'} {shown(typed)}"
     message += f" under [{table}]" if table else ""
+    if is_table and key == "budget" and table.startswith("changes."):
+        return f"{message}. Put its keys directly under [{table}]"
     if is_table and "." in table:
         return f'{message}. Put a name that holds a dot in quotes, as in [prices."gpt-5.5"]'
-    if not table and key in _BUDGET:
+    if key in _BUDGET and (not table or schema is _CEILINGS):
         return f"{message}. Put it under [budget]"
     if schema is _CHANGE_FILE and key in _PROJECT_FILE:
         return f"{message}. It belongs in forge.toml; a change's file takes only [budget]"

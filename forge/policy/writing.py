@@ -92,6 +92,8 @@ def edited_change_file(
     for key, header_value in header.items():
         document[_as_typed(document, key)] = header_value
     table = document.setdefault(_as_typed(document, "budget"), tomlkit.table())
+    if not isinstance(table, MutableMapping):
+        return text  # for the caller's validation to refuse
     for key, value in budget.items():
         # tomlkit takes no Decimal, and a float would not be exact.
         exact = tomlkit.value(f"{value:f}") if isinstance(value, Decimal) else value

@@ -4,6 +4,7 @@ import math
 import re
 from datetime import datetime
 from decimal import Decimal
+from itertools import product
 from typing import NamedTuple
 
 import genai_prices
@@ -65,9 +66,11 @@ def cost_with_media_nanos(response: Response, moment: datetime) -> int | None:
 
 
 def _find(model: str) -> ModelInfo | None:
-    for name in (model, _DRESSING.sub("", model.lower())):
+    # The package cannot tell the provider from every name that it lists, such as an embedding's.
+    names = model, _DRESSING.sub("", model.lower())
+    for provider, name in product((None, "openai", "google"), names):
         try:
-            return get_snapshot().find_provider_model(name, None, None, None)[1]
+            return get_snapshot().find_provider_model(name, None, provider, None)[1]
         except LookupError:
             continue
     return None

@@ -8,7 +8,7 @@ from forge.reports.status import Line, Status
 
 
 def as_prometheus(status: Status) -> str:
-    lines = [*status.changes, *status.periods]
+    lines = [*status.changes, *status.sessions, *status.periods]
     labels = [*map(_labels, lines)]
 
     def gauge(name: str, meaning: str, unit: str, amounts: Sequence[int | None]) -> Iterator[str]:
@@ -28,7 +28,7 @@ def as_prometheus(status: Status) -> str:
 
 
 def _labels(line: Line) -> str:
-    if line.scope != "change":
+    if line.period:
         return f'scope="{line.scope}"'
     escaped = line.name.replace("\\", "\\\\").replace('"', '\\"')
     # The format has an escape for newlines only, so other control characters are spelled out.
@@ -36,4 +36,4 @@ def _labels(line: Line) -> str:
         "".join(c if printable(c) == c else "\\" + printable(c) for c in part)
         for part in escaped.split("\n")
     )
-    return 'scope="change",change="{}"'.format("\\n".join(parts))
+    return 'scope="{0}",{0}="{1}"'.format(line.scope, "\\n".join(parts))

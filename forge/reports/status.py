@@ -1,6 +1,6 @@
-"""Where every change, the day and the month stand, and how fast they are moving."""
+"""Where changes, sessions, the day and the month stand, and how fast they are moving."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -8,18 +8,18 @@ from forge.core import clock, keys
 from forge.core.amounts import MEASURES
 from forge.core.periods import PERIOD_SCOPES, Period, period_at
 from forge.core.spend import Spend
-from forge.core.verdict import Standing, judge, worst
+from forge.core.verdict import Limit, Standing, judge, worst
 from forge.policy.config import Config
 from forge.policy.layers import resolve, shared_limits
 from forge.store.seam import Store
 
 _BURN_WINDOW = timedelta(minutes=55)  # and the five minutes that its start falls in
-_SHORTEST_BURN_SECONDS = 300
+_BURN_STEP = timedelta(minutes=5)
 
 
 class Line(NamedTuple):
     scope: str
-    #: The change, or the period's date.
+    #: The change, the session or the period's date.
     name: str
     spend: Spend
     standings: tuple[Standing, ...]
@@ -64,48 +64,94 @@ class Line(NamedTuple):
 
 class Status(NamedTuple):
     changes: list[Line]
+    sessions: list[Line]
     periods: list[Line]
     now: datetime
+    #: Why some changes are left out.
+    faults: list[str]
+
+
+class _Burn(NamedTuple):
+    #: When its five minutes began.
+    start: str
+    name: str
+    spend: Spend
 
 
 def gather(store: Store, config: Config, now: datetime, only: str | None = None) -> Status:
     periods = {scope: period_at(scope, now, config.settings.timezone) for scope in PERIOD_SCOPES}
     spans = {scope: keys.slots_between(p.start, p.end) for scope, p in periods.items()}
     burn_span = keys.burn_between(clock.stamp(now - _BURN_WINDOW), clock.stamp(now))
-    ledgers, sums = store.overview([spans["monthly"], burn_span])
-    rates = _burn_rates({k: v for k, v in sums.items() if burn_span[0] <= k <= burn_span[1]}, now)
+    (ledgers, damaged), sums = store.ledgers(), store.sums([spans["monthly"], burn_span])
+    burns = [
+        _Burn(*keys.parse_burn_key(key)[:2], spend)
+        for key, spend in sums.items()
+        if burn_span[0] <= key <= burn_span[1]
+    ]
+    rates = _hourly_rates(burns, now)
 
     changes = []
-    for change in ledgers if only is None else [only]:
+    for change in {*ledgers} if only is None else {only} - {*damaged}:
         policy = resolve(config, change, {}, now)
         spend = ledgers[change].spend if change in ledgers else Spend()
         standings = judge(() if policy.problems else policy.limits, {"change": spend}, {})
         rate = rates.get(change, Spend())
         changes.append(Line("change", change, spend, standings, rate, None, policy.problems))
-    changes.sort(key=lambda line: (-(line.share() or 0), -line.spend.usd_nanos, line.name))
 
-    limits, period_lines = shared_limits(config, config.table("budget").get("warn_at")), []
+    rate = _hourly_rates((burn._replace(name="") for burn in burns), now).get("", Spend())
+    period_lines = []
     for scope, (first, last) in spans.items():
         spend = Spend()
         for name in [name for name in sums if first <= name <= last]:
             spend = spend.plus(sums[name])
-        standings, period = judge(limits, {scope: spend}, periods), periods[scope]
-        rate = rates.get(None, Spend())
+        standings, period = judge(_shared_limits(config), {scope: spend}, periods), periods[scope]
         period_lines.append(Line(scope, period.name, spend, standings, rate, period))
-    return Status(changes, period_lines, now)
+    sessions = recent_sessions(store, config, now, only)
+    faults = [fault for change, fault in damaged.items() if only in (None, change)]
+    return Status(_tightest_first(changes), sessions, period_lines, now, faults)
 
 
-def _burn_rates(sums: Mapping[str, Spend], now: datetime) -> dict[str | None, Spend]:
-    """By change, and under None for all changes together."""
-    recent: dict[str | None, tuple[str, Spend]] = {}
-    for key, spend in sorted(sums.items()):
-        start, change = keys.parse_burn_key(key)
-        for name in (change, None) if any(spend) else ():
+def recent_sessions(store: Store, config: Config, now: datetime, only: str | None) -> list[Line]:
+    """Those that have lately spent on `only`, or on any change, if sessions have a ceiling."""
+    limits = [limit for limit in _shared_limits(config) if limit.scope == "session"]
+    if not limits:
+        return []
+    span = keys.burn_between(clock.stamp(now - keys.BURN_HISTORY), clock.stamp(now), "session-burn")
+    sessions, burns, since = set(), [], clock.stamp(now - _BURN_WINDOW - _BURN_STEP)
+    for key, spend in store.sums([span]).items():
+        start, change, session = keys.parse_burn_key(key)
+        if session and only in (None, change):
+            sessions.add(session)
+        if session and start > since:
+            burns.append(_Burn(start, session, spend))
+    rates, totals, lines = (
+        _hourly_rates(burns, now),
+        store.seen([*map(keys.session_key, sessions)]),
+        [],
+    )
+    for session in sessions:
+        spend = totals[keys.session_key(session)].spend
+        standings = judge(limits, {"session": spend}, {})
+        lines.append(Line("session", session, spend, standings, rates.get(session, Spend())))
+    return _tightest_first(lines)
+
+
+def _shared_limits(config: Config) -> list[Limit]:
+    return shared_limits(config, config.table("budget").get("warn_at"))
+
+
+def _tightest_first(lines: Iterable[Line]) -> list[Line]:
+    return sorted(lines, key=lambda line: (-(line.share() or 0), -line.spend.usd_nanos, line.name))
+
+
+def _hourly_rates(burns: Iterable[_Burn], now: datetime) -> dict[str, Spend]:
+    recent: dict[str, tuple[str, Spend]] = {}
+    for start, name, spend in sorted(burns):
+        if any(spend):
             first, total = recent.get(name, (start, Spend()))
             recent[name] = first, total.plus(spend)
     rates = {}
     for name, (first, total) in recent.items():
-        elapsed = int((now - datetime.fromisoformat(first)).total_seconds())
-        seconds = max(_SHORTEST_BURN_SECONDS, elapsed)
+        seconds = int(max(_BURN_STEP, now - datetime.fromisoformat(first)).total_seconds())
         rates[name] = Spend(*(max(0, amount) * 3600 // seconds for amount in total))
     return rates

@@ -1,5 +1,6 @@
 """The status as a table, Markdown or JSON."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -28,8 +29,7 @@ def as_table(status: Status, blocks: str, *, colour: bool) -> str:
             ]
         return "\n".join([header, rule, *texts])
 
-    changes = table("change", status.changes) if status.changes else _NO_CHANGES
-    return f"{changes}\n\n{table('all changes', status.periods)}"
+    return _sections(status, table)
 
 
 def as_markdown(status: Status) -> str:
@@ -37,8 +37,7 @@ def as_markdown(status: Status) -> str:
         rows = [_cells(line, BLOCKS, status.now) for line in lines]
         return markdown_table((first_header, *_HEADERS), rows, _NUMBERS)
 
-    changes = table("change", status.changes) if status.changes else _NO_CHANGES
-    return f"### Forge budget\n\n{changes}\n\n{table('all changes', status.periods)}"
+    return f"### Forge budget\n\n{_sections(status, table)}"
 
 
 def as_json(status: Status) -> dict[str, Any]:
@@ -54,7 +53,14 @@ def as_json(status: Status) -> dict[str, Any]:
 
     changes = [{"change": line.name, **described(line)} for line in status.changes]
     periods = {line.scope: {"period": line.name, **described(line)} for line in status.periods}
-    return {"changes": changes, **periods}
+    sessions = [{"session": line.name, **described(line)} for line in status.sessions]
+    return {"changes": changes, "sessions": sessions, **periods}
+
+
+def _sections(status: Status, table: Callable[[str, list[Line]], str]) -> str:
+    groups = {"change": status.changes, "session": status.sessions, "all changes": status.periods}
+    tables = [table(header, lines) for header, lines in groups.items() if lines]
+    return "\n\n".join(tables if status.changes or status.faults else [_NO_CHANGES, *tables])
 
 
 def _cells(line: Line, blocks: str, now: datetime) -> list[str]:
@@ -63,7 +69,7 @@ def _cells(line: Line, blocks: str, now: datetime) -> list[str]:
         ceiling = line.ceiling(measure)
         limit = "" if ceiling is None else f"/{format_measure(measure, ceiling)}"
         amounts.append(format_measure(measure, spent) + limit)
-    name = {"change": "", "daily": "day ", "monthly": "month "}[line.scope] + line.name
+    name = {"daily": "day ", "monthly": "month "}.get(line.scope, "") + line.name
     cent = NANOS_PER_USD // 100
     rate = format_usd(-(-line.per_hour.usd_nanos // cent) * cent) if any(line.per_hour) else "-"
     return [name, line.status, _bar(line.share(), blocks), *amounts, rate, _time_left(line, now)]

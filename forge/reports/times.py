@@ -37,7 +37,9 @@ def _bounds(typed: str, name: str, zone: tzinfo) -> tuple[str, str]:
         else:
             moment = datetime.fromisoformat(text.upper())
         return (clock.stamp(moment if moment.tzinfo else moment.replace(tzinfo=zone)),) * 2
-    except (ValueError, OverflowError):
+    except OverflowError:  # such as 9999-12-31, which people use for "never"
+        return ("~", "~") if text.startswith("9999") else ("", "")
+    except ValueError:
         raise InputError(
             f"{name} takes a date (2026-12-25), a time (2026-12-25T14:30, with or without a "
             f"zone), today, yesterday or an age (30m, 12h, 7d, 2w), not {shown(typed)}"

@@ -1,7 +1,5 @@
 """Resets a change, or voids one record. Both add an event, and neither removes one."""
 
-from contextlib import suppress
-
 from forge.core import clock, events, keys
 from forge.core.entries import labels
 from forge.core.errors import DamagedLedgerError, InputError
@@ -15,20 +13,21 @@ from forge.service.workspace import Workspace, storage_faults
 _ATTRIBUTION = ("actor", "spent_at", "session", "model", "tool", "host", "agent", "price_estimated")
 
 
-def reset(workspace: Workspace, change: str, actor: str | None, note: str | None) -> Spend:
-    """Returns what was cleared."""
+def reset(workspace: Workspace, change: str, actor: str | None, note: str | None) -> Spend | None:
+    """Returns what was cleared; None if that was a damaged ledger."""
     store = workspace.configured_store()
     deliver_backlog(workspace, change)
     with storage_faults(), store.transaction() as transaction:
-        ledger = Ledger()
-        with suppress(DamagedLedgerError):
-            ledger = transaction.totals(change).ledger
+        try:
+            ledger, damaged = transaction.totals(change).ledger, False
+        except DamagedLedgerError:
+            ledger, damaged = Ledger(), True
         timestamp, spend = clock.stamp(clock.now()), ledger.spend
         event = workspace.origin.event(events.RESET, change, timestamp)
         event |= events.total_fields(Spend(), ledger.resets + 1) | labels(actor=actor, note=note)
         event |= {f"cleared_{name}": amount for name, amount in spend._asdict().items()}
         transaction.append([*workspace.origin.adoption(change, ledger, timestamp), event])
-    return spend
+    return None if damaged else spend
 
 
 def void(workspace: Workspace, event_id: str, reason: str, actor: str | None) -> Event:
@@ -49,8 +48,9 @@ def void(workspace: Workspace, event_id: str, reason: str, actor: str | None) ->
         total = ledger.spend.plus(refund)
         if original.get("total_resets") != ledger.resets or min(total) < 0:
             raise InputError(
-                f"{event_id} is from before the last reset of {shown(change)}, which has already "
-                "cleared it from the ledger. Only a later record can be voided"
+                f"{event_id} is from before the last reset of {shown(change)}, and only a later "
+                "record can be voided. Its session, day and month still count it: if one of those "
+                "blocks, raise that ceiling in forge.toml"
             )
         timestamp = clock.stamp(clock.now())
         event = workspace.origin.event(events.VOID, change, timestamp)

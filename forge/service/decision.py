@@ -151,6 +151,7 @@ class Decision:
         kind = events.EXCEEDED if standing.status == "exceeded" else events.WARNING
         limit, session = standing.limit, self.books.session
         return self._event(kind) | {
+            **({"actor": self.events[-1]["actor"]} if self.events else {}),
             "scope": limit.scope,
             "period": self.books.period_name(standing),
             "measure": limit.measure,

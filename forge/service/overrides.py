@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from forge import files
 from forge.core import clock, events
-from forge.core.amounts import format_measure
 from forge.core.entries import MAX_NOTE_BYTES, labels
 from forge.core.errors import InputError, StoreError
 from forge.core.text import clip
 from forge.core.verdict import Limit
 from forge.policy.config import Config, refuse
 from forge.policy.layers import expiry
-from forge.policy.schema import MAX_FILE_BYTES, UNLIMITED, Document, parse_document
+from forge.policy.schema import MAX_FILE_BYTES, Document, format_ceiling, parse_document
 from forge.policy.writing import edited_change_file
 from forge.service.decision import ceiling_fields
 from forge.service.workspace import Workspace, storage_faults
@@ -56,11 +55,9 @@ def _refuse_above_hard(config: Config, edit: Edit) -> None:
     for key, amount in edit.ceilings.items():
         hard = config.table("hard").get(key)
         if hard is not None and (amount is None or amount > hard):
-            measure = key.removeprefix("max_")
-            wanted = UNLIMITED if amount is None else format_measure(measure, amount)
             raise InputError(
-                f"{key} = {wanted} is above {format_measure(measure, hard)}, the ceiling under "
-                f"[hard] in {config.document.name}. Ask for less, or raise it there"
+                f"{key} = {format_ceiling(key, amount)} is above {format_ceiling(key, hard)}, the "
+                f"ceiling under [hard] in {config.document.name}. Ask for less, or raise it there"
             )
 
 

@@ -77,6 +77,7 @@ def record(
 
             post_alerts(workspace, alerts)
     workspace.notes += decision.notes
+    workspace.mark_policy()
     try:
         refuse(policy.problems)
     except PolicyError as error:

@@ -4,6 +4,8 @@ import html
 import json
 import os
 import threading
+import time
+from base64 import b64encode
 from collections.abc import Sequence
 
 from forge.core.events import EXCEEDED, Event
@@ -19,13 +21,18 @@ def post_alerts(workspace: Workspace, alerts: Sequence[Event]) -> None:
     if not (url := os.environ.get("FORGE_WEBHOOK_URL", "").strip()):
         return
     seconds = max(_LEAST_SECONDS, workspace.folder.seconds_left(DEADLINE_SECONDS))
+    deadline = time.monotonic() + seconds
     outcomes: list[str | None] = []
-    # In a thread, since a socket timeout bounds neither name lookup nor a dripping answer.
-    sender = threading.Thread(
-        target=lambda: outcomes.extend(_post(url, alert, seconds) for alert in alerts), daemon=True
-    )
-    sender.start()
-    sender.join(seconds)
+
+    def send(alert: Event) -> None:
+        outcomes.append(_post(url, alert, seconds))
+
+    # In threads, since a socket timeout bounds neither name lookup nor a dripping answer.
+    senders = [threading.Thread(target=send, args=[alert], daemon=True) for alert in alerts]
+    for sender in senders:
+        sender.start()
+    for sender in senders:
+        sender.join(deadline - time.monotonic())
     late = "no answer in time" if len(outcomes) < len(alerts) else None
     if failure := next(filter(None, outcomes), late):
         workspace.note(f"an alert was not posted ({failure}). Check FORGE_WEBHOOK_URL")
@@ -33,7 +40,7 @@ def post_alerts(workspace: Workspace, alerts: Sequence[Event]) -> None:
 
 def _post(url: str, alert: Event, seconds: float) -> str | None:
     """Why it failed, if it did."""
-    from urllib import error, request
+    from urllib import error, parse, request
 
     heading = "BUDGET EXCEEDED" if alert["event"] == EXCEEDED else "Budget warning"
     text = f"{heading} in {alert['project']}, change {alert['change']}: {alert['message']}"
@@ -43,9 +50,12 @@ def _post(url: str, alert: Event, seconds: float) -> str | None:
     for handler in (request.ProxyHandler, request.HTTPHandler, request.HTTPSHandler):
         opener.add_handler(handler())
     try:
-        message = request.Request(
-            url, json.dumps(body).encode(), {"Content-Type": "application/json"}
-        )
+        parts, headers = parse.urlsplit(url), {"Content-Type": "application/json"}
+        login, _, host = parts.netloc.rpartition("@")
+        if login:
+            headers["Authorization"] = f"Basic {b64encode(parse.unquote_to_bytes(login)).decode()}"
+        url = parts._replace(netloc=host).geturl()
+        message = request.Request(url, json.dumps(body).encode(), headers)
         if message.type not in ("http", "https"):
             return "it is not an http or https URL"
         with opener.open(message, timeout=seconds) as answer:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -35,6 +35,8 @@ class Workspace:
         #: Why the configured store cannot be used. Spend is then kept locally, and adopted later.
         self.store_problems: list[str] = []
         self.shared_url = self._shared_url()
+        if not (self.config.document.values or self.config.document.problems):
+            self._note_missing_policy()
 
     @cached_property
     def store(self) -> Store:
@@ -101,6 +103,18 @@ class Workspace:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def mark_policy(self) -> None:
+        if self.config.document.values and not os.path.exists(self.folder.policy_mark):
+            with suppress(OSError):
+                self.folder.policy_mark.touch()
+
+    def _note_missing_policy(self) -> None:
+        if os.path.exists(self.folder.policy_mark) and not self.project.project_file():
+            self.note(
+                "forge.toml is missing here, so its ceilings do not apply. Restore it, or merge it "
+                f"into this branch; to do without it, delete {self.folder.policy_mark}"
+            )
 
     def _shared_url(self) -> str | None:
         document, url = self.config.document, os.environ.get("FORGE_STORE_URL", "").strip()

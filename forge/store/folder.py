@@ -22,6 +22,7 @@ OWN_FILES = (
     "/rates.json*",
     "/outbox/",
     "/joined*",
+    "/had-policy",
 )
 
 
@@ -41,6 +42,11 @@ class Folder:
     def joined_path(self) -> Path:
         """Names the shared project that has adopted all local spend."""
         return files.within(self.path, "joined")
+
+    @property
+    def policy_mark(self) -> Path:
+        """There once a write has been judged by forge.toml, so that its absence gets noticed."""
+        return files.within(self.path, "had-policy")
 
     def seconds_left(self, at_most: float) -> float:
         if self.deadline is None:

@@ -1,8 +1,9 @@
 """The embedded store: the timeline is the truth, and the index and ledgers follow it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from operator import lt
 
 from forge.core.errors import DamagedLedgerError, describe
 from forge.core.events import Event, EventFilter, parse_event, totals_of
@@ -12,7 +13,7 @@ from forge.core.text import change_flag
 from forge.store.folder import Folder
 from forge.store.projection import Projection, Query
 from forge.store.replay import IndexWriter, locked_index, note_damage, read_current
-from forge.store.seam import Overview, Totals
+from forge.store.seam import AllLedgers, Totals
 
 
 class _LocalReader:
@@ -26,21 +27,25 @@ class _LocalReader:
     def seen(self, keys: Collection[str]) -> dict[str, Counted]:
         return self._load(Query(keys=keys)).counted(keys) if keys else {}
 
-    def overview(self, spans: Sequence[Span]) -> Overview:
-        query = Query(None, listed=spans)
-        state = self._load(query)
+    def ledgers(self) -> AllLedgers:
+        state, found = self._load(Query(None)), AllLedgers({}, {})
+        for change in {*state.ledgers, *self.folder.ledgers.changes()}:
+            try:
+                found.readable[change] = self._ledger(change, state)
+            except DamagedLedgerError as error:
+                found.damaged[change] = str(error)
+        return found
+
+    def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
+        state = self._load(query := Query(listed=spans))
         state.narrow(query)
-        changes = {*state.ledgers, *self.folder.ledgers.changes()}
-        return Overview(
-            {change: self._ledger(change, state) for change in changes},
-            {name: Spend._make(sums[:4]) for name, sums in state.sums.items()},
-        )
+        return {name: Spend._make(sums[:4]) for name, sums in state.sums.items()}
 
     def _load(self, query: Query) -> Projection:
         return read_current(self.folder, query, self.notes)
 
     def _ledger(self, change: str, state: Projection) -> Ledger:
-        """The timeline's totals; the file's if the change's history is missing or has a gap."""
+        """The timeline's totals; the file's with no history, or if higher after a gap in it."""
         known, gaps = state.ledgers.get(change, (None, None))
         if known and gaps == state.gaps:
             return known
@@ -50,8 +55,10 @@ class _LocalReader:
             if not known:
                 raise
             on_file = None
-        if on_file is None or (known and known.spend == on_file):
+        if on_file is None:
             return known or Ledger()
+        if known and (on_file == known.spend or any(map(lt, on_file, known.spend))):
+            return known
         return Ledger(on_file, known.resets if known else 0, unadopted=True)
 
 
@@ -113,8 +120,13 @@ class LocalTransaction(_LocalReader):
             if before == Ledger() or ledgers.holds(change, before.spend):
                 continue
             moved.setdefault(change, before.spend)
+            held = ""
+            with suppress(DamagedLedgerError):
+                held = (
+                    f" (it held {on_file.summary()})" if (on_file := ledgers.read(change)) else ""
+                )
             self.notes.append(
-                f"{ledgers.path(change)} did not match the timeline, so it was rewritten. "
+                f"{ledgers.path(change)} did not match the timeline{held}, so it was rewritten. "
                 f"To start from zero, run: forge budget reset {change_flag(change)}"
             )
         for change, spend in moved.items():

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Sequence
-from datetime import timedelta
 from operator import add
 from typing import NamedTuple
 
@@ -37,6 +36,9 @@ class Position(NamedTuple):
     lines: int = 0
     #: A checksum of the bytes just before `offset`, which tells when the file was replaced.
     checksum: int = 0
+    #: Where its first damaged line starts, and that line's number; 0 if there is none.
+    damage_offset: int = 0
+    damage_line: int = 0
 
 
 class Projection:
@@ -50,7 +52,7 @@ class Projection:
         self.positions: dict[str, Position] = {}
         #: How often history went missing. A change with no event since may have lost its last one.
         self.gaps = 0
-        self._recent = clock.stamp(clock.now() - timedelta(hours=2))
+        self._recent = clock.stamp(clock.now() - keys.BURN_HISTORY)
 
     def apply(self, event: Event) -> None:
         kind = event["event"]
@@ -102,6 +104,8 @@ class Projection:
         if session := get("session"):
             self._add(keys.session_key(session), sums)
             self.texts[keys.last_change_key(session)] = change
+            if spent_at >= self._recent:
+                self._add(keys.session_burn_key(spent_at, change, session), sums)
         if not is_record:
             self._add(keys.void_key(event["voids"]), _MARK)
             return

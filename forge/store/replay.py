@@ -17,7 +17,10 @@ _MAX_DAMAGE_NOTES = 20
 def note_damage(notes: list[str], place: str) -> None:
     noted = sum(" is damaged and was left out" in note for note in notes)
     if noted < _MAX_DAMAGE_NOTES:
-        note = f"{place} is damaged and was left out. Repair or delete that line"
+        note = (
+            f"{place} is damaged and was left out. Repair that line, or delete it and record "
+            "again any spend that it held"
+        )
     else:
         note = "more timeline lines are damaged: repair those above, and run this again"
     if note not in notes:
@@ -35,8 +38,7 @@ def read_current(folder: Folder, query: Query, notes: list[str]) -> Projection:
     """Catch up in memory, with no lock and no write."""
     state = read_indexed(folder, query)
     names = folder.timeline.names()
-    unread = folder.timeline.unread(state.positions, names)
-    if unread is None:
+    if (unread := _unread(folder, state, names, notes)) is None:
         state, unread = Projection(), names
     _forget_deleted(state, names)
     for _ in _replay(folder, state, unread, notes):
@@ -69,7 +71,7 @@ class IndexWriter:
         except index.FAULTS:
             self._rebuild()
             return
-        unread = self._folder.timeline.unread(self._pending.positions, self.names)
+        unread = _unread(self._folder, self._pending, self.names, self._notes)
         if unread is None:
             self._rebuild()
         else:
@@ -91,8 +93,10 @@ class IndexWriter:
     def add_events(self, events: Sequence[Event], name: str, size: int) -> None:
         for event in events:
             self._pending.apply(event)
-        lines = self._pending.positions.get(name, Position()).lines + len(events)
-        self._pending.positions[name] = self._folder.timeline.position(name, size, lines)
+        start, timeline = self._pending.positions.get(name, Position()), self._folder.timeline
+        self._pending.positions[name] = timeline.advanced(
+            name, start, size, start.lines + len(events)
+        )
         self._save()
 
     def add_text(self, name: str, text: str) -> None:
@@ -146,6 +150,21 @@ class IndexWriter:
             self._notes.append(note)
 
 
+def _unread(
+    folder: Folder, state: Projection, names: Sequence[str], notes: list[str]
+) -> list[str] | None:
+    """The files that `state` is behind on; None if it no longer fits them at all."""
+    timeline = folder.timeline
+    if (unread := timeline.unread(state.positions, names)) is None:
+        note = f"{timeline.folder} was edited or cut short, so totals now follow what it holds"
+        notes += [note] * (note not in notes)
+        return None
+    for name, position in state.positions.items():
+        if position.damage_line and name in names:
+            note_damage(notes, f"{timeline.folder / name} line {position.damage_line}")
+    return unread
+
+
 def _forget_deleted(state: Projection, names: Sequence[str]) -> None:
     # Deleting old files is housekeeping. With the newest one gone, ledger files may know more.
     if state.positions and max(state.positions) not in names:
@@ -159,7 +178,8 @@ def _replay(
     """Apply new lines to `state`, pausing after each batch with its positions up to date."""
     timeline = folder.timeline
     for name in unread:
-        offset, number, _ = state.positions.get(name, Position())
+        start = state.positions.get(name, Position())
+        offset, number = start[:2]
         for line in timeline.lines(name, offset):
             offset, number = offset + len(line), number + 1
             if event := parse_event(line):
@@ -167,7 +187,9 @@ def _replay(
             elif line.strip():
                 state.gaps += 1
                 note_damage(notes, f"{timeline.folder / name} line {number}")
+                if not start.damage_line:
+                    start = start._replace(damage_offset=offset - len(line), damage_line=number)
             if number % BATCH_LINES == 0:
-                state.positions[name] = timeline.position(name, offset, number)
+                state.positions[name] = timeline.advanced(name, start, offset, number)
                 yield
-        state.positions[name] = timeline.position(name, offset, number)
+        state.positions[name] = timeline.advanced(name, start, offset, number)

@@ -16,10 +16,10 @@ class Totals(NamedTuple):
     spans: list[Spend]
 
 
-class Overview(NamedTuple):
-    ledgers: dict[str, Ledger]
-    #: Every name within the spans that were asked for.
-    sums: dict[str, Spend]
+class AllLedgers(NamedTuple):
+    readable: dict[str, Ledger]
+    #: For each change whose ledger file is all that there is, and is damaged: what is wrong.
+    damaged: dict[str, str]
 
 
 class UnconfirmedError(StoreError):
@@ -53,4 +53,7 @@ class Store(Reader, Protocol):
     def events(self, wanted: EventFilter) -> Iterator[Event]:
         """Events in the order in which they were stored."""
 
-    def overview(self, spans: Sequence[Span]) -> Overview: ...
+    def ledgers(self) -> AllLedgers: ...
+
+    def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
+        """What is recorded under each name within `spans`."""

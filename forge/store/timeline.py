@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from forge import files
+from forge.core.events import parse_event
 from forge.store.projection import Position
 
 MAX_LINE_BYTES = 1024 * 1024
@@ -35,19 +36,22 @@ class Timeline:
                 remaining -= len(line)
                 yield line
 
-    def position(self, name: str, offset: int, lines: int) -> Position:
+    def advanced(self, name: str, start: Position, offset: int, lines: int) -> Position:
         with open(files.within(self.folder, name), "rb", buffering=0) as file:
-            return Position(offset, lines, files.checksum_before(file, offset))
+            checksum = files.checksum_before(file, offset)
+        return start._replace(offset=offset, lines=lines, checksum=checksum)
 
     def unread(self, positions: Mapping[str, Position], names: Sequence[str]) -> list[str] | None:
         """The files with lines past `positions`; None if what was already read has changed."""
         last_read, unread = max(positions, default=""), []
         for name in names:
-            offset, _, checksum = positions.get(name, Position())
+            offset, _, checksum, damage_offset, damage_line = positions.get(name, Position())
             with open(files.within(self.folder, name), "rb", buffering=0) as file:
                 end = _end_of_last_line(file)
                 if end < offset or files.checksum_before(file, offset) != checksum:
                     return None
+            if damage_line and parse_event(next(self.lines(name, damage_offset), b"")):
+                return None  # repaired in place
             if end > offset:
                 if name < last_read:
                     return None

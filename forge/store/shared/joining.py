@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from forge.core import clock, events, keys
+from forge.core.errors import StoreError
 from forge.core.events import Event, EventFilter, Origin
 from forge.core.spend import Ledger, Spend
 from forge.store.local import LocalStore
@@ -117,7 +118,13 @@ class Joining:
 
     def _ledger_adoptions(self) -> Iterator[Event]:
         """Ledger files with no history. Copies of one in several clones share an id."""
-        for change, ledger in self._local.overview([]).ledgers.items():
+        ledgers, damaged = self._local.ledgers()
+        for change in damaged:
+            raise StoreError(
+                f"{self._local.folder.ledgers.path(change)} is damaged, so this machine's earlier "
+                "spend cannot be adopted. Correct that file, or delete it to start from zero"
+            )
+        for change, ledger in ledgers.items():
             if ledger.unadopted:
                 digest = hashlib.sha256(repr((change, *ledger.spend)).encode()).hexdigest()
                 event = self._origin.event(events.ADOPTED, change, "", digest[:20])

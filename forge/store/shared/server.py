@@ -10,7 +10,7 @@ from forge.core.keys import Span
 from forge.core.spend import Counted, Ledger, Spend
 from forge.store.folder import Folder
 from forge.store.projection import as_counted
-from forge.store.seam import Overview, Totals, UnconfirmedError
+from forge.store.seam import Totals, UnconfirmedError
 from forge.store.shared import statements
 from forge.store.shared.connection import Connection, Row, ServerError, close_idle, connected
 from forge.store.shared.statements import SCHEMA_VERSION, Statements
@@ -55,12 +55,12 @@ class Exchange:
         tables = self.run(lambda sql: sql.seen(keys)) if keys else []
         return {name: as_counted([*map(int, sums)]) for rows in tables for name, *sums in rows}
 
-    def overview(self, spans: Sequence[Span]) -> Overview:
-        ledgers, *tables = self.run(
-            lambda sql: sql.ledgers(None) + "".join(map(sql.rows_within, spans))
-        )
-        sums = {name: _spend(amounts) for rows in tables for name, *amounts in rows}
-        return Overview(_ledgers(ledgers), sums)
+    def ledgers(self) -> dict[str, Ledger]:
+        return _ledgers(self.run(lambda sql: sql.ledgers(None))[0])
+
+    def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
+        tables = self.run(lambda sql: "".join(map(sql.rows_within, spans)))
+        return {name: _spend(amounts) for rows in tables for name, *amounts in rows}
 
     def commit(self, events: Sequence[Event], lines: Sequence[str]) -> None:
         if not self._connection:

@@ -13,7 +13,7 @@ from forge.core.spend import Counted, Spend
 from forge.store.folder import Folder
 from forge.store.local import LocalStore, last_totals
 from forge.store.replay import note_damage
-from forge.store.seam import Overview, Totals
+from forge.store.seam import AllLedgers, Totals
 from forge.store.shared.joining import Joining
 from forge.store.shared.server import Exchange, Server
 from forge.store.shared.statements import PAGE_EVENTS, Statements
@@ -36,10 +36,14 @@ class SharedStore:
         with self._server.exchange(exclusive=False) as exchange:
             return exchange.seen(keys)
 
-    def overview(self, spans: Sequence[Span]) -> Overview:
+    def ledgers(self) -> AllLedgers:
         self._note_unjoined()
         with self._server.exchange(exclusive=False) as exchange:
-            return exchange.overview(spans)
+            return AllLedgers(exchange.ledgers(), {})
+
+    def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
+        with self._server.exchange(exclusive=False) as exchange:
+            return exchange.sums(spans)
 
     def events(self, wanted: EventFilter) -> Iterator[Event]:
         self._note_unjoined()
