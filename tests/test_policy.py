@@ -298,8 +298,10 @@ def test_a_branch_that_lacks_forge_toml_is_told_so(repository):
     run_git("commit", "-m", "Add a budget")
     assert record("--usd 1").err == ""
     run_git("switch", "old")
-    assert "forge.toml is missing here" in check().err
-    assert "forge.toml is missing here" in ClaudeSession(start=False).tool()["systemMessage"]
+    assert "forge.toml is missing or empty here" in check().err
+    assert (
+        "forge.toml is missing or empty here" in ClaudeSession(start=False).tool()["systemMessage"]
+    )
 
 
 def test_steering_a_branch_names_the_worktree_whose_own_policy_holds(repository, tmp_path):

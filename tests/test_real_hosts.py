@@ -198,6 +198,31 @@ def test_gemini_makes_no_request_after_crossing(drive):
     assert totals("main")[0] == run.tokens
 
 
+@pytest.mark.parametrize(
+    ("loop", "tools_run"),
+    [
+        ({"suffix": "; false"}, 3),
+        ({"call": {"name": "read_file", "input": {"file_path": "missing.txt"}}}, 0),
+        ({"call": {"name": "run_shell_command", "input": {"comand": "ls"}}}, 0),
+        ({"call": {"name": "no_such_tool", "input": {}}}, 0),
+    ],
+    ids=["failing", "error", "invalid", "unknown"],
+)
+def test_gemini_is_stopped_at_the_fourth_failed_call(drive, loop, tools_run):
+    run = drive("gemini", "[budget]\nmax_tool_calls = 3", **loop)
+    assert (len(run.requests), run.tools) == (4, tools_run)
+    assert totals("main")[::2] == (run.tokens, 4)
+
+
+@pytest.mark.parametrize(
+    ("host", "logs"), [("gemini", ".gemini/tmp"), ("codex", ".codex/sessions")]
+)
+def test_identical_parallel_calls_count_once_each_also_after_an_import(drive, host, logs):
+    run = drive(host, "[budget]\nmax_usd = 5", turns=2, parallel=3)
+    assert totals("main")[::2] == (run.tokens, run.tools) == (run.tokens, 6)
+    assert forge(f"budget import {host} --json", Path.home() / logs).json["tool_calls"] == 6
+
+
 def test_gemini_stops_inside_a_subagent(drive):
     run = drive("gemini", "[budget]\nmax_tool_calls = 3", subagent=20)
     assert (len(requests_of(run, "main")), len(requests_of(run, "subagent")), run.tools) == (
@@ -249,10 +274,22 @@ def test_codex_under_run_is_stopped_in_a_loop_that_fires_no_hook(drive):
     assert len(run.requests) < 15
 
 
-def test_codex_subagents_are_counted(drive):
+def test_codex_under_run_is_stopped_in_a_loop_of_invalid_calls(drive):
+    wrap = [*RUN, "--max-tool-calls", "3", "--"]
+    run = drive("codex", wrap=wrap, call={"name": "nope", "input": "x"}, pace=0.5, turns=50)
+    assert (run.code, totals("main")[2]) == (1, 4)
+    assert len(run.requests) < 15
+
+
+def test_codex_subagents_are_counted_by_hooks_and_by_an_import_of_their_parent(drive, tmp_path):
     run = drive("codex", "[budget]\nmax_usd = 5", model="gpt-6.2-sol", subagent=2, turns=3)
     assert len(requests_of(run, "subagent")) == 3
-    assert totals("main")[0] == run.tokens
+    counted = totals("main")
+    assert counted[0] == run.tokens
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    parent = min(Path.home().glob(".codex/sessions/*/*/*/*.jsonl"))
+    imported = forge_process("budget import codex --change c --json", parent, cwd=elsewhere).json
+    assert (imported["tokens"], imported["tool_calls"]) == counted[::2]
 
 
 def test_the_codex_terminal_ui_is_interrupted_and_stays_open(drive):

@@ -9,8 +9,9 @@ from forge.hosts.logs import Logged
 
 
 class Collector:
-    def __init__(self, host: str) -> None:
-        self._host = host
+    def __init__(self, host: str, *, live: bool = False) -> None:
+        """A `live` session's calls stop counting once it is over budget."""
+        self._host, self._live = host, live
         self._entries: dict[object, Entry] = {}
 
     def __len__(self) -> int:
@@ -40,7 +41,7 @@ class Collector:
             self._entries[key] = Entry(new_id(), labels, 0, None, 0, response, spent_at)
         else:
             labels["tool"] = _label(str(item.tool))
-            self._entries[key] = Entry(new_id(), labels, 0, 0, 1, None, spent_at)
+            self._entries[key] = Entry(new_id(), labels, 0, 0, 1, None, spent_at, self._live)
 
     def take(self) -> list[Entry]:
         entries, self._entries = list(self._entries.values()), {}

@@ -130,7 +130,7 @@ def _prices(workspace: Workspace) -> Iterator[Finding]:
     models = [name.removeprefix(keys.ESTIMATES[0]) for name in sorted(estimates)]
     models = [model for model in models if not workspace.pricer.own_price_for(model)]
     for model in models:
-        fix = f"set input and output under [{table_name('prices', model)}] in forge.toml"
+        fix = f"set input, output, cache_read and cache_write under [{table_name('prices', model)}]"
         yield Finding("warning", f"{shown(model)} has been priced by estimate", fix)
     if not models:
         yield Finding("ok", "no model has been priced by estimate")

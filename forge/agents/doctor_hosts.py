@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from forge.agents.hook_commands import is_own, program_of
-from forge.agents.installing import hook_entries
+from forge import files
+from forge.agents.hook_commands import calls_forge, program_of
+from forge.agents.installing import hook_entries, narrowed_events
 from forge.core.errors import InputError, describe
 from forge.hosts import HOSTS, setup_of
-from forge.hosts.settings import Finding, Settings, read_settings
+from forge.hosts.settings import MAX_SETTINGS_BYTES, Finding, Settings, read_settings
 from forge.project import Project
 
 _BARE_RECORD = re.compile(r"forge(-budget)?['\"]? budget (record|check)")
@@ -21,17 +22,16 @@ _BARE_RECORD = re.compile(r"forge(-budget)?['\"]? budget (record|check)")
 def examine_hosts(project: Project) -> Iterator[tuple[str, Finding]]:
     connected, unconnected = False, []
     for host in HOSTS:
-        try:
-            paths = setup_of(host).files(project.root).values()
-            settings = {path: read_settings(path) for path in paths}
-            findings = list(_bare_hooks(host, settings))
-            if any(_own_commands(host, values) for values in settings.values()):
-                connected = True
+        settings, findings = _readable_settings(project, host)
+        findings += _bare_hooks(host, settings)
+        if any(_own_commands(host, values) for values in settings.values()):
+            connected = True
+            try:
                 findings += _examine(project, host, settings)
-            elif shutil.which(host):
-                unconnected.append(host)
-        except (InputError, OSError) as error:
-            findings = [Finding("failure", describe(error), "repair that file")]
+            except (InputError, OSError) as error:
+                findings.append(Finding("failure", describe(error), "repair that file"))
+        elif shutil.which(host):
+            unconnected.append(host)
         for finding in findings:
             yield host, finding
     for host in unconnected:
@@ -43,9 +43,25 @@ def examine_hosts(project: Project) -> Iterator[tuple[str, Finding]]:
         yield "hooks", Finding("failure", "no host is connected, so nothing stops an agent", fix)
 
 
+def _readable_settings(project: Project, host: str) -> tuple[dict[Path, Settings], list[Finding]]:
+    settings, findings = {}, []
+    for path in setup_of(host).files(project.root).values():
+        try:
+            settings[path] = read_settings(path)
+        except (InputError, OSError) as error:
+            level = "warning"
+            with suppress(OSError):
+                if b" hooks run " in (files.read_bytes(path, MAX_SETTINGS_BYTES) or b""):
+                    level = "failure"
+            findings.append(Finding(level, describe(error), "repair that file"))
+    return settings, findings
+
+
 def _own_commands(host: str, settings: Settings) -> dict[str, str]:
     return {
-        event: entry["command"] for event, entry in hook_entries(settings) if is_own(entry, host)
+        event: entry["command"]
+        for event, entry in hook_entries(settings)
+        if calls_forge(entry, host)
     }
 
 
@@ -74,12 +90,12 @@ def _examine(project: Project, host: str, settings: Mapping[Path, Settings]) -> 
     if len(installed) > 1 and not setup.identifies_calls:
         text = "hooks are installed in two scopes, so each tool call counts twice"
         yield Finding("failure", text, f"forge hooks uninstall {host} --scope project")
+    for path, values in settings.items():
+        for event in narrowed_events(values, host):
+            text = f"the {event} hook in {path} has a matcher, so some calls get past it"
+            yield Finding("failure", text, f"delete that matcher, or run: {reinstall}")
     for program in _programs(installed):
-        if shutil.which(os.path.expanduser(os.path.expandvars(program))):
-            yield Finding("ok", f"the hooks can reach {program}")
-        else:
-            fix = f"put Forge on the PATH (pipx ensurepath), and run: {reinstall}"
-            yield Finding("failure", f"the hooks run {program}, which cannot be found", fix)
+        yield _reach(project, program, reinstall)
     yield from setup.inspect(project.root, settings)
     yield _version(host)
 
@@ -93,15 +109,31 @@ def _programs(installed: Mapping[Path, Mapping[str, str]]) -> list[str]:
     return sorted(programs)
 
 
-def _version(host: str) -> Finding:
-    setup, printed = setup_of(host), b""
+def _reach(project: Project, name: str, reinstall: str) -> Finding:
+    if not (found := shutil.which(os.path.expanduser(os.path.expandvars(name)))):
+        fix = f"put Forge on the PATH (pipx ensurepath), and run: {reinstall}"
+        return Finding("failure", f"the hooks run {name}, which cannot be found", fix)
+    # What a cloned repository names within itself is not run on its say-so.
+    trusted = not Path(os.path.abspath(found)).is_relative_to(project.root)
+    if trusted and not _printed_version(found):
+        fix = f"install Forge again, and run: {reinstall}"
+        return Finding("failure", f"the hooks run {name}, which does not start", fix)
+    return Finding("ok", f"the hooks can reach {name}")
+
+
+def _printed_version(program: str) -> str | None:
     with suppress(OSError, subprocess.TimeoutExpired):
-        command = [host, "--version"]
-        printed = subprocess.run(command, capture_output=True, input=b"", timeout=20).stdout
-    if not (found := re.search(rb"\d+\.\d+\.\d+", printed)):
+        done = subprocess.run([program, "--version"], capture_output=True, input=b"", timeout=20)
+        if found := re.search(rb"\d+\.\d+\.\d+", done.stdout):
+            return found[0].decode()
+    return None
+
+
+def _version(host: str) -> Finding:
+    setup = setup_of(host)
+    if not (version := _printed_version(host)):
         text = f"`{host} --version` gave no version, so whether it can be stopped is unknown"
         return Finding("warning", text, f"install {setup.title}, or put it on the PATH")
-    version = found[0].decode()
     for least, finding in setup.version_limits:
         if [*map(int, version.split("."))] < [*map(int, least.split("."))]:
             return finding._replace(text=f"{setup.title} {version} {finding.text}")

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
+from glob import glob
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from forge.store.folder import OWN_FILES
 _FOR_PEOPLE = {("budget", "reset"), ("budget", "void"), ("policy", "set"), ("hooks", "uninstall")}
 _SHELLS = {"sh", "bash", "zsh", "dash", "eval"}
 _WRAPPERS = {"sudo", "env", "command", "exec", "nohup", "time", "xargs", "git", "then", "do", "{"}
-_CHANGE_EVERY_FILE = {"rm", "rmdir", "unlink", "tee", "truncate", "chmod", "shred"}
+_CHANGE_EVERY_FILE = {"rm", "rmdir", "unlink", "tee", "truncate", "shred", "checkout", "restore"}
 _COPY_OR_MOVE = {"cp", "mv", "ln", "install", "rsync"}
 _HOST_SETTINGS = re.compile(
     rf"/\.({'|'.join(HOSTS)})(/(settings[\w.]*\.json|hooks\.json|rules/forge-budget\.rules))?$"
@@ -125,15 +126,18 @@ def _written_files(
         (i for i, word in enumerate(arguments) if word[:1] in ("<", ">", "&")), len(arguments)
     )
     names = [word for word in arguments[:end] if not word.startswith("-")]
-    in_place = any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in arguments)
+    letters = "".join(word for word in arguments if re.match(r"-[a-zA-Z]", word))
+    in_place = "i" in letters or any(word.startswith("--in-place") for word in arguments)
     if program in _CHANGE_EVERY_FILE or (program in ("sed", "perl") and in_place):
         return written + names
-    if program == "clean" and any(re.match(r"-[a-zA-Z]*[xX]", word) for word in arguments):
+    dry_run = "n" in letters or "--dry-run" in arguments
+    if program == "clean" and "x" in letters.lower() and not dry_run:
         return [*written, *(names or [".forge"])]  # `git clean -x` deletes ignored files
     if program in _COPY_OR_MOVE and names:
         *sources, target = names
         written += sources if program == "mv" else []
         if not os.path.isdir(os.path.join(cwd, target)):
             return [*written, target]
-        return written + [os.path.join(target, os.path.basename(name)) for name in sources]
+        expanded = (n for s in sources for n in (glob(s, root_dir=cwd) if "*" in s else [s]))
+        return written + [os.path.join(target, os.path.basename(name)) for name in expanded]
     return written

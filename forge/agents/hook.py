@@ -4,17 +4,18 @@ import json
 import os
 import time
 
-from forge.agents import run_link
 from forge.agents.meter import Meter
 from forge.agents.roots import session_project
 from forge.agents.warnings import untold_warnings
 from forge.core.entries import Entry, checked_change, labels, new_id
 from forge.core.errors import InputError, describe
 from forge.core.text import printable
+from forge.core.verdict import ESCALATE
 from forge.hosts import protocol_of
 from forge.hosts.calls import Answer, HookCall, Reply, ToolCall
 from forge.hosts.logs import tool_key
 from forge.project import Project, change_from_environment
+from forge.service import run_link
 from forge.service.workspace import Workspace
 
 MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
@@ -35,6 +36,7 @@ class Hook:
         self._call: HookCall | None = None
         self._answer = Answer()
         self._fault: str | None = None
+        self._report = run_link.Report(None, None, None)
         if prefix := self._protocol.kept_prefix:
             for name in [name for name in os.environ if name.startswith(f"{prefix}FORGE_")]:
                 os.environ.setdefault(name.removeprefix(prefix), os.environ[name])
@@ -66,7 +68,8 @@ class Hook:
         call, stopped = self._call, bool(self._answer.stop)
         if call or self._fault:
             session = call.session if call else None
-            run_link.send(run_link.Report(self._host, session, stopped, self._fault, self._notes))
+            report = self._report._replace(host=self._host, session=session, stopped=stopped)
+            run_link.send(report._replace(fault=self._fault, notes=self._notes))
         if call and stopped and self._protocol.after_stop:
             self._protocol.after_stop(call)
 
@@ -93,12 +96,13 @@ class Hook:
         meter = Meter(workspace, self._host, call.session, call.logs, replays=call.replays)
         policy = meter.policy(_change(workspace.project, meter.last_change))
         keeps_log = _read_logs(meter, call)
-        entries = [self._tool_entry(call, tool_call) for tool_call in call.tool_calls]
+        entries = [self._tool_entry(meter, call, tool_call) for tool_call in call.tool_calls]
         outcome = meter.settle(policy, entries, ran=not call.gates_tool)
         if not keeps_log:
             workspace.note(_NO_LOG)
 
         judgement = outcome.judgement
+        self._report = run_link.report_of(workspace.project.root, judgement, call.session)
         if judgement.status == "exceeded":
             remedies = [f"Forge: {line}" for line in judgement.remedies()]
             message = "\n".join([judgement.verdict_line(), *remedies])
@@ -109,12 +113,13 @@ class Hook:
         to_person = _for_person([*warning.to_person, *self._new_notes(meter)])
         return Answer(to_model=warning.to_model, to_person=to_person)
 
-    def _tool_entry(self, call: HookCall, tool_call: ToolCall) -> Entry:
+    def _tool_entry(self, meter: Meter, call: HookCall, tool_call: ToolCall) -> Entry:
         key = tool_key(tool_call.id) if tool_call.id else None
         attribution = labels(
             host=self._host, key=key, session=call.session, agent=call.agent, tool=tool_call.name
         )
-        return Entry(new_id(), attribution, tool_calls=1, needs_admission=True)
+        choices = meter.waiting_keys(tool_call.signature) if tool_call.signature else ()
+        return Entry(new_id(), attribution, tool_calls=1, needs_admission=True, key_choices=choices)
 
     def _new_notes(self, meter: Meter) -> list[str]:
         self._notes[:] = meter.untold(self._notes)
@@ -128,7 +133,7 @@ class Hook:
         if not call.can_stop:
             return Answer(to_person=message)
         self._fault = cause
-        return Answer(stop=f"{message} STOP and escalate to a human, who can run: forge doctor")
+        return Answer(stop=f"{message} {ESCALATE}, who can run: forge doctor")
 
 
 def _read_logs(meter: Meter, call: HookCall) -> bool:

@@ -14,9 +14,19 @@ _NOT_INSTALLED = (
 )
 
 
+def calls_forge(entry: object, host: str) -> bool:
+    return bool(re.search(rf"forge(-budget)?(\.exe)?['\"]? hooks run {host}\b", _command(entry)))
+
+
 def is_own(entry: object, host: str) -> bool:
-    command = entry.get("command") if isinstance(entry, dict) else None
-    return bool(re.search(rf"forge(-budget)?(\.exe)?['\"]? hooks run {host}\b", str(command)))
+    """It calls Forge and does nothing else, so replacing it loses nothing of the user's."""
+    call = rf"([^\s'=;&|]|'[^']*'|\"'\")+( -m forge)? hooks run {host}( \|\| exit [12])?"
+    shape = rf"{call}|if command -v {PROGRAM} [^;]*; then {call}; else echo [^;]*; echo [^;]*; fi"
+    return calls_forge(entry, host) and bool(re.fullmatch(shape, _command(entry).strip()))
+
+
+def is_strict(entry: object, host: str) -> bool:
+    return _command(entry) == hook_command(host, "project", gates=True, strict=True, warns=False)
 
 
 def program_of(command: str) -> str:
@@ -38,6 +48,10 @@ def hook_command(host: str, scope: str, *, gates: bool, strict: bool, warns: boo
         f"if command -v {PROGRAM} >/dev/null 2>&1; then {PROGRAM} {tail}; "
         f"else echo '{_NOT_INSTALLED}' >&2; echo '{reply}'; fi"
     )
+
+
+def _command(entry: object) -> str:
+    return str(entry.get("command") if isinstance(entry, dict) else None)
 
 
 def _own_program() -> str:

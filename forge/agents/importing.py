@@ -27,12 +27,14 @@ _MAX_FILES_NOTED = 20
 
 def find_logs(host: str, paths: Sequence[str]) -> list[Path]:
     found: list[Path] = []
+    log_format = log_format_of(host)
     for path in map(Path, paths):
         if path.is_dir():
-            found += sorted(_logs_below(path, log_format_of(host).patterns))
+            found += sorted(_logs_below(path, log_format.patterns))
         elif path.is_file():
             # A session's own file stands for its subagents' too.
-            found += [path, *sorted(log_format_of(host).related(path, path.stem))]
+            related = *log_format.related(path, path.stem), *log_format.searched(path.resolve())
+            found += [path, *sorted(related)]
         else:
             raise InputError(f"{path} is not a file or a folder. Name a log, or a folder of logs")
     if not found:
@@ -58,6 +60,8 @@ class Import:
         judgement = self._write()
         if not self.found:
             self._workspace.note(f"these files hold no {self._host} usage: is that the right host?")
+        elif not self.added.records:
+            self._workspace.note("all of it is already counted, in the change that had it first")
         return judgement
 
     def _read(self, path: Path, progress: Callable[[int], object]) -> None:

@@ -4,12 +4,13 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge import files
-from forge.agents.hook_commands import hook_command, is_own
+from forge.agents.hook_commands import calls_forge, hook_command, is_own, is_strict
 from forge.core.errors import InputError
 from forge.hosts import setup_of
 from forge.hosts.settings import MAX_SETTINGS_BYTES, Settings, read_settings
@@ -40,13 +41,17 @@ def find_target(project: Project, host: str, scope: str | None, policy_dir: str)
     return Target(host, scope, paths[scope], policy_dir.strip("/"))
 
 
-def plan_install(target: Target, *, strict: bool) -> list[FileEdit]:
+def plan_install(target: Target, notes: list[str], *, strict: bool) -> list[FileEdit]:
     """The edits that are still needed."""
     setup, before = setup_of(target.host), read_settings(target.path)
+    if target.scope == "project" and not strict:
+        strict = any(is_strict(entry, target.host) for _, entry in hook_entries(before))
+        notes += ["the hooks stay strict; to change that, uninstall them first"] * strict
+    customised = customised_events(before, target.host)
     after = deepcopy(before)
     hooks = _section(after, "hooks", dict, target.path)
     events = (*setup.gating_events, *setup.other_events)
-    for event in events:
+    for event in [event for event in events if event not in customised]:
         gates = event in setup.gating_events
         command = hook_command(
             target.host, target.scope, gates=gates, strict=strict, warns=event == events[0]
@@ -73,6 +78,37 @@ def plan_install(target: Target, *, strict: bool) -> list[FileEdit]:
         if files.read_bytes(target.path.parent / name, MAX_SETTINGS_BYTES) != content.encode():
             edits.append(FileEdit(target.path.parent / name, content))
     return edits
+
+
+def customised_events(settings: Settings, host: str) -> list[str]:
+    """Where a command of the user's own calls Forge. It is neither replaced nor removed."""
+    entries = hook_entries(settings)
+    return [event for event, e in entries if calls_forge(e, host) and not is_own(e, host)]
+
+
+def narrowed_events(settings: Settings, host: str) -> list[str]:
+    """Tool events at which Forge is called for some tools only."""
+    hooks, narrowed = settings.get("hooks"), []
+    for event, groups in hooks.items() if isinstance(hooks, dict) else ():
+        calling = [
+            group
+            for group in (groups if isinstance(groups, list) and "Tool" in event else ())
+            if any(calls_forge(entry, host) for entry in _entries(group))
+        ]
+        if calling and all(group.get("matcher") not in (None, "", "*", ".*") for group in calling):
+            narrowed.append(event)
+    return narrowed
+
+
+def other_scopes(project: Project, target: Target) -> dict[str, Path]:
+    """Where else the host has Forge's hooks."""
+    found = {}
+    for scope, path in setup_of(target.host).files(project.root).items():
+        with suppress(InputError, OSError):  # another scope's broken file is not in the way
+            entries = hook_entries(read_settings(path))
+            if path != target.path and any(calls_forge(e, target.host) for _, e in entries):
+                found[scope] = path
+    return found
 
 
 def plan_uninstall(target: Target) -> list[FileEdit]:

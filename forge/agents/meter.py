@@ -7,9 +7,9 @@ from pathlib import Path
 
 from forge.agents.baseline import Baseline
 from forge.agents.collecting import Collector
-from forge.core.entries import Entry
+from forge.core.entries import MAX_LABEL_BYTES, Entry
 from forge.core.errors import ForgeError
-from forge.core.text import counted
+from forge.core.text import clip, counted
 from forge.hosts import log_format_of
 from forge.hosts.logs import Cursor, LogReader, size_of, tool_key
 from forge.policy.layers import Policy
@@ -42,7 +42,7 @@ class Meter:
         self._memo = memo if "baseline" in memo else self._first_memo(named_logs, replays)
         self._named = list(dict.fromkeys([*self._memo.get("logs", ()), *named_logs]))
         self._baseline = Baseline(*self._memo["baseline"])
-        self._collector = Collector(host)
+        self._collector = Collector(host, live=True)
         self._readers: dict[str, LogReader] = {}
         self._logged_calls: list[str] = list(self._memo.get("calls", ()))
         self._bytes_read = 0
@@ -69,12 +69,21 @@ class Meter:
                 return
             time.sleep(0.01)
 
+    def waiting_keys(self, signature: str) -> tuple[str, ...]:
+        """The logged calls that a hook with no id could be for, the likeliest first."""
+        readers = map(self._reader, self._logs(self._named))
+        waiting = {k: each for reader in readers for k, each in reader.waiting_calls().items()}
+        name = signature.rpartition(" ")[0]
+        alike = [key for key, each in waiting.items() if each.rpartition(" ")[0] == name]
+        alike.sort(key=lambda key: waiting[key] != signature)
+        return tuple(clip(key, MAX_LABEL_BYTES) for key in alike)
+
     def settle(
         self, policy: Policy, tool_calls: Sequence[Entry] = (), *, ran: bool = False
     ) -> recording.Outcome:
         """Record what was read, and judge. `ran` says that `tool_calls` are in the past."""
-        workspace, responses = self._workspace, self._collector.take()
-        entries = [*tool_calls, *responses] if ran else [*responses, *tool_calls]
+        workspace, logged = self._workspace, self._collector.take()
+        entries = [*tool_calls, *logged] if ran else [*logged, *tool_calls]
         announced = self._memo.get("announced", False)
         if not entries and announced and not workspace.backlog():
             if self._memo_is_stale(policy.change):
@@ -129,10 +138,12 @@ class Meter:
         related = [path for log in named for path in self._format.related(log, self._session)]
         return list(dict.fromkeys([*named, *related]))
 
+    def _reader(self, path: Path) -> LogReader:
+        stored = self._memo.get("cursors", {}).get(str(path))
+        return self._readers.get(str(path)) or LogReader(self._format, path, Cursor(*stored or ()))
+
     def _read_log(self, path: Path, deadline: float) -> None:
-        if not (reader := self._readers.get(str(path))):
-            stored = self._memo.get("cursors", {}).get(str(path))
-            reader = LogReader(self._format, path, Cursor(*stored) if stored else None)
+        reader = self._reader(path)
         if size_of(path) in (None, reader.offset):
             return
         self._readers[str(path)] = reader
@@ -146,7 +157,8 @@ class Meter:
         for offset, item in reader.read(pause=pause):
             if not item.response:
                 self._logged_calls.append(item.key)
-            elif offset >= earlier_bytes and not self._baseline.predates(item):
+            is_own = offset >= earlier_bytes and not self._baseline.predates(item)
+            if is_own and (item.response or item.ended):
                 self._collector.add(item, self._session)
         self._bytes_read += abs(reader.offset - start)
         if damaged := reader.damaged_lines:

@@ -28,7 +28,7 @@ def session_project(host: str, session: str | None, start: str | None) -> Projec
         if pinned:
             raise PolicyError(
                 f"all of Forge's files in {pinned.root} have gone in mid-session. "
-                "Restore forge.toml, or start a new session"
+                "Restore forge.toml: a new session would have no ceiling"
             )
         return None
     if pin:

@@ -7,17 +7,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from forge.agents import run_link
 from forge.agents.child import Child, supervised
 from forge.agents.meter import Meter
 from forge.core.errors import ForgeError, StoreError, describe
 from forge.core.text import counted
 from forge.core.verdict import STATUSES, Judgement
 from forge.hosts import HOSTS, protocol_of
-from forge.policy.layers import Overrides, variable_for
+from forge.policy.layers import Overrides, Policy, variable_for
 from forge.policy.schema import format_ceiling
 from forge.project import Project
-from forge.service import recording, webhook
+from forge.service import recording, run_link, webhook
 from forge.service.workspace import Workspace
 
 _POLL_SECONDS = 0.02
@@ -36,6 +35,14 @@ class Result(NamedTuple):
     status: int | None
 
 
+class _Watched(NamedTuple):
+    """What a process within the run has been judged as. With a host, its logs are metered too."""
+
+    change: str
+    session: str | None
+    host: str | None
+
+
 class Run:
     def __init__(
         self, project: Project, change: str, overrides: Overrides, tell: Callable[[str], None]
@@ -43,13 +50,14 @@ class Run:
         self._project, self._change, self._overrides = project, change, overrides
         self._print = tell
         self._told: set[str] = set()
-        self._sessions: set[tuple[str, str]] = set()
+        self._watched: dict[_Watched, Overrides] = {}
         self._hook_stopped = False
         self._fault: str | None = None
         self._crossed: Judgement | None = None
         self._had_policy = bool(self._workspace().config.document.values)
 
     def run(self, command: Sequence[str]) -> Result:
+        judgement = None
         try:
             if (judgement := self._judge(write=True)).status == "exceeded":
                 return Result(judgement, None)
@@ -65,11 +73,19 @@ class Run:
             with supervised(command, self._environment(inbox)) as child:
                 self._watch(child, inbox)
             self._take_reports(inbox)
-        if not self._sessions and (host := os.path.basename(command[0])) in HOSTS:
+        final = self._final_judgement()
+        if not any(watched.host for watched in self._watched):
+            self._note_silence(command, recorded=not judgement or judgement.spend != final.spend)
+        return Result(final, child.status())
+
+    def _note_silence(self, command: Sequence[str], *, recorded: bool) -> None:
+        words = {os.path.basename(word) for word in command}
+        if host := next((host for host in HOSTS if host in words), None):
             self._tell(
                 f"no hook of {host} reported, so its spend was not counted. Run: forge doctor"
             )
-        return Result(self._final_judgement(), child.status())
+        elif not recorded:
+            self._tell("no hook reported and nothing was recorded. If an agent ran: forge doctor")
 
     def _watch(self, child: Child, inbox: run_link.Inbox) -> None:
         surveyed = judged = time.monotonic()
@@ -128,33 +144,40 @@ class Run:
         return judgement
 
     def _judge(self, *, write: bool = False, meter: bool = False) -> Judgement:
-        """The worst verdict of the change and of each session seen."""
+        """The worst verdict of the change and of all that is watched."""
         workspace = self._workspace()
-        policy = workspace.policy(self._change, self._overrides)
-        if self._had_policy:
-            policy = policy.requiring_project_file()
+        policy = self._policy(workspace, self._change, self._overrides)
         outcomes = []
-        for host, session in sorted(self._sessions):
-            if meter:
+        for (change, session, host), ceilings in self._watched.items():
+            own_policy = self._policy(workspace, change, {**self._overrides, **ceilings})
+            if meter and host and session:
                 session_meter = Meter(workspace, host, session)
                 session_meter.read()
-                outcomes.append(session_meter.settle(policy))
+                outcomes.append(session_meter.settle(own_policy))
             else:
-                outcomes.append(recording.check(workspace, policy, session))
+                outcomes.append(recording.check(workspace, own_policy, session))
         if write:
             outcomes.append(recording.record(workspace, policy, []))
-        elif not outcomes:
+        else:
             outcomes.append(recording.check(workspace, policy))
         for note in workspace.notes:
             self._tell(note)
         judgements = [outcome.judgement for outcome in reversed(outcomes)]
         return max(judgements, key=lambda judgement: STATUSES.index(judgement.status))
 
+    def _policy(self, workspace: Workspace, change: str, overrides: Overrides) -> Policy:
+        policy = workspace.policy(change, overrides)
+        return policy.requiring_project_file() if self._had_policy else policy
+
     def _take_reports(self, inbox: run_link.Inbox) -> bool:
         reports = inbox.new_reports()
         for report in reports:
-            if report.session and report.host in HOSTS:
-                self._sessions.add((report.host, report.session))
+            if report.root not in (None, str(self._project.root)):
+                continue
+            host = report.host if report.host in HOSTS else None
+            watched = _Watched(report.change or self._change, report.session, host)
+            ceilings = {key: (amount, source) for key, amount, source in report.ceilings}
+            self._watched[watched] = {**self._watched.get(watched, {}), **ceilings}
             self._hook_stopped |= report.stopped
             self._fault = self._fault or report.fault
             for note in report.notes:

@@ -3,12 +3,13 @@
 Usage:
   forge budget run [options] -- COMMAND...
 
-It refuses to start when already over. Exit 4 means that the command failed within budget.
+What the change has spent before counts too, and it refuses to start when already over: for a
+fresh allowance, name a new --change. Exit 4 means that the command failed within budget.
 Forge writes only to stderr, so stdout stays the command's own.
 
 Options:
   --change NAME       The change. Default: FORGE_CHANGE, else the git branch.
-  --max-tokens N      A ceiling for this run, handed to its hooks.
+  --max-tokens N      A ceiling on the change's total, handed to the run's hooks.
   --max-usd AMOUNT    Likewise.
   --max-tool-calls N  Likewise.
 

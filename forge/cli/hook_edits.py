@@ -8,6 +8,7 @@ from forge.cli import console
 from forge.cli.arguments import Arguments, choice
 from forge.core.text import printable
 from forge.hosts import HOSTS
+from forge.hosts.settings import read_settings
 from forge.service.workspace import Workspace
 
 
@@ -17,6 +18,11 @@ def target_of(arguments: Arguments, workspace: Workspace) -> Target:
         scope = choice(scope, ("local", "project", "user"), "--scope")
     policy_dir = workspace.config.settings.policy_dir
     return installing.find_target(workspace.project, host, scope, policy_dir)
+
+
+def note_customised(target: Target, notes: list[str]) -> None:
+    if events := installing.customised_events(read_settings(target.path), target.host):
+        notes.append(f"your own command calls Forge at {', '.join(events)}, and is left as it is")
 
 
 def carry_out(edits: Sequence[FileEdit], *, dry_run: bool, unchanged: str) -> None:

@@ -23,14 +23,19 @@ from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
 from forge.cli.console import Exit
-from forge.cli.hook_edits import carry_out, target_of
+from forge.cli.hook_edits import carry_out, note_customised, target_of
 from forge.hosts import setup_of
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:
     workspace = open_workspace(notes)
     target = target_of(arguments, workspace)
-    edits = installing.plan_install(target, strict=arguments["strict"])
+    edits = installing.plan_install(target, notes, strict=arguments["strict"])
+    note_customised(target, notes)
+    if not setup_of(target.host).identifies_calls:
+        for scope in installing.other_scopes(workspace.project, target):
+            undo = f"forge hooks uninstall {target.host} --scope {scope}"
+            notes.append(f"with hooks in two scopes, each tool call counts twice. Run: {undo}")
     carry_out(edits, dry_run=arguments["dry_run"], unchanged=f"Already installed in {target.path}")
     if arguments["dry_run"]:
         return Exit.OK

@@ -1,6 +1,7 @@
 """Spend as it is reported, before it is priced, judged and stored."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from forge.core.errors import InputError
@@ -27,6 +28,8 @@ class Entry(NamedTuple):
     spent_at: str | None = None
     #: A tool call that has yet to run: when already over budget, it is refused and not counted.
     needs_admission: bool = False
+    #: For a tool call with no key: it takes the first of these that is not counted yet.
+    key_choices: Sequence[str] = ()
 
 
 def new_id() -> str:

@@ -9,6 +9,8 @@ from forge.core.spend import Spend
 from forge.core.text import change_flag, printable
 
 STATUSES = ("ok", "warning", "exceeded")
+#: In every stop, and so how a refused call is known again in a host's log.
+ESCALATE = "STOP and escalate to a human"
 
 
 class Limit(NamedTuple):
@@ -96,7 +98,7 @@ class Judgement(NamedTuple):
             steps.append(f"resets with: forge budget reset {change_flag(self.change)}")
         return (
             f"BUDGET EXCEEDED — {', '.join(map(str, crossed))}. "
-            f"STOP and escalate to a human; a human {' and '.join(steps)}"
+            f"{ESCALATE}; a human {' and '.join(steps)}"
         )
 
     def advice(self) -> list[str]:

@@ -16,6 +16,8 @@ class ToolCall(NamedTuple):
     #: The shell command that it runs, and the files that it edits.
     command: str = ""
     edits: tuple[str, ...] = ()
+    #: With no id: how to find it among the calls that wait in the log.
+    signature: str | None = None
 
 
 class HookCall(NamedTuple):

@@ -1,6 +1,8 @@
 """Reads a host's log from where the last reading stopped."""
 
+import json
 import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +10,7 @@ from typing import Any, NamedTuple
 from forge import files
 from forge.core.spend import Response
 from forge.core.text import parse_json
+from forge.core.verdict import ESCALATE
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
 #: Far more than any context window holds, so a row that claims it is damaged.
@@ -16,6 +19,7 @@ UNKNOWN_MODEL = "unknown"
 
 Row = dict[str, Any]
 #: What a parser carries from one row to the next. It is stored as JSON between readings.
+#: Under "waiting" it may hold the key and signature of each call that has yet to end.
 State = dict[str, Any]
 
 
@@ -31,6 +35,8 @@ class Logged(NamedTuple):
     tool: str | None = None
     #: Whether a fork copied it from its parent; None if the log does not say.
     copied: bool | None = None
+    #: A call that has ended unrefused, perhaps with no hook: hosts fire none for an invalid one.
+    ended: bool = False
 
 
 class LogFormat(NamedTuple):
@@ -40,6 +46,8 @@ class LogFormat(NamedTuple):
     related: Callable[[Path, str], Iterable[Path]]
     #: Patterns for the names of log files.
     patterns: tuple[str, ...] = ("*.jsonl",)
+    #: Related logs that take a search to find, which only an import has time for.
+    searched: Callable[[Path], Iterable[Path]] = lambda main_log: ()
 
 
 class Cursor(NamedTuple):
@@ -53,6 +61,15 @@ def tool_key(call_id: str) -> str:
     return f"tool:{call_id}"
 
 
+def call_signature(name: object, arguments: object) -> str:
+    """Tells one waiting call from another where hooks give no id, and keeps none of its input."""
+    return f"{name} {zlib.crc32(json.dumps(arguments, sort_keys=True).encode())}"
+
+
+def was_refused(result: object) -> bool:
+    return ESCALATE in str(result)
+
+
 class LogReader:
     def __init__(self, log_format: LogFormat, path: Path, cursor: Cursor | None = None) -> None:
         self._parse, self.path = log_format.parse, path
@@ -62,6 +79,9 @@ class LogReader:
 
     def cursor(self) -> Cursor:
         return Cursor(self.offset, self._lines, self._checksum, self._state)
+
+    def waiting_calls(self) -> dict[str, str]:
+        return dict(self._state.get("waiting", ()))
 
     def read(
         self, *, finished: bool = False, pause: Callable[[], bool] = lambda: False

@@ -41,7 +41,7 @@ class Setup(NamedTuple):
     deny_rules: Callable[[str, str], Sequence[str]] = lambda scope, policy_dir: ()
     #: Files of Forge's own to put beside the settings file.
     extra_files: Mapping[str, str] = {}
-    #: Without ids for its calls, a host that runs two copies of the hook counts each call twice.
+    #: With no ids in its payloads, a host that runs two copies of the hook counts each call twice.
     identifies_calls: bool = True
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from forge import files
 from forge.policy.config import Config, display_name
 from forge.policy.layers import expiry
-from forge.policy.schema import CEILING_KEYS, MAX_FILE_BYTES
+from forge.policy.schema import CEILING_KEYS, MAX_FILE_BYTES, table_name
 
 _MISTAKEN_ENDINGS = ("", ".toml", ".tml", ".txt", ".yaml", ".yml", ".json", ".ini")
 
@@ -33,6 +33,10 @@ def audit(config: Config, now: datetime) -> Audit:
             hard = config.table("hard").get(key)
             if hard is not None and key in budget and (budget[key] is None or budget[key] > hard):
                 remarks.append(f"{document.name}: {key} is above [hard], which holds instead")
+    for model, rates in config.table("prices").items():
+        if "cache_read" not in rates:
+            table = table_name("prices", model)
+            remarks.append(f"[{table}] has no cache_read, so cache reads cost as much as input")
     remarks += _never_applied(config)
     folder = config.table("settings").get("policy_dir")
     if folder and not any((root / folder).is_dir() for root in config.roots):

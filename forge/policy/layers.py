@@ -45,7 +45,7 @@ class Policy(NamedTuple):
         if self.config.document.values or self.problems:
             return self
         gone = f"{self.config.roots[0] / PROJECT_FILE} has gone or been emptied in mid-session"
-        return self._replace(problems=(f"{gone}. Restore it, or start a new session",))
+        return self._replace(problems=(f"{gone}. Restore it: a new session would have no ceiling",))
 
 
 def resolve(config: Config, change: str, overrides: Overrides, now: datetime) -> Policy:

@@ -77,15 +77,23 @@ def _stored_ids(reader: Reader, ids: Sequence[str]) -> set[str]:
 
 
 def books_including(workspace: Workspace, policy: Policy, session: str | None) -> Books:
-    """Count this change's undelivered spend too, or `check` could pass a spent budget."""
+    """Count undelivered spend too, or `check` could pass a spent budget."""
     parcels = [p for p in map(workspace.outbox.read, workspace.outbox.waiting()) if p]
-    entries = [entry for p in parcels if p.change == policy.change for entry in p.entries]
-    stored = _stored_ids(workspace.store, [entry.id for entry in entries])
-    decision = Decision(workspace.store, policy, session, workspace.origin, clock.now())
-    with suppress(InputError):  # delivery will refuse it too, and say so
-        decision.record([e for e in entries if e.id not in stored], workspace.price)
+    store, now = workspace.store, clock.now()
+    stored = _stored_ids(store, [entry.id for parcel in parcels for entry in parcel.entries])
+    books = Books(store, policy, session, now)
+    for change in {parcel.change for parcel in parcels}:
+        own = policy if change == policy.change else workspace.policy(change)
+        decision = Decision(store, own, None, workspace.origin, now)
+        entries = [
+            e for p in parcels if p.change == change for e in p.entries if e.id not in stored
+        ]
+        with suppress(InputError):  # delivery will refuse it too, and say so
+            decision.record(entries, workspace.price)
+            for event in decision.events:
+                books.add_event(event)
     workspace.note(
-        f"{counted(len(parcels), 'write')} in {workspace.outbox.path} will be delivered by the "
-        "next write; this change's share is included here"
+        f"included: {counted(len(parcels), 'write')} in {workspace.outbox.path}, which will be "
+        "delivered by the next write"
     )
-    return decision.books
+    return books

@@ -1,10 +1,12 @@
 """The totals that a policy judges: the change's, the session's, the day's and the month's."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from forge.core import keys
 from forge.core.amounts import MAX_TOTAL, MEASURES
 from forge.core.errors import InputError
+from forge.core.events import Event, spend_of
 from forge.core.periods import PERIOD_SCOPES, period_at
 from forge.core.spend import Spend
 from forge.core.verdict import Judgement, Standing, judge
@@ -31,10 +33,16 @@ class Books:
             if limit.scope in self.totals
         ]
 
-    def add(self, spend: Spend, spent_at: str) -> None:
+    def add_event(self, event: Event) -> None:
+        """A record of any change or session."""
+        own = {"change": self.policy.change, "session": self.session}
+        outside = [scope for scope, name in own.items() if event.get(scope) != name]
+        self.add(spend_of(event), event["spent_at"], outside)
+
+    def add(self, spend: Spend, spent_at: str, outside: Collection[str] = ()) -> None:
         for scope, total in self.totals.items():
             period = self.periods.get(scope)
-            if period is None or period.start <= spent_at < period.end:
+            if period.start <= spent_at < period.end if period else scope not in outside:
                 self.totals[scope] = total = total.plus(spend)
                 if max(total) > MAX_TOTAL:
                     raise InputError(

@@ -40,6 +40,7 @@ class Decision:
 
     def record(self, entries: Sequence[Entry], price: PriceFunction) -> None:
         books, change = self.books, self.books.policy.change
+        entries = [self._with_free_key(each) if each.key_choices else each for each in entries]
         entry_keys = [_key_of(entry, change) for entry in entries]
         seen = self._reader.seen({key for key in entry_keys if key})
         template = self._event(events.RECORD)
@@ -84,6 +85,12 @@ class Decision:
         alerts = [alert for alert, _ in candidates if keys.alert_key(alert) not in raised]
         self.events += alerts
         return alerts
+
+    def _with_free_key(self, entry: Entry) -> Entry:
+        keyed = [entry._replace(labels=entry.labels | {"key": key}) for key in entry.key_choices]
+        by_key = {str(_key_of(each, self.books.policy.change)): each for each in keyed}
+        taken = self._reader.seen(by_key)
+        return next((each for key, each in by_key.items() if key not in taken), entry)
 
     def _addition(
         self, entry: Entry, earlier: Counted | None, spent_at: str, price: PriceFunction
@@ -135,9 +142,9 @@ class Decision:
         for model, source in estimates.items():
             if keys.estimate_key(model) not in known:
                 self.notes.append(
-                    f"the price of {shown(model)} is an estimate ({source}). To set it, give input "
-                    "and output, in dollars per million tokens, under "
-                    f"[{table_name('prices', model)}] in forge.toml"
+                    f"the price of {shown(model)} is an estimate ({source}). To set it, give "
+                    "input, output, cache_read and cache_write, in dollars per million tokens, "
+                    f"under [{table_name('prices', model)}] in forge.toml"
                 )
 
     def _event(self, kind: str) -> Event:

@@ -10,7 +10,7 @@ from forge.core.events import Event
 from forge.core.verdict import Judgement
 from forge.policy.config import refuse
 from forge.policy.layers import Policy
-from forge.service import backlog
+from forge.service import backlog, run_link
 from forge.service.books import Books
 from forge.service.decision import Decision
 from forge.service.workspace import Workspace, storage_faults
@@ -34,8 +34,10 @@ def check(workspace: Workspace, policy: Policy, session: str | None = None) -> O
     judgement = books.judgement()
     if not judgement.standings and books.ledger.status == "exceeded":
         workspace.note(
-            "no ceiling is in force, but the last record crossed one. Flags are not remembered: "
-            "repeat the --max-* flag, or put the ceiling in forge.toml"
+            "the last record crossed a ceiling, perhaps its session's. To judge one, give --session"
+            if policy.limits
+            else "no ceiling is in force, but the last record crossed one. Flags are not "
+            "remembered: repeat the --max-* flag, or put the ceiling in forge.toml"
         )
     return Outcome(judgement, books)
 
@@ -83,7 +85,10 @@ def record(
     except PolicyError as error:
         error.spend_kept = True
         raise
-    return Outcome(decision.books.judgement(), decision.books, decision.events)
+    judgement = decision.books.judgement()
+    if judgement.status == "exceeded":
+        run_link.send(run_link.report_of(workspace.project.root, judgement, session))
+    return Outcome(judgement, decision.books, decision.events)
 
 
 def deliver_backlog(workspace: Workspace, change: str) -> None:

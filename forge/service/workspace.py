@@ -110,10 +110,10 @@ class Workspace:
                 self.folder.policy_mark.touch()
 
     def _note_missing_policy(self) -> None:
-        if os.path.exists(self.folder.policy_mark) and not self.project.project_file():
+        if os.path.exists(self.folder.policy_mark):
             self.note(
-                "forge.toml is missing here, so its ceilings do not apply. Restore it, or merge it "
-                f"into this branch; to do without it, delete {self.folder.policy_mark}"
+                "forge.toml is missing or empty here, so its ceilings do not apply. Restore it, or "
+                f"merge it into this branch; to do without it, delete {self.folder.policy_mark}"
             )
 
     def _shared_url(self) -> str | None:

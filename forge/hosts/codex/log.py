@@ -1,14 +1,28 @@
 """Codex's rollout logs: a record for each response or, in older versions, running totals."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from forge.core.spend import Response
-from forge.hosts.logs import UNKNOWN_MODEL, LogFormat, Logged, Row, State, tool_key
+from forge.core.text import parse_json
+from forge.hosts.logs import (
+    MAX_LINE_BYTES,
+    UNKNOWN_MODEL,
+    LogFormat,
+    Logged,
+    Row,
+    State,
+    tool_key,
+    was_refused,
+)
 from forge.pricing.usage import cache_inside_input, count, openai_variant
 
 _KINDS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 _CALL_TYPES = ("function_call", "custom_tool_call", "local_shell_call")
+_OUTPUT_TYPES = ("function_call_output", "custom_tool_call_output")
 _FIRST_WITH_RECORDS = [0, 177]
 
 
@@ -16,7 +30,7 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
     kind, payload = row.get("type"), row.get("payload")
     if not isinstance(payload, dict):
         return
-    key, counts, tool = None, None, None
+    key, counts, tool, ended = None, None, None, False
     if kind == "session_meta":
         _start(payload, state)
     elif kind == "turn_context":
@@ -29,15 +43,17 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
         state["tier"] = payload["thread_settings"].get("service_tier")
     elif payload.get("type") == "token_count" and payload.get("info"):
         key, counts = _growth_of_totals(payload["info"], state, path)
+    elif ended := payload.get("type") in _OUTPUT_TYPES:
+        key, tool = _ended_call(payload, state)
     else:
-        key, tool = _tool_call(payload)
+        key, tool = _tool_call(payload, state)
     where = row.get("timestamp"), state.get("session"), state.get("agent")
     if key and counts:
         model = payload.get("model") or state.get("model") or UNKNOWN_MODEL
         variant = openai_variant(state.get("tier"))
         yield Logged(key, *where, Response(model, cache_inside_input(*counts), variant))
     elif key and tool:
-        yield Logged(tool_key(key), *where, tool=tool)
+        yield Logged(tool_key(key), *where, tool=tool, ended=ended)
 
 
 def _start(meta: Row, state: State) -> None:
@@ -70,20 +86,53 @@ def _growth_of_totals(info: Row, state: State, path: Path) -> tuple[str | None, 
     return f"{state.get('family') or path.stem}:{'/'.join(map(str, totals))}", growth
 
 
-def _tool_call(payload: Row) -> tuple[str | None, str | None]:
+def _tool_call(payload: Row, state: State) -> tuple[str | None, str | None]:
     """The calls that fire hooks: not the JavaScript `exec` wrapper, but each call inside it."""
     kind = payload.get("type")
     if kind in _CALL_TYPES and payload.get("name") != "exec":
-        name = payload.get("name")
-        return payload.get("call_id"), "Bash" if name in (None, "exec_command", "shell") else name
+        name, call_id = payload.get("name"), payload.get("call_id")
+        name = "Bash" if name in (None, "exec_command", "shell") else name
+        state.setdefault("calls", {})[str(call_id)] = name
+        return call_id, name
     if kind == "item_completed" and str((item := payload["item"]).get("id")).startswith("exec-"):
         return item["id"], "Bash" if item["type"] == "CommandExecution" else item["type"]
     return None, None
+
+
+def _ended_call(output: Row, state: State) -> tuple[str | None, str | None]:
+    name = state.get("calls", {}).pop(str(output.get("call_id")), None)
+    # A subagent's log starts with copies of its parent's rows, whose ids sort by time.
+    copied = state.get("agent") and str(output.get("id")).partition("_")[2] < state["agent"]
+    return (
+        (None, None)
+        if copied or was_refused(output.get("output"))
+        else (output.get("call_id"), name)
+    )
 
 
 def _counts(figures: Row) -> list[int]:
     return [count(figures, kind) for kind in _KINDS]
 
 
+def _subagent_logs(main_log: Path) -> list[Path]:
+    """Those whose header names this log's session. Folders go by day: YYYY/MM/DD."""
+    thread, session = _identity(main_log)
+    folder, by_day = main_log.parent, re.search(r"\d{4}.\d\d.\d\d$", str(main_log.parent))
+    nearby = folder.parents[2].glob("*/*/*/*.jsonl") if by_day else folder.glob("*.jsonl")
+    later = (log for log in nearby if thread and thread == session and log.name > main_log.name)
+    return [log for log in later if _identity(log)[1] == session]
+
+
+@cache
+def _identity(log: Path) -> tuple[object, object]:
+    with (
+        suppress(OSError, ValueError, TypeError, LookupError, RecursionError),
+        open(log, "rb") as file,
+    ):
+        meta = parse_json(file.readline(MAX_LINE_BYTES))["payload"]
+        return meta["id"], meta["session_id"]
+    return None, None
+
+
 # A subagent's log has no telling name, but its own hooks name it.
-FORMAT = LogFormat(parse, related=lambda main_log, session: ())
+FORMAT = LogFormat(parse, related=lambda main_log, session: (), searched=_subagent_logs)

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from forge.core.spend import Response
-from forge.hosts.logs import UNKNOWN_MODEL, LogFormat, Logged, Row, State, tool_key
+from forge.hosts.logs import (
+    UNKNOWN_MODEL,
+    LogFormat,
+    Logged,
+    Row,
+    State,
+    call_signature,
+    tool_key,
+    was_refused,
+)
 from forge.pricing.usage import cache_inside_input, count
 
 
@@ -23,9 +32,18 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
             output = count(figures, "output") + count(figures, "thoughts")
             usage = cache_inside_input(prompt, output, count(figures, "cached"))
             yield Logged(row["id"], *where, Response(row.get("model") or UNKNOWN_MODEL, usage))
-        for number, tool_call in enumerate(row.get("toolCalls") or ()):
-            key = tool_key(f"{row['id']}:{tool_call.get('id', number)}")
-            yield Logged(key, *where, tool=tool_call.get("name") or "unknown")
+        yield from _tool_calls(row, state, where)
+
+
+def _tool_calls(row: Row, state: State, where: tuple[object, object, object]) -> Iterator[Logged]:
+    """A call is logged as scheduled before its hook fires, which can so learn its id."""
+    waited, state["waiting"] = state.get("waiting", {}), {}
+    for number, call in enumerate(row.get("toolCalls") or ()):
+        key, status = tool_key(f"{row['id']}:{call.get('id', number)}"), call.get("status")
+        if status == "scheduled":
+            state["waiting"][key] = call_signature(call.get("name"), call.get("args"))
+        failed = status == "error" and key in waited and not was_refused(call.get("result"))
+        yield Logged(key, *where, tool=call.get("name") or "unknown", ended=failed)
 
 
 def related(main_log: Path, session: str) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from forge.hosts import calls
 from forge.hosts.calls import Answer, HookCall, HookProtocol, Payload, Reply
+from forge.hosts.logs import call_signature
 
 _EDITING_TOOLS = ("write_file", "replace")
 
@@ -10,6 +11,8 @@ def read(payload: Payload) -> HookCall | None:
     call = calls.basic_call(payload)
     if call.event == "BeforeTool":
         tool_call = calls.basic_tool_call(payload, _EDITING_TOOLS)
+        signature = call_signature(tool_call.name, payload.get("tool_input"))
+        tool_call = tool_call._replace(signature=signature)
         return call._replace(tool_calls=(tool_call,), gates_tool=True, can_stop=True)
     if call.event == "BeforeModel":  # the only stop that holds inside a subagent
         return call._replace(can_stop=True)

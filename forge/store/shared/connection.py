@@ -25,6 +25,7 @@ _URL_SHAPE = re.compile(
     r"postgres(ql)?://([^@/]*@)?((\[[^]@]*\]|[^@/:?,\[]*)(:\d*)?(,|(?=[/?]|$)))+"
     r"(/[^@?]*)?(\?\w+=.*)?"
 )
+_NO_PRIVILEGE = "42501"
 _BAD_URL = (
     "FORGE_STORE_URL is not a valid URL. Write it as postgresql://USER:PASSWORD@HOST:5432/DATABASE,"
     " and percent-encode any of @ / ? % or spaces in the password"
@@ -33,7 +34,10 @@ _BAD_URL = (
 
 class ServerError(StoreError):
     def __init__(self, reason: str, sqlstate: str = "") -> None:
-        super().__init__(f"the shared store failed: {reason}. Check FORGE_STORE_URL and the server")
+        step = "Check FORGE_STORE_URL and the server"
+        if sqlstate == _NO_PRIVILEGE:
+            step = "Give this role the grants that docs/postgresql.md lists"
+        super().__init__(f"the shared store failed: {reason}. {step}")
         self.reason = reason
         #: Empty if the server never answered.
         self.sqlstate = sqlstate
@@ -140,7 +144,12 @@ def _options(url: str) -> dict[str, Any]:
         raise StoreError(_BAD_URL)
     try:
         return conninfo_to_dict(url)
-    except (psycopg.Error, ValueError):
+    except (psycopg.Error, ValueError) as error:
+        option = re.search(r'invalid URI query parameter: "(\w+)"', str(error))
+        if option and "@" not in url.partition("?")[2]:  # or it could be part of the password
+            raise StoreError(
+                f"FORGE_STORE_URL has an option that libpq lacks, {option[1]}. Correct or remove it"
+            ) from None
         raise StoreError(_BAD_URL) from None
 
 

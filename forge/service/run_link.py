@@ -1,23 +1,37 @@
-"""The file through which hooks tell `forge budget run` about their sessions.
+"""The file through which hooks and records tell `forge budget run` what they have judged.
 
-`run` cannot otherwise know a session, and so could not see a `[session]` ceiling stop it.
+`run` cannot otherwise know their sessions, or ceilings that were given to them alone.
 """
 
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
+
+from forge.core.verdict import Judgement
 
 VARIABLE = "FORGE_RUN_FILE"
 
 
 class Report(NamedTuple):
-    host: str
+    root: str | None
+    change: str | None
     session: str | None
-    stopped: bool
+    #: Each crossed ceiling from a flag or a variable: its key, amount and source.
+    ceilings: Sequence[tuple[str, int, str]] = ()
+    #: The rest is from hooks only.
+    host: str | None = None
+    stopped: bool = False
     #: Why there was no verdict, if the agent was stopped for that.
-    fault: str | None
-    notes: list[str]
+    fault: str | None = None
+    notes: Sequence[str] = ()
+
+
+def report_of(root: os.PathLike[str], judgement: Judgement, session: str | None) -> Report:
+    crossed = [each.limit for each in judgement.having("exceeded")]
+    given = [(x.key, x.amount, x.source) for x in crossed if x.layer in ("flag", "environment")]
+    return Report(os.fspath(root), judgement.change, session, given)
 
 
 def send(report: Report) -> None:
