@@ -94,6 +94,13 @@ def test_a_wrong_path_or_host_is_named():
     assert "is that the right host?" in import_logs("gemini", CAPTURES / "claude/plain").err
 
 
+def test_logs_that_another_change_has_counted_are_said_to_be():
+    assert "already counted" not in import_logs("claude", CAPTURES / "claude/plain").err
+    assert (
+        "already counted" in forge("budget import claude --change d", CAPTURES / "claude/plain").err
+    )
+
+
 def test_a_terminal_gets_a_progress_bar():
     terminal, stderr = pty.openpty()
     termios.tcsetwinsize(stderr, (24, 80))

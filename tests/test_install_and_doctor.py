@@ -62,6 +62,30 @@ def test_switching_to_strict_replaces_the_hooks():
     strict = commands(FILES["codex"])
     assert len(strict) == len(lenient)
     assert all(command.startswith("forge-budget hooks run codex") for command in strict)
+    assert "stay strict" in forge("hooks install codex").err
+    assert commands(FILES["codex"]) == strict
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        "FORGE_MAX_USD=2 forge hooks run claude",
+        "lint && forge-budget hooks run claude",
+        "uv run forge hooks run claude",
+    ],
+)
+def test_a_users_own_command_that_calls_forge_is_kept(theirs):
+    hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": theirs}]}]}
+    path = write(FILES["claude"], json.dumps({"hooks": hooks}))
+    for action in ("install", "uninstall"):
+        assert "your own command calls Forge at PreToolUse" in forge(f"hooks {action} claude").err
+        assert json.loads(path.read_text())["hooks"]["PreToolUse"] == hooks["PreToolUse"]
+    assert commands(path) == [theirs]
+
+
+def test_a_second_gemini_scope_is_warned_of():
+    assert "twice" not in forge("hooks install gemini --scope user").err
+    assert "uninstall gemini --scope user" in forge("hooks install gemini").err
 
 
 def test_personal_hooks_stay_out_of_git_and_need_no_path(repository):
@@ -126,6 +150,10 @@ def test_the_doctor_leads_from_an_empty_folder_to_enforcement(claude_version):
         (lambda: write(".forge/lock/x", ""), 3, "lock"),
         (lambda: write(".claude/settings.json", '{"disableAllHooks": true}'), 2, "disableAllHooks"),
         (lambda: edit_settings("/bin/forge-budget", "/moved/forge-budget"), 2, "cannot be found"),
+        (lambda: use_program("#!/moved/python"), 2, "does not start"),
+        (lambda: narrow_hook("PreToolUse"), 2, "has a matcher"),
+        (lambda: write(".gemini/settings.json", "{ // a comment"), 0, "repair that file"),
+        (lambda: edit_settings("{", "{,"), 2, "repair that file"),
         (lambda: edit_settings("PostToolBatch", "Other"), 2, "no hook for PostToolBatch"),
         (
             lambda: [forge(f"hooks install gemini --scope {s}") for s in ("user", "project")],
@@ -156,3 +184,24 @@ def test_the_doctor_knows_which_versions_can_stop(claude_version, version, level
 
 def edit_settings(old, new):
     write(FILES["claude"], Path(FILES["claude"]).read_text().replace(old, new))
+
+
+def narrow_hook(event):
+    settings = json.loads(Path(FILES["claude"]).read_text())
+    settings["hooks"][event][0]["matcher"] = "Bash"
+    write(FILES["claude"], json.dumps(settings))
+
+
+def use_program(script):
+    program = write(Path.home() / "forge-budget", script)
+    program.chmod(0o755)
+    edit_settings(commands(FILES["claude"])[0].split()[0], str(program))
+
+
+def test_install_widens_a_narrowed_hook(claude_version):
+    claude_version("2.1.358")
+    forge("init")
+    forge("hooks install claude")
+    narrow_hook("PreToolUse")
+    forge("hooks install claude")
+    assert problems() == (0, "")

@@ -312,3 +312,9 @@ def test_steering_a_branch_names_the_worktree_whose_own_policy_holds(repository,
     write(tmp_path / "topic/policies/topic.toml", "[budget]\nmax_usd = 50")
     for command in ("budget status", "policy set --change topic --max-usd 10"):
         assert f"checked out in {tmp_path.resolve() / 'topic'}" in forge(command).err
+
+
+def test_a_price_table_without_cache_reads_is_remarked_on():
+    configure('[prices."acme"]\ninput = 1\noutput = 2')
+    result = forge("policy check")
+    assert (result.code, "has no cache_read" in result.out + result.err) == (0, True)

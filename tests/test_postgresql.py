@@ -107,6 +107,23 @@ def test_spend_waits_out_an_outage_and_is_delivered_once(shared):
     assert (totals(), waiting()) == ((10**6, 18 * 10**9, 0, 3), [])
 
 
+def test_waiting_spend_counts_in_every_scope_that_it_belongs_to(shared):
+    configure("[daily]\nmax_usd = 5\n[session]\nmax_usd = 9")
+    shared.stop()
+    record("--usd 4 --session s", "other")
+    record("--usd 2 --session t")
+    shared.start()
+    verdict = check("--session s --json").json
+    spent = {ceiling["scope"]: ceiling["spent"] for ceiling in verdict["ceilings"]}
+    assert (verdict["usd"], spent, verdict["status"]) == (2, {"daily": 6, "session": 4}, "exceeded")
+
+
+def test_an_unknown_url_option_is_named(shared, monkeypatch):
+    monkeypatch.setenv("FORGE_STORE_URL", "postgresql://me:secret@127.0.0.1:1/db?pgbouncer=true")
+    result = check()
+    assert (result.code, "libpq lacks, pgbouncer" in result.err) == (3, True)
+
+
 def test_a_parcel_that_conflicts_is_set_aside_and_holds_up_nothing(shared):
     record("--usd 1 --id k")
     shared.stop()

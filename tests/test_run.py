@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import configure, forge, forge_process, record, totals
+from tests.agents import ClaudeSession
+from tests.support import configure, forge, forge_process, record, totals, write
 
 RUN = "budget run --change c"
 
@@ -45,6 +46,40 @@ def test_the_change_and_ceilings_reach_the_command_and_a_zero_exit_hides_nothing
     assert result.code == 1
     assert "usd 3.00/2.50" in result.out
     assert totals()[1] == 3 * 10**9
+
+
+@pytest.mark.parametrize(
+    ("crossing", "named"),
+    [
+        ("forge budget record --tokens 2 --max-tokens 1", "tokens 2/1"),
+        ("FORGE_MAX_USD=1 forge budget record --usd 2 --change other", "usd 2.00/1.00"),
+        ("forge budget record --tool-calls 2 --session s", "session tool_calls 2/1"),
+    ],
+)
+def test_a_crossing_that_only_an_inner_record_knows_of_ends_the_run(crossing, named):
+    configure("[session]\nmax_tool_calls = 1")
+    result = run(f"{crossing} >/dev/null 2>&1; sleep 600")
+    assert result.code == 1
+    assert f"BUDGET EXCEEDED — {named}" in result.err
+
+
+def test_a_hook_with_its_own_ceiling_ends_the_run():
+    payload = ClaudeSession(start=False).payload("PreToolUse", tool_name="Bash", tool_use_id="t")
+    write("payload", payload)
+    result = run("FORGE_MAX_TOOL_CALLS=0 forge hooks run claude < payload >/dev/null; sleep 600")
+    assert result.code == 1
+    assert "tool_calls 1/0" in result.err
+
+
+def test_another_projects_crossing_leaves_the_run_alone(tmp_path):
+    (other := tmp_path / "other").mkdir()
+    assert run(f"FORGE_ROOT={other} forge budget record --tokens 2 --max-tokens 1; true").code == 0
+
+
+def test_a_run_that_nothing_reported_to_says_so():
+    assert "no hook of codex reported" in forge_process(f"{RUN} -- true npx codex").err
+    assert "nothing was recorded" in run("true").err
+    assert "no hook" not in run("forge budget record --tokens 1").err
 
 
 def test_the_whole_group_is_ended_politely():

@@ -128,6 +128,8 @@ def _written_files(
     names = [word for word in arguments[:end] if not word.startswith("-")]
     letters = "".join(word for word in arguments if re.match(r"-[a-zA-Z]", word))
     in_place = "i" in letters or any(word.startswith("--in-place") for word in arguments)
+    if program == "checkout" and "b" in letters.lower():  # its words are branches
+        return written
     if program in _CHANGE_EVERY_FILE or (program in ("sed", "perl") and in_place):
         return written + names
     dry_run = "n" in letters or "--dry-run" in arguments
