@@ -1,6 +1,7 @@
 """The names under which a store keeps sums. Every one can be worked out again from events."""
 
 from datetime import timedelta
+from functools import lru_cache
 
 from forge.core.events import Event
 
@@ -57,14 +58,27 @@ def slots_between(start: str, end: str) -> Span:
     return slot_key(start), slot_key(end)[:-1]
 
 
-def burn_key(stamp: str, change: str) -> str:
+def _burn_key(stamp: str, change: str) -> str:
     """Five minutes of one change."""
     return f"burn:{_five_minutes(stamp)}:{change}"
 
 
-def session_burn_key(stamp: str, change: str, session: str) -> str:
+def _session_burn_key(stamp: str, change: str, session: str) -> str:
     """Five minutes of one session on one change."""
     return f"session-burn:{_five_minutes(stamp)}:{len(change)}:{change}{session}"
+
+
+@lru_cache(maxsize=64)
+def running_sums(minute: str, change: str, session: str | None, recent: bool) -> tuple[str, ...]:
+    """Every sum over a time or a session that a record belongs to."""
+    names = [slot_key(minute)]
+    if recent:
+        names.append(_burn_key(minute, change))
+    if session:
+        names.append(session_key(session))
+    if session and recent:
+        names.append(_session_burn_key(minute, change, session))
+    return tuple(names)
 
 
 def burn_between(start: str, end: str, kind: str = "burn") -> Span:

@@ -14,7 +14,7 @@ from forge.core.spend import Counted, Ledger, Spend, Usage
 SUM_FIELDS = (*Spend._fields, *Usage._fields)
 Sums = tuple[int, ...]
 
-_NO_USAGE = tuple(Usage())
+_NO_SPEND, _NO_USAGE = Spend(), tuple(Usage())
 _MARK = (*Spend(records=1), *_NO_USAGE)
 
 
@@ -45,7 +45,9 @@ class Projection:
     def __init__(self) -> None:
         #: Each change's ledger, with the value that `gaps` had at its last event.
         self.ledgers: dict[str, tuple[Ledger, int]] = {}
-        self.sums: dict[str, Sums] = {}
+        self._sums: dict[str, Sums] = {}
+        #: Spend that is yet to be added under each of several names. Runs of events share them.
+        self._unspread: dict[tuple[str, ...], Spend] = {}
         #: What the index added up itself, whose rows are therefore not in `sums`.
         self.span_sums: dict[Span, Spend] = {}
         self.texts: dict[str, str] = {}
@@ -53,6 +55,18 @@ class Projection:
         #: How often history went missing. A change with no event since may have lost its last one.
         self.gaps = 0
         self._recent = clock.stamp(clock.now() - keys.BURN_HISTORY)
+
+    @property
+    def sums(self) -> dict[str, Sums]:
+        for names, spend in self._unspread.items():
+            for name in names:
+                self._add(name, spend + _NO_USAGE)
+        self._unspread = {}
+        return self._sums
+
+    @sums.setter
+    def sums(self, sums: dict[str, Sums]) -> None:
+        self._sums, self._unspread = sums, {}
 
     def apply(self, event: Event) -> None:
         kind = event["event"]
@@ -91,41 +105,30 @@ class Projection:
         return Spend(*map(sum, zip(self.span_sums.get(span, Spend()), *rows, strict=True)))
 
     def counted(self, names: Collection[str]) -> dict[str, Counted]:
-        return {name: as_counted(self.sums[name]) for name in names if name in self.sums}
+        sums = self.sums
+        return {name: as_counted(sums[name]) for name in names if name in sums}
 
     def _apply_spend(self, event: Event) -> None:
         get, change, spent_at = event.get, event["change"], event["spent_at"]
         is_record = event["event"] == events.RECORD
         spend = (event["tokens"], event["usd_nanos"], event["tool_calls"], 1 if is_record else -1)
-        sums = spend + _NO_USAGE
-        self._add(keys.slot_key(spent_at), sums)
-        if spent_at >= self._recent:
-            self._add(keys.burn_key(spent_at, change), sums)
-        if session := get("session"):
-            self._add(keys.session_key(session), sums)
+        session = get("session")
+        names = keys.running_sums(spent_at[:16], change, session, spent_at >= self._recent)
+        self._unspread[names] = self._unspread.get(names, _NO_SPEND).plus(spend)
+        if session:
             self.texts[keys.last_change_key(session)] = change
-            if spent_at >= self._recent:
-                self._add(keys.session_burn_key(spent_at, change, session), sums)
         if not is_record:
             self._add(keys.void_key(event["voids"]), _MARK)
             return
         if get("price_estimated"):
-            self._add(keys.estimate_key(get("model", "")), sums)
+            self._add(keys.estimate_key(get("model", "")), spend + _NO_USAGE)
         if key := get("key"):
-            if "input_tokens" in event:
-                sums = spend + tuple(map(get, Usage._fields, _NO_USAGE))
-            self._add(keys.record_key(change, key, get("host")), sums)
+            usage = map(get, Usage._fields, _NO_USAGE) if "input_tokens" in event else _NO_USAGE
+            self._add(keys.record_key(change, key, get("host")), (*spend, *usage))
 
     def _add(self, name: str, sums: Sums) -> None:
-        before = self.sums.get(name)
-        if before is None:
-            self.sums[name] = sums
-        elif sums[4:] == _NO_USAGE:  # nearly always, and much faster than the general case
-            tokens, usd_nanos, tool_calls, records, *usage = before
-            spend = tokens + sums[0], usd_nanos + sums[1], tool_calls + sums[2], records + sums[3]
-            self.sums[name] = (*spend, *usage)
-        else:
-            self.sums[name] = tuple(map(add, before, sums))
+        before = self._sums.get(name)
+        self._sums[name] = sums if before is None else tuple(map(add, before, sums))
 
 
 def as_counted(sums: Sequence[int]) -> Counted:
