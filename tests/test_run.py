@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import select
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents import ClaudeSession
+from tests.agents import ClaudeSession, claude_row
 from tests.support import configure, forge, forge_process, record, totals, write
 
 RUN = "budget run --change c"
@@ -69,6 +70,19 @@ def test_a_hook_with_its_own_ceiling_ends_the_run():
     result = run("FORGE_MAX_TOOL_CALLS=0 forge hooks run claude < payload >/dev/null; sleep 600")
     assert result.code == 1
     assert "tool_calls 1/0" in result.err
+
+
+def test_a_session_on_another_change_is_billed_there_to_the_end():
+    session = ClaudeSession(start=False)
+    write("start", session.payload("UserPromptSubmit"))
+    configure('[settings]\non_error = "allow"')
+    write("reply", json.dumps(claude_row("m", 70, row={"timestamp": None})) + "\n")
+    session.log()
+    hooks = (
+        "FORGE_MAX_USD=unreadable forge hooks run claude < start; forge hooks run claude < start"
+    )
+    assert run(f"export FORGE_CHANGE=other; {hooks}; cat reply >> {session.path}").code == 0
+    assert (totals("other")[0], totals()[0]) == (70, 0)
 
 
 def test_another_projects_crossing_leaves_the_run_alone(tmp_path):

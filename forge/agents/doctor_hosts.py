@@ -10,7 +10,7 @@ from pathlib import Path
 
 from forge import files
 from forge.agents.hook_commands import calls_forge, program_of
-from forge.agents.installing import hook_entries, narrowed_events
+from forge.agents.installed import hook_entries, narrowed_events
 from forge.core.errors import InputError, describe
 from forge.hosts import HOSTS, setup_of
 from forge.hosts.settings import MAX_SETTINGS_BYTES, Finding, Settings, read_settings

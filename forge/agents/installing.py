@@ -3,14 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge import files
-from forge.agents.hook_commands import calls_forge, hook_command, is_own, is_strict
+from forge.agents.hook_commands import hook_command, is_own, is_strict
+from forge.agents.installed import customised_events, group_entries, hook_entries
 from forge.core.errors import InputError
 from forge.hosts import setup_of
 from forge.hosts.settings import MAX_SETTINGS_BYTES, Settings, read_settings
@@ -60,7 +60,9 @@ def plan_install(target: Target, notes: list[str], *, strict: bool) -> list[File
         groups = _section(hooks, event, list, target.path)
         # In place where possible: Codex ties its approval of every hook to that hook's position.
         own = [
-            g for g in groups if _entries(g) and all(is_own(e, target.host) for e in _entries(g))
+            g
+            for g in groups
+            if group_entries(g) and all(is_own(e, target.host) for e in group_entries(g))
         ]
         _remove_own(groups, target.host, keep=own[0] if own else None)
         if own:
@@ -78,37 +80,6 @@ def plan_install(target: Target, notes: list[str], *, strict: bool) -> list[File
         if files.read_bytes(target.path.parent / name, MAX_SETTINGS_BYTES) != content.encode():
             edits.append(FileEdit(target.path.parent / name, content))
     return edits
-
-
-def customised_events(settings: Settings, host: str) -> list[str]:
-    """Where a command of the user's own calls Forge. It is neither replaced nor removed."""
-    entries = hook_entries(settings)
-    return [event for event, e in entries if calls_forge(e, host) and not is_own(e, host)]
-
-
-def narrowed_events(settings: Settings, host: str) -> list[str]:
-    """Tool events at which Forge is called for some tools only."""
-    hooks, narrowed = settings.get("hooks"), []
-    for event, groups in hooks.items() if isinstance(hooks, dict) else ():
-        calling = [
-            group
-            for group in (groups if isinstance(groups, list) and "Tool" in event else ())
-            if any(calls_forge(entry, host) for entry in _entries(group))
-        ]
-        if calling and all(group.get("matcher") not in (None, "", "*", ".*") for group in calling):
-            narrowed.append(event)
-    return narrowed
-
-
-def other_scopes(project: Project, target: Target) -> dict[str, Path]:
-    """Where else the host has Forge's hooks."""
-    found = {}
-    for scope, path in setup_of(target.host).files(project.root).items():
-        with suppress(InputError, OSError):  # another scope's broken file is not in the way
-            entries = hook_entries(read_settings(path))
-            if path != target.path and any(calls_forge(e, target.host) for _, e in entries):
-                found[scope] = path
-    return found
 
 
 def plan_uninstall(target: Target) -> list[FileEdit]:
@@ -153,25 +124,10 @@ def keep_out_of_git(project: Project, path: Path) -> None:
             file.write(os.fsencode(f"\n/{path.relative_to(worktree.top).as_posix()}\n"))
 
 
-def hook_entries(settings: Settings) -> Iterator[tuple[str, Settings]]:
-    """Each hook in a settings file, with its event."""
-    hooks = settings.get("hooks")
-    for event, groups in hooks.items() if isinstance(hooks, dict) else ():
-        for group in groups if isinstance(groups, list) else ():
-            for entry in _entries(group):
-                if isinstance(entry, dict):
-                    yield event, entry
-
-
-def _entries(group: object) -> list[Any]:
-    entries = group.get("hooks") if isinstance(group, dict) else None
-    return entries if isinstance(entries, list) else []
-
-
 def _remove_own(groups: list[Any], host: str, keep: object = None) -> None:
     for group in [g for g in groups if g is not keep]:
-        others = [entry for entry in _entries(group) if not is_own(entry, host)]
-        if len(others) < len(_entries(group)):
+        others = [entry for entry in group_entries(group) if not is_own(entry, host)]
+        if len(others) < len(group_entries(group)):
             group["hooks"] = others
             if not others:
                 groups[:] = [g for g in groups if g is not group]

@@ -41,6 +41,7 @@ class _Watched(NamedTuple):
     change: str
     session: str | None
     host: str | None
+    ceilings: Overrides
 
 
 class Run:
@@ -50,7 +51,7 @@ class Run:
         self._project, self._change, self._overrides = project, change, overrides
         self._print = tell
         self._told: set[str] = set()
-        self._watched: dict[_Watched, Overrides] = {}
+        self._watched: dict[object, _Watched] = {}
         self._hook_stopped = False
         self._fault: str | None = None
         self._crossed: Judgement | None = None
@@ -74,7 +75,7 @@ class Run:
                 self._watch(child, inbox)
             self._take_reports(inbox)
         final = self._final_judgement()
-        if not any(watched.host for watched in self._watched):
+        if not any(watched.host for watched in self._watched.values()):
             self._note_silence(command, recorded=not judgement or judgement.spend != final.spend)
         return Result(final, child.status())
 
@@ -148,7 +149,7 @@ class Run:
         workspace = self._workspace()
         policy = self._policy(workspace, self._change, self._overrides)
         outcomes = []
-        for (change, session, host), ceilings in self._watched.items():
+        for change, session, host, ceilings in self._watched.values():
             own_policy = self._policy(workspace, change, {**self._overrides, **ceilings})
             if meter and host and session:
                 session_meter = Meter(workspace, host, session)
@@ -174,15 +175,22 @@ class Run:
         for report in reports:
             if report.root not in (None, str(self._project.root)):
                 continue
-            host = report.host if report.host in HOSTS else None
-            watched = _Watched(report.change or self._change, report.session, host)
-            ceilings = {key: (amount, source) for key, amount, source in report.ceilings}
-            self._watched[watched] = {**self._watched.get(watched, {}), **ceilings}
+            self._start_watching(report)
             self._hook_stopped |= report.stopped
             self._fault = self._fault or report.fault
             for note in report.notes:
                 self._tell(note)
         return bool(reports)
+
+    def _start_watching(self, report: run_link.Report) -> None:
+        host, session = report.host if report.host in HOSTS else None, report.session
+        # A host's session is on one change at a time, and that one gets what its logs gain.
+        key = host, session, None if host else report.change
+        known = self._watched.get(key) or _Watched(self._change, session, host, {})
+        crossed = {name: (amount, source) for name, amount, source in report.ceilings}
+        self._watched[key] = known._replace(
+            change=report.change or known.change, ceilings={**known.ceilings, **crossed}
+        )
 
     def _environment(self, inbox: run_link.Inbox) -> dict[str, str]:
         """Ceilings from files are not handed down, so that `policy set` works during a run."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from forge.agents import installing
+from forge.agents import installed, installing
 from forge.agents.installing import FileEdit, Target
 from forge.cli import console
 from forge.cli.arguments import Arguments, choice
@@ -21,7 +21,7 @@ def target_of(arguments: Arguments, workspace: Workspace) -> Target:
 
 
 def note_customised(target: Target, notes: list[str]) -> None:
-    if events := installing.customised_events(read_settings(target.path), target.host):
+    if events := installed.customised_events(read_settings(target.path), target.host):
         notes.append(f"your own command calls Forge at {', '.join(events)}, and is left as it is")
 
 

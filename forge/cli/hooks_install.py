@@ -17,7 +17,7 @@ Example:
 
 import shutil
 
-from forge.agents import installing
+from forge.agents import installed, installing
 from forge.agents.hook_commands import PROGRAM
 from forge.cli import console
 from forge.cli.arguments import Arguments
@@ -33,7 +33,7 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     edits = installing.plan_install(target, notes, strict=arguments["strict"])
     note_customised(target, notes)
     if not setup_of(target.host).identifies_calls:
-        for scope in installing.other_scopes(workspace.project, target):
+        for scope in installed.other_scopes(workspace.project.root, target.host, target.path):
             undo = f"forge hooks uninstall {target.host} --scope {scope}"
             notes.append(f"with hooks in two scopes, each tool call counts twice. Run: {undo}")
     carry_out(edits, dry_run=arguments["dry_run"], unchanged=f"Already installed in {target.path}")

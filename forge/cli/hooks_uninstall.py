@@ -13,7 +13,7 @@ Example:
   forge hooks uninstall claude
 """
 
-from forge.agents import installing
+from forge.agents import installed, installing
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
 from forge.cli.console import Exit
@@ -26,6 +26,8 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     edits = installing.plan_uninstall(target)
     note_customised(target, notes)
     carry_out(edits, dry_run=arguments["dry_run"], unchanged=f"Not installed in {target.path}")
-    for scope, path in installing.other_scopes(workspace.project, target).items():
+    for scope, path in installed.other_scopes(
+        workspace.project.root, target.host, target.path
+    ).items():
         notes.append(f"hooks remain in {path}; remove them with --scope {scope}")
     return Exit.OK
