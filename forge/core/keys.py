@@ -9,6 +9,8 @@ from forge.core.events import Event
 Span = tuple[str, str]
 
 ESTIMATES: Span = ("estimate:", "estimate;")
+#: A burn series has a sum for each five minutes of each change, or of each session.
+CHANGE_BURN, SESSION_BURN = "burn", "session-burn"
 #: How far back burn keys are worth keeping.
 BURN_HISTORY = timedelta(hours=24)
 
@@ -58,41 +60,30 @@ def slots_between(start: str, end: str) -> Span:
     return slot_key(start), slot_key(end)[:-1]
 
 
-def _burn_key(stamp: str, change: str) -> str:
-    """Five minutes of one change."""
-    return f"burn:{_five_minutes(stamp)}:{change}"
-
-
-def _session_burn_key(stamp: str, change: str, session: str) -> str:
-    """Five minutes of one session on one change."""
-    return f"session-burn:{_five_minutes(stamp)}:{len(change)}:{change}{session}"
-
-
 @lru_cache(maxsize=64)
 def running_sums(minute: str, change: str, session: str | None, recent: bool) -> tuple[str, ...]:
     """Every sum over a time or a session that a record belongs to."""
-    names = [slot_key(minute)]
-    if recent:
-        names.append(_burn_key(minute, change))
+    names, burns = [slot_key(minute)], [(CHANGE_BURN, change)]
     if session:
         names.append(session_key(session))
-    if session and recent:
-        names.append(_session_burn_key(minute, change, session))
+        burns += [(SESSION_BURN, session), (session_burn_on(change), session)]
+    if recent:
+        names += [f"{series}:{_five_minutes(minute)}:{name}" for series, name in burns]
     return tuple(names)
 
 
-def burn_between(start: str, end: str, kind: str = "burn") -> Span:
-    return f"{kind}:{_five_minutes(start)}:", f"{kind}:{_five_minutes(end)};"
+def session_burn_on(change: str) -> str:
+    return f"burn-on:{len(change)}:{change}"
 
 
-def parse_burn_key(key: str) -> tuple[str, str, str | None]:
-    """When the five minutes began, the change and any session."""
-    kind, hour, minute, name = key.split(":", 3)
-    start = f"{hour}:{minute}Z"
-    if kind == "burn":
-        return start, name, None
-    length, _, names = name.partition(":")
-    return start, names[: int(length)], names[int(length) :]
+def burn_between(series: str, start: str, end: str) -> Span:
+    return f"{series}:{_five_minutes(start)}:", f"{series}:{_five_minutes(end)};"
+
+
+def parse_burn_key(series: str, key: str) -> tuple[str, str]:
+    """When the five minutes began, and the change or session."""
+    hour, minute, name = key[len(series) + 1 :].split(":", 2)
+    return f"{hour}:{minute}Z", name
 
 
 def _five_minutes(stamp: str) -> str:

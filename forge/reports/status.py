@@ -81,13 +81,8 @@ class _Burn(NamedTuple):
 def gather(store: Store, config: Config, now: datetime, only: str | None = None) -> Status:
     periods = {scope: period_at(scope, now, config.settings.timezone) for scope in PERIOD_SCOPES}
     spans = {scope: keys.slots_between(p.start, p.end) for scope, p in periods.items()}
-    burn_span = keys.burn_between(clock.stamp(now - _BURN_WINDOW), clock.stamp(now))
-    (ledgers, damaged), sums = store.ledgers(), store.sums([spans["monthly"], burn_span])
-    burns = [
-        _Burn(*keys.parse_burn_key(key)[:2], spend)
-        for key, spend in sums.items()
-        if burn_span[0] <= key <= burn_span[1]
-    ]
+    ledgers, damaged = store.ledgers()
+    sums, burns = store.sums([spans["monthly"]]), _burns(store, keys.CHANGE_BURN, _BURN_WINDOW, now)
     rates = _hourly_rates(burns, now)
 
     changes = []
@@ -116,24 +111,20 @@ def recent_sessions(store: Store, config: Config, now: datetime, only: str | Non
     limits = [limit for limit in _shared_limits(config) if limit.scope == "session"]
     if not limits:
         return []
-    span = keys.burn_between(clock.stamp(now - keys.BURN_HISTORY), clock.stamp(now), "session-burn")
-    sessions, burns, since = set(), [], clock.stamp(now - _BURN_WINDOW - _BURN_STEP)
-    for key, spend in store.sums([span]).items():
-        start, change, session = keys.parse_burn_key(key)
-        if session and only in (None, change):
-            sessions.add(session)
-        if session and start > since:
-            burns.append(_Burn(start, session, spend))
-    rates, totals, lines = (
-        _hourly_rates(burns, now),
-        store.seen([*map(keys.session_key, sessions)]),
-        [],
-    )
+    series = keys.SESSION_BURN if only is None else keys.session_burn_on(only)
+    sessions = {burn.name for burn in _burns(store, series, keys.BURN_HISTORY, now)}
+    rates = _hourly_rates(_burns(store, keys.SESSION_BURN, _BURN_WINDOW, now), now)
+    totals, lines = store.seen([*map(keys.session_key, sessions)]), []
     for session in sessions:
         spend = totals[keys.session_key(session)].spend
         standings = judge(limits, {"session": spend}, {})
         lines.append(Line("session", session, spend, standings, rates.get(session, Spend())))
     return _tightest_first(lines)
+
+
+def _burns(store: Store, series: str, window: timedelta, now: datetime) -> list[_Burn]:
+    sums = store.sums([keys.burn_between(series, clock.stamp(now - window), clock.stamp(now))])
+    return [_Burn(*keys.parse_burn_key(series, key), spend) for key, spend in sums.items()]
 
 
 def _shared_limits(config: Config) -> list[Limit]:
