@@ -2,8 +2,10 @@ import json
 import os
 import pty
 import subprocess
+import tempfile
 import termios
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +40,16 @@ def test_the_order_and_batching_of_files_change_nothing(either_store, monkeypatc
 def test_a_sessions_own_file_brings_its_subagents(capture):
     (log,) = (CAPTURES / capture).glob("*.jsonl")
     assert import_logs(capture.split("/")[0], log).json["tokens"] == TRUTH[capture]["tokens"]
+
+
+@pytest.mark.parametrize(("first_day", "next_day"), [("2026/12/31", "2027/01/01"), ("", "")])
+def test_a_codex_log_brings_its_subagents_however_it_is_filed(first_day, next_day):
+    parent, subagent = sorted((CAPTURES / "codex/subagent").iterdir())
+    # Named like a date and near the top, where there is no year's folder to climb to.
+    with tempfile.TemporaryDirectory(suffix="-2026-12-25", dir="/tmp") as folder:
+        write(Path(folder, next_day, subagent.name), subagent.read_bytes())
+        log = write(Path(folder, first_day, parent.name), parent.read_bytes())
+        assert import_logs("codex", log).json["tokens"] == TRUTH["codex/subagent"]["tokens"]
 
 
 def test_damaged_lines_are_counted_and_the_rest_gets_in():

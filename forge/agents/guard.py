@@ -126,15 +126,14 @@ def _written_files(
         (i for i, word in enumerate(arguments) if word[:1] in ("<", ">", "&")), len(arguments)
     )
     names = [word for word in arguments[:end] if not word.startswith("-")]
-    letters = "".join(word for word in arguments if re.match(r"-[a-zA-Z]", word))
+    letters = _option_letters(arguments)
     in_place = "i" in letters or any(word.startswith("--in-place") for word in arguments)
     if program == "checkout" and "b" in letters.lower():  # its words are branches
         return written
     if program in _CHANGE_EVERY_FILE or (program in ("sed", "perl") and in_place):
         return written + names
-    dry_run = "n" in letters or "--dry-run" in arguments
-    if program == "clean" and "x" in letters.lower() and not dry_run:
-        return [*written, *(names or [".forge"])]  # `git clean -x` deletes ignored files
+    if program == "clean":
+        return written + _cleaned_ignored_files(arguments[:end])
     if program in _COPY_OR_MOVE and names:
         *sources, target = names
         written += sources if program == "mv" else []
@@ -143,3 +142,18 @@ def _written_files(
         expanded = (n for s in sources for n in (glob(s, root_dir=cwd) if "*" in s else [s]))
         return written + [os.path.join(target, os.path.basename(name)) for name in expanded]
     return written
+
+
+def _option_letters(arguments: Sequence[str]) -> str:
+    """Not those of a value that is joined to its option, as in `-e/limit/p`."""
+    return "".join(found[1] for word in arguments if (found := re.match(r"-([a-zA-Z]+)", word)))
+
+
+def _cleaned_ignored_files(arguments: Sequence[str]) -> list[str]:
+    """Where `git clean -x` would delete. What follows `-e` is spared, and is no place to clean."""
+    takes_pattern = re.compile(r"-[a-df-zA-Z]*e|--exclude").fullmatch
+    words = [word for before, word in pairwise(["", *arguments]) if not takes_pattern(before)]
+    letters = _option_letters([word.partition("e")[0] for word in words])
+    if "x" not in letters.lower() or "n" in letters or "--dry-run" in words:
+        return []
+    return [word for word in words if not word.startswith("-")] or [".forge"]

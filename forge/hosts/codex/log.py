@@ -117,10 +117,12 @@ def _counts(figures: Row) -> list[int]:
 def _subagent_logs(main_log: Path) -> list[Path]:
     """Those whose header names this log's session. Folders go by day: YYYY/MM/DD."""
     thread, session = _identity(main_log)
-    folder, by_day = main_log.parent, re.search(r"\d{4}.\d\d.\d\d$", str(main_log.parent))
+    if not thread or thread != session:
+        return []
+    folder = main_log.parent
+    by_day = re.search(r"/\d{4}/\d\d/\d\d$", folder.as_posix())
     nearby = folder.parents[2].glob("*/*/*/*.jsonl") if by_day else folder.glob("*.jsonl")
-    later = (log for log in nearby if thread and thread == session and log.name > main_log.name)
-    return [log for log in later if _identity(log)[1] == session]
+    return [log for log in nearby if log.name > main_log.name and _identity(log)[1] == session]
 
 
 @cache
