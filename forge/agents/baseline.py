@@ -40,9 +40,12 @@ class Baseline(NamedTuple):
         return int(size) if size.isdecimal() and log.suffix != ".json" else 0
 
     def predates(self, item: Logged) -> bool:
-        if not self.replays or item.copied is not None:
-            return self.replays and bool(item.copied)
-        return (clock.restamp(item.timestamp) or "~") < self.started_at
+        if not self.replays:
+            return False
+        if item.copied is not None:
+            return item.copied
+        spent_at = clock.restamp(item.timestamp)
+        return spent_at is not None and spent_at < self.started_at
 
 
 def _name(log: Path) -> str:

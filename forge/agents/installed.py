@@ -10,15 +10,15 @@ from forge.core.errors import InputError
 from forge.hosts import setup_of
 from forge.hosts.settings import Settings, read_settings
 
+_MATCH_ALL = (None, "", "*", ".*")
+
 
 def hook_entries(settings: Settings) -> Iterator[tuple[str, Settings]]:
     """Each hook in a settings file, with its event."""
-    hooks = settings.get("hooks")
-    for event, groups in hooks.items() if isinstance(hooks, dict) else ():
-        for group in groups if isinstance(groups, list) else ():
-            for entry in group_entries(group):
-                if isinstance(entry, dict):
-                    yield event, entry
+    for event, group in _hook_groups(settings):
+        for entry in group_entries(group):
+            if isinstance(entry, dict):
+                yield event, entry
 
 
 def group_entries(group: object) -> list[Any]:
@@ -34,16 +34,11 @@ def customised_events(settings: Settings, host: str) -> list[str]:
 
 def narrowed_events(settings: Settings, host: str) -> list[str]:
     """Tool events at which Forge is called for some tools only."""
-    hooks, narrowed = settings.get("hooks"), []
-    for event, groups in hooks.items() if isinstance(hooks, dict) else ():
-        calling = [
-            group
-            for group in (groups if isinstance(groups, list) and "Tool" in event else ())
-            if any(calls_forge(entry, host) for entry in group_entries(group))
-        ]
-        if calling and all(group.get("matcher") not in (None, "", "*", ".*") for group in calling):
-            narrowed.append(event)
-    return narrowed
+    matchers: dict[str, list[object]] = {}
+    for event, group in _hook_groups(settings):
+        if "Tool" in event and any(calls_forge(entry, host) for entry in group_entries(group)):
+            matchers.setdefault(event, []).append(group.get("matcher"))
+    return [event for event, found in matchers.items() if not any(m in _MATCH_ALL for m in found)]
 
 
 def other_scopes(root: Path, host: str, own_path: Path) -> dict[str, Path]:
@@ -55,3 +50,10 @@ def other_scopes(root: Path, host: str, own_path: Path) -> dict[str, Path]:
             if path != own_path and any(calls_forge(e, host) for _, e in entries):
                 found[scope] = path
     return found
+
+
+def _hook_groups(settings: Settings) -> Iterator[tuple[str, Any]]:
+    hooks = settings.get("hooks")
+    for event, groups in hooks.items() if isinstance(hooks, dict) else ():
+        for group in groups if isinstance(groups, list) else ():
+            yield event, group

@@ -130,7 +130,7 @@ class Meter:
         with self._editing() as memo:
             if "baseline" not in memo:  # or a parallel hook was first
                 memo.update(baseline=baseline, announced=bool(started), change=last_change)
-                memo["had_policy"] = bool(self._workspace.config.document.values)
+                memo["had_policy"] = self._workspace.config.has_settings
         return memo
 
     def _logs(self, named_logs: Sequence[str]) -> list[Path]:
@@ -183,5 +183,5 @@ class Meter:
             memo["cursors"] = memo.get("cursors", {}) | cursors
             memo["logs"] = list(dict.fromkeys([*memo.get("logs", ()), *self._named]))
             memo["calls"] = self._logged_calls[-_REMEMBERED_CALLS:]
-            had_policy = self._memo.get("had_policy") or self._workspace.config.document.values
-            memo.update(change=change, announced=announced, had_policy=bool(had_policy))
+            had_policy = self._memo.get("had_policy") or self._workspace.config.has_settings
+            memo.update(change=change, announced=announced, had_policy=had_policy)

@@ -55,7 +55,7 @@ class Run:
         self._hook_stopped = False
         self._fault: str | None = None
         self._crossed: Judgement | None = None
-        self._had_policy = bool(self._workspace().config.document.values)
+        self._had_policy = self._workspace().config.has_settings
 
     def run(self, command: Sequence[str]) -> Result:
         judgement = None

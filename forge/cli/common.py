@@ -25,10 +25,7 @@ def open_policy(arguments: Arguments, notes: list[str]) -> tuple[Workspace, Poli
     workspace = open_workspace(notes)
     policy = workspace.policy(current_change(workspace.project, arguments["change"]), overrides)
     config = workspace.config
-    if (
-        not (config.document.values or policy.problems or notes)
-        and workspace.project.project_file()
-    ):
+    if not (config.has_settings or policy.problems or notes) and workspace.project.project_file():
         notes.append(f"{config.document.name} holds no settings, so it sets no ceiling")
     if policy.expired:
         notes.append(f"{policy.change_file.name} expired after {policy.expired}, and is ignored")

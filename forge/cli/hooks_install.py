@@ -42,7 +42,7 @@ def run(arguments: Arguments, notes: list[str]) -> int:
     if target.scope == "local":
         installing.keep_out_of_git(workspace.project, target.path)
     if target.scope != "user":
-        if not workspace.config.document.values:
+        if not workspace.config.has_settings:
             notes.append("no ceiling is set yet; write a forge.toml with: forge init")
         workspace.folder.prepare()  # which makes this a Forge project, even with no forge.toml
     if target.scope == "project" and not shutil.which(PROGRAM):

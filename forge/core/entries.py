@@ -26,7 +26,7 @@ class Entry(NamedTuple):
     response: Response | None = None
     #: None is the time of recording.
     spent_at: str | None = None
-    #: A tool call that has yet to run: when already over budget, it is refused and not counted.
+    #: A live session's tool call: when already over budget, it is refused and not counted.
     needs_admission: bool = False
     #: For a tool call with no key: it takes the first of these that is not counted yet.
     key_choices: Sequence[str] = ()

@@ -14,7 +14,7 @@ class Spend(NamedTuple):
     tool_calls: int = 0
     records: int = 0
 
-    def plus(self, other: tuple[int, int, int, int]) -> "Spend":
+    def plus(self, other: "Spend") -> "Spend":
         sums = self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3] + other[3]
         return tuple.__new__(Spend, sums)  # twice as fast as Spend(), and an import's inner loop
 

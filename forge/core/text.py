@@ -91,3 +91,8 @@ def near_miss(word: str, choices: Iterable[str], likeness: float) -> str | None:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def note_once(notes: list[str], note: str) -> None:
+    if note not in notes:
+        notes.append(note)

@@ -28,6 +28,11 @@ class Config(NamedTuple):
     document: Document
     settings: Settings
 
+    @property
+    def has_settings(self) -> bool:
+        """False if forge.toml is missing or empty, or holds nothing valid."""
+        return bool(self.document.values)
+
     def table(self, name: str) -> Mapping[str, Any]:
         table: Mapping[str, Any] = self.document.values.get(name, {})
         return table

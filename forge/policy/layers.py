@@ -42,7 +42,7 @@ class Policy(NamedTuple):
 
     def requiring_project_file(self) -> "Policy":
         """For work that began under forge.toml, whose ceilings a checkout must not lift."""
-        if self.config.document.values or self.problems:
+        if self.config.has_settings or self.problems:
             return self
         gone = f"{self.config.roots[0] / PROJECT_FILE} has gone or been emptied in mid-session"
         return self._replace(problems=(f"{gone}. Restore it: a new session would have no ceiling",))

@@ -42,7 +42,7 @@ class Books:
     def add(self, spend: Spend, spent_at: str, outside: Collection[str] = ()) -> None:
         for scope, total in self.totals.items():
             period = self.periods.get(scope)
-            if period.start <= spent_at < period.end if period else scope not in outside:
+            if scope not in outside and (period is None or period.start <= spent_at < period.end):
                 self.totals[scope] = total = total.plus(spend)
                 if max(total) > MAX_TOTAL:
                     raise InputError(

@@ -11,7 +11,7 @@ from forge.core.entries import MAX_LABEL_BYTES, Entry
 from forge.core.errors import StoreError, describe
 from forge.core.events import Origin
 from forge.core.spend import Price, Response
-from forge.core.text import clip
+from forge.core.text import clip, note_once
 from forge.policy.config import load_config, refuse
 from forge.policy.layers import Overrides, Policy, resolve
 from forge.project import Project
@@ -35,7 +35,7 @@ class Workspace:
         #: Why the configured store cannot be used. Spend is then kept locally, and adopted later.
         self.store_problems: list[str] = []
         self.shared_url = self._shared_url()
-        if not (self.config.document.values or self.config.document.problems):
+        if not (self.config.has_settings or self.config.document.problems):
             self._note_missing_policy()
 
     @cached_property
@@ -101,11 +101,10 @@ class Workspace:
         return policy
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        note_once(self.notes, text)
 
     def mark_policy(self) -> None:
-        if self.config.document.values and not os.path.exists(self.folder.policy_mark):
+        if self.config.has_settings and not os.path.exists(self.folder.policy_mark):
             with suppress(OSError):
                 self.folder.policy_mark.touch()
 

@@ -110,14 +110,12 @@ class Projection:
 
     def _apply_spend(self, event: Event) -> None:
         get, change, spent_at = event.get, event["change"], event["spent_at"]
-        is_record = event["event"] == events.RECORD
-        spend = (event["tokens"], event["usd_nanos"], event["tool_calls"], 1 if is_record else -1)
-        session = get("session")
+        spend, session = events.spend_of(event), get("session")
         names = keys.running_sums(spent_at[:16], change, session, spent_at >= self._recent)
         self._unspread[names] = self._unspread.get(names, _NO_SPEND).plus(spend)
         if session:
             self.texts[keys.last_change_key(session)] = change
-        if not is_record:
+        if event["event"] == events.VOID:
             self._add(keys.void_key(event["voids"]), _MARK)
             return
         if get("price_estimated"):

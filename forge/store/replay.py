@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager, suppress
 
 from forge.core.errors import StoreError
 from forge.core.events import Event, parse_event
+from forge.core.text import note_once
 from forge.store import index
 from forge.store.folder import Folder
 from forge.store.index import Index
@@ -23,8 +24,7 @@ def note_damage(notes: list[str], place: str) -> None:
         )
     else:
         note = "more timeline lines are damaged: repair those above, and run this again"
-    if note not in notes:
-        notes.append(note)
+    note_once(notes, note)
 
 
 def read_indexed(folder: Folder, query: Query) -> Projection:
@@ -146,8 +146,7 @@ class IndexWriter:
 
     def _note_fault(self, error: Exception) -> None:
         note = f"{self._folder.index_path} was not updated ({error}); totals are not affected"
-        if note not in self._notes:
-            self._notes.append(note)
+        note_once(self._notes, note)
 
 
 def _unread(
@@ -157,7 +156,7 @@ def _unread(
     timeline = folder.timeline
     if (unread := timeline.unread(state.positions, names)) is None:
         note = f"{timeline.folder} was edited or cut short, so totals now follow what it holds"
-        notes += [note] * (note not in notes)
+        note_once(notes, note)
         return None
     for name, position in state.positions.items():
         if position.damage_line and name in names:

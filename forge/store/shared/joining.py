@@ -119,10 +119,11 @@ class Joining:
     def _ledger_adoptions(self) -> Iterator[Event]:
         """Ledger files with no history. Copies of one in several clones share an id."""
         ledgers, damaged = self._local.ledgers()
-        for change in damaged:
+        if damaged:
+            path = self._local.folder.ledgers.path(next(iter(damaged)))
             raise StoreError(
-                f"{self._local.folder.ledgers.path(change)} is damaged, so this machine's earlier "
-                "spend cannot be adopted. Correct that file, or delete it to start from zero"
+                f"{path} is damaged, so this machine's earlier spend cannot be adopted. "
+                "Correct that file, or delete it to start from zero"
             )
         for change, ledger in ledgers.items():
             if ledger.unadopted:
