@@ -10,8 +10,9 @@ from typing import Any
 
 from forge.core import clock, events
 from forge.core.events import Event, Origin
-from forge.core.spend import Spend, Usage
-from forge.store.ledgers import Ledgers
+from forge.core.responses import Usage
+from forge.core.spend import Spend
+from forge.store.local.ledgers import Ledgers
 
 CHANGES = 1000
 MODEL = "claude-sonnet-4-5"

@@ -14,11 +14,11 @@ from unittest import mock
 from benchmarks import data
 from benchmarks.timing import print_table
 from forge import Budget
+from forge.budget.workspace import Workspace
 from forge.project import project_at
-from forge.service.workspace import Workspace
-from forge.store.rendering import render
-from forge.store.shared.connection import Connection
-from forge.store.shared.server import Server as Target
+from forge.store.postgres.connection import Connection
+from forge.store.postgres.server import Server as Target
+from forge.timeline.pipeline import render
 from tests.postgres import PROGRAMS, Server
 
 _SECONDS = 2

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal, cast
 
+from forge.budget import recording
+from forge.budget.reported import KINDS, parse_overrides, reported_entry
+from forge.budget.workspace import Workspace
 from forge.core.amounts import format_usd
 from forge.core.entries import labels
 from forge.core.errors import InputError
-from forge.core.spend import Response
+from forge.core.responses import Response
 from forge.core.verdict import Judgement, Standing
 from forge.project import current_change, find_project, project_at
-from forge.service import recording
-from forge.service.reported import KINDS, parse_overrides, reported_entry
-from forge.service.workspace import Workspace
 
 Count = int | str
 Dollars = Decimal | int | float | str

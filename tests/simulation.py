@@ -20,13 +20,13 @@ from pathlib import Path
 from unittest import mock
 
 from forge import Budget, StoreError, files
-from forge.agents.importing import Import
+from forge.budget import corrections
+from forge.budget.workspace import Workspace
 from forge.core import clock
 from forge.core.errors import InputError
+from forge.hooks.importing import Import
 from forge.project import project_at
-from forge.service import corrections
-from forge.service.workspace import Workspace
-from forge.store.index import Index
+from forge.store.local.index import Index
 from tests.support import check_event
 
 CHANGES = ("main", "feat/a", "fix b")

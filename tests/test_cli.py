@@ -240,7 +240,7 @@ def test_a_closed_pipe_keeps_the_exit_code(line, code):
 
 
 def test_a_bug_is_exit_3_and_no_traceback(monkeypatch, capsys):
-    monkeypatch.setattr("forge.service.recording.check", lambda *_: 1 / 0)
+    monkeypatch.setattr("forge.budget.recording.check", lambda *_: 1 / 0)
     assert main(["budget", "check", "--change", "c"]) == 3
     assert "ZeroDivisionError" in capsys.readouterr().err
 
@@ -283,6 +283,4 @@ def test_nothing_on_the_import_path_needs_posix():
         "for module in pkgutil.walk_packages(forge.__path__, 'forge.'):\n"
         "    if module.name != 'forge.__main__': print(importlib.import_module(module.name))"
     )
-    assert "forge.agents.child" in subprocess.check_output(
-        [sys.executable, "-c", program], text=True
-    )
+    assert "forge.run.child" in subprocess.check_output([sys.executable, "-c", program], text=True)

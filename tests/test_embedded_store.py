@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from forge import Budget, StoreError, files
+from forge.budget import recording
+from forge.budget.workspace import Workspace
 from forge.project import find_project
-from forge.service import recording
-from forge.service.workspace import Workspace
+from forge.store.local.replay import read_indexed
 from forge.store.projection import Query
-from forge.store.replay import read_indexed
 from tests.support import (
     check,
     events,
@@ -173,7 +173,7 @@ def test_a_timeline_from_a_newer_forge_is_refused():
 KILLED_AT_STEP = """
 import os, sys
 from forge.cli import main
-import forge.store.rendering, forge.cli.budget_record
+import forge.timeline.pipeline, forge.cli.budget_record
 STEPS = {"write", "fsync", "replace", "truncate", "mkdir", "unlink", "close"}
 STEPS |= {"executemany", "executescript"}
 def die_at(frame, kind, function, left=[int(sys.argv[1])]):
@@ -215,7 +215,7 @@ def test_a_failure_after_the_event_is_only_a_note():
 
 def test_the_wait_for_the_lock_is_bounded_and_check_needs_none(monkeypatch):
     record("--tokens 1")
-    monkeypatch.setattr("forge.store.folder.LOCK_TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr("forge.store.local.folder.LOCK_TIMEOUT_SECONDS", 0.05)
     with files.locked(Path(".forge/lock"), 1):
         result = record("--tokens 1")
         assert totals()[0] == 1
@@ -257,7 +257,7 @@ def test_a_rebuild_commits_in_batches_and_resumes(monkeypatch):
     for _ in range(25):
         Budget("c").record(tokens=1)
     INDEX.unlink()
-    monkeypatch.setattr("forge.store.replay.BATCH_LINES", 10)
+    monkeypatch.setattr("forge.store.local.replay.BATCH_LINES", 10)
     hurried = Workspace(find_project(), [], deadline=time.monotonic())
     for lines in (10, 20):
         with pytest.raises(StoreError, match="being rebuilt"):

@@ -83,7 +83,7 @@ def test_parallel_hooks_admit_exactly_k_calls(either_store):
     session = ClaudeSession(start=False)
     payloads = [session.payload("PreToolUse", tool_use_id=f"t{n}") for n in range(8)]
     replies = in_parallel(
-        "import sys; from forge.agents import hook; hook._DEADLINE_SECONDS = 100\n"
+        "import sys; from forge.hooks import hook; hook._DEADLINE_SECONDS = 100\n"
         "print(hook.Hook('claude', []).answer(sys.argv[1].encode()).stdout)",
         payloads,
     )
@@ -186,7 +186,7 @@ def test_a_response_counts_once_across_branches_resets_and_imports(repository):
 
 
 def test_a_hook_waits_for_a_lagging_log(monkeypatch):
-    monkeypatch.setattr("forge.agents.meter.LOG_WAIT_SECONDS", 60)
+    monkeypatch.setattr("forge.hooks.meter.LOG_WAIT_SECONDS", 60)
     configure("[budget]\nmax_tokens = 10")
     session = ClaudeSession()
     threading.Timer(0.2, session.log, [claude_row("m", 11, ["t"])]).start()
@@ -216,7 +216,7 @@ def test_a_log_already_read_is_not_read_again():
 
 
 def test_a_backlog_too_long_for_one_hook_is_finished_by_the_next(monkeypatch):
-    monkeypatch.setattr("forge.agents.meter._MAX_ENTRIES", 200)
+    monkeypatch.setattr("forge.hooks.meter._MAX_ENTRIES", 200)
     session = ClaudeSession()
     session.log(*(claude_row(f"m{n}", 1) for n in range(300)))
     assert "the next hook will read the rest" in session.hook("Stop")["systemMessage"]

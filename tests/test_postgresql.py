@@ -209,7 +209,7 @@ def test_a_client_that_stalls_with_the_lock_does_not_block_the_team():
     (other,) = clones(1)
     stall = (
         "import time; from forge.project import find_project\n"
-        "from forge.service.workspace import Workspace\n"
+        "from forge.budget.workspace import Workspace\n"
         "with Workspace(find_project(), []).store.transaction() as held:\n"
         "    held.totals('c'); print(flush=True); time.sleep(60)"
     )
@@ -239,7 +239,7 @@ def test_run_retries_at_its_end(shared, recovers):
 
 
 def test_earlier_spend_is_adopted_once(before_joining, monkeypatch):
-    monkeypatch.setattr("forge.store.shared.joining._BATCH_EVENTS", 2)
+    monkeypatch.setattr("forge.store.postgres.joining._BATCH_EVENTS", 2)
     record("--usd 100")
     forge("budget reset --change c")
     for flags in ("--usd 1 --id k", "--usd 2", "--usd 40"):

@@ -10,7 +10,7 @@ from genai_prices.data_snapshot import get_snapshot
 
 from forge import Budget, InputError
 from forge.core import clock
-from forge.core.spend import Response, Usage
+from forge.core.responses import Response, Usage
 from forge.pricing.pricer import Pricer
 from tests.support import configure, events, record, totals, write
 

@@ -105,7 +105,7 @@ def test_the_whole_group_is_ended_politely():
 
 
 def test_a_command_that_will_not_go_is_killed(monkeypatch):
-    monkeypatch.setattr("forge.agents.child.POLITE_SECONDS", 0.1)
+    monkeypatch.setattr("forge.run.child.POLITE_SECONDS", 0.1)
     script = "trap '' TERM; echo $$ > pid; forge budget record --tokens 2; sleep 600"
     assert forge(f"{RUN} --max-tokens 1 -- sh -c", script).code == 1
     assert not is_running(Path("pid").read_text().strip())
@@ -125,7 +125,7 @@ def test_an_agent_stopped_for_want_of_a_verdict_is_not_green():
 
 
 def test_a_command_does_not_run_on_blind(monkeypatch):
-    monkeypatch.setattr("forge.agents.running.BLIND_SECONDS", 0)
+    monkeypatch.setattr("forge.run.supervisor.BLIND_SECONDS", 0)
     assert forge(f"{RUN} -- sh -c", "echo broken > forge.toml; sleep 600").code == 2
 
 

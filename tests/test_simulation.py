@@ -21,7 +21,7 @@ def test_the_simulation_fails_without_the_lock(monkeypatch):
 
 def test_the_simulation_fails_without_the_torn_line_repair(monkeypatch):
     monkeypatch.setattr(
-        "forge.store.timeline._cut_unfinished_line", lambda file: file.seek(0, os.SEEK_END)
+        "forge.store.local.timeline._cut_unfinished_line", lambda file: file.seek(0, os.SEEK_END)
     )
     with pytest.raises((AssertionError, ValueError)):
         simulate(400, 1)

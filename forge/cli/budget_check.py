@@ -15,10 +15,10 @@ Example:
   forge budget check --change checkout --max-usd 5
 """
 
+from forge.budget import recording
 from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_policy, session_of
-from forge.service import recording
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:

@@ -18,12 +18,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from forge.agents.importing import Import, find_logs
 from forge.cli import console
 from forge.cli.arguments import Arguments, choice
 from forge.cli.common import open_policy
 from forge.core.text import counted
 from forge.core.verdict import spend_json
+from forge.hooks.importing import Import, find_logs
 from forge.hosts import HOSTS
 
 

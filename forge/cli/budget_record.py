@@ -30,6 +30,8 @@ Example:
 
 from collections.abc import Iterator
 
+from forge.budget import recording
+from forge.budget.reported import reported_entry
 from forge.cli import console
 from forge.cli.arguments import Arguments, flag
 from forge.cli.common import open_policy, session_of
@@ -37,8 +39,6 @@ from forge.core.amounts import MEASURES
 from forge.core.entries import Entry
 from forge.core.errors import StoreError
 from forge.core.events import spend_of
-from forge.service import recording
-from forge.service.reported import reported_entry
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:

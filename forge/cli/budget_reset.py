@@ -15,16 +15,16 @@ Example:
 
 from contextlib import suppress
 
+from forge.budget import corrections, recording
 from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_policy
 from forge.cli.console import Exit
-from forge.cli.obstacles import note_stopped_sessions
+from forge.cli.hints import note_stopped_sessions
 from forge.core.errors import ForgeError
 from forge.core.spend import Spend
 from forge.core.text import shown
 from forge.core.verdict import Judgement
-from forge.service import corrections, recording
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:

@@ -17,13 +17,13 @@ Example:
   forge budget run --max-usd 5 -- codex exec "fix the failing test"
 """
 
-from forge.agents.running import Run
+from forge.budget.reported import parse_overrides
 from forge.cli import console
 from forge.cli.arguments import Arguments, flag
 from forge.cli.common import open_policy
 from forge.cli.console import Exit
 from forge.policy.config import refuse
-from forge.service.reported import parse_overrides
+from forge.run.supervisor import Run
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:

@@ -18,7 +18,7 @@ from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import format_of, open_history, selected_change
 from forge.cli.console import Exit
-from forge.cli.obstacles import note_other_worktrees
+from forge.cli.hints import note_other_worktrees
 from forge.core import clock
 from forge.reports import status_formats
 from forge.reports.metrics import as_prometheus

@@ -13,6 +13,7 @@ Example:
   forge budget void --event 3f9c2a7be01d44c58a10 --reason "typed 400 for 4.00"
 """
 
+from forge.budget import corrections
 from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
@@ -21,7 +22,6 @@ from forge.core.errors import InputError
 from forge.core.events import spend_of, totals_of
 from forge.core.text import storable
 from forge.core.verdict import Judgement
-from forge.service import corrections
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:

@@ -2,6 +2,8 @@
 
 from datetime import tzinfo
 
+from forge.budget.reported import parse_overrides
+from forge.budget.workspace import Workspace
 from forge.cli.arguments import Arguments, choice, flag
 from forge.core.entries import checked_change, labels
 from forge.core.errors import InputError
@@ -10,9 +12,7 @@ from forge.core.text import counted
 from forge.policy.config import refuse
 from forge.policy.layers import Policy
 from forge.project import current_change, find_project
-from forge.service.reported import parse_overrides
-from forge.service.workspace import Workspace
-from forge.store.seam import Store
+from forge.store.base import Store
 
 
 def open_workspace(notes: list[str]) -> Workspace:

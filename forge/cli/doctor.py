@@ -14,12 +14,12 @@ Example:
   forge doctor
 """
 
-from forge.agents.doctor import examine
 from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
 from forge.cli.console import Exit
 from forge.core.text import printable
+from forge.doctor.checks import examine
 
 _LABELS = {"ok": "ok", "warning": "warn", "failure": "FAIL"}
 

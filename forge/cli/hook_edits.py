@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from forge.agents import installed, installing
-from forge.agents.installing import FileEdit, Target
+from forge.budget.workspace import Workspace
 from forge.cli import console
 from forge.cli.arguments import Arguments, choice
 from forge.core.text import printable
 from forge.hosts import HOSTS
-from forge.hosts.settings import read_settings
-from forge.service.workspace import Workspace
+from forge.hosts.json_hooks import entries as installed
+from forge.hosts.json_hooks import installing
+from forge.hosts.json_hooks.installing import FileEdit, Target
+from forge.hosts.json_hooks.settings import read_settings
 
 
 def target_of(arguments: Arguments, workspace: Workspace) -> Target:

@@ -17,14 +17,15 @@ Example:
 
 import shutil
 
-from forge.agents import installed, installing
-from forge.agents.hook_commands import PROGRAM
 from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
 from forge.cli.console import Exit
 from forge.cli.hook_edits import carry_out, note_customised, target_of
 from forge.hosts import setup_of
+from forge.hosts.json_hooks import entries as installed
+from forge.hosts.json_hooks import installing
+from forge.hosts.json_hooks.commands import PROGRAM
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:

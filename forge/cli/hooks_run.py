@@ -11,11 +11,11 @@ Example:
 
 import sys
 
-from forge.agents.hook import MAX_PAYLOAD_BYTES, Hook
 from forge.cli import console
 from forge.cli.arguments import Arguments, choice
 from forge.cli.console import Exit
 from forge.core.errors import InputError
+from forge.hooks.hook import MAX_PAYLOAD_BYTES, Hook
 from forge.hosts import HOSTS
 
 

@@ -13,11 +13,12 @@ Example:
   forge hooks uninstall claude
 """
 
-from forge.agents import installed, installing
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
 from forge.cli.console import Exit
 from forge.cli.hook_edits import carry_out, note_customised, target_of
+from forge.hosts.json_hooks import entries as installed
+from forge.hosts.json_hooks import installing
 
 
 def run(arguments: Arguments, notes: list[str]) -> int:

@@ -20,18 +20,18 @@ Example:
 from contextlib import suppress
 from datetime import date
 
+from forge.budget import recording
+from forge.budget.overrides import Edit, set_override
+from forge.budget.reported import parse_overrides
 from forge.cli import console
 from forge.cli.arguments import Arguments, choice, flag
 from forge.cli.common import open_workspace
 from forge.cli.console import Exit
-from forge.cli.obstacles import note_other_worktrees, note_stopped_sessions
+from forge.cli.hints import note_other_worktrees, note_stopped_sessions
 from forge.core.errors import ForgeError, InputError
 from forge.core.text import printable, storable
 from forge.policy.schema import CEILING_KEYS, format_ceiling, parse_date, table_name
 from forge.project import current_change
-from forge.service import recording
-from forge.service.overrides import Edit, set_override
-from forge.service.reported import parse_overrides
 
 _KEYS = (*CEILING_KEYS, "warn_at", "reason", "expires")
 

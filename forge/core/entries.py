@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from forge.core.errors import InputError
-from forge.core.spend import Response, Usage
+from forge.core.responses import Response, response_from_json
 from forge.core.text import clip, json_size, shown, storable
 
 # Sizes as JSON. Together they keep an event under 8 KB, where rsyslog cuts a line.
@@ -58,12 +58,4 @@ def entry_from_json(fields: list[Any]) -> Entry:
     entry = Entry(*fields)
     if entry.response is None:
         return entry
-    model, usage, variant, passes, media = entry.response
-    response = Response(
-        model,
-        Usage(*usage),
-        (variant[0], variant[1]) if variant else None,
-        tuple((name, Usage(*kinds)) for name, kinds in passes),
-        tuple((name, count) for name, count in media),
-    )
-    return entry._replace(response=response)
+    return entry._replace(response=response_from_json(list(entry.response)))

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from forge.core.amounts import MAX_TOTAL, usd_number
 from forge.core.entries import new_id
 from forge.core.errors import StoreError
-from forge.core.spend import Ledger, Spend, Usage
+from forge.core.responses import Usage
+from forge.core.spend import Ledger, Spend
 from forge.core.text import parse_json
 
 Event = dict[str, Any]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
     from forge.hosts.calls import HookProtocol
+    from forge.hosts.json_hooks.settings import Setup
     from forge.hosts.logs import LogFormat
-    from forge.hosts.settings import Setup
 
 HOSTS = ("claude", "codex", "gemini")
 

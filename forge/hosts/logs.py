@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge import files
-from forge.core.spend import Response
+from forge.core.responses import Response
 from forge.core.text import parse_json
 from forge.core.verdict import ESCALATE
 

@@ -12,7 +12,7 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices, TimeOfDateConstraint
 
 from forge.core.amounts import NANOS_PER_USD
-from forge.core.spend import Response
+from forge.core.responses import Response
 from forge.pricing.rates import FAST_MODE, UNKNOWN_MODEL, Rates, Tariff, filled_rates
 
 _PRICE_KEYS = {kind: f"{kind}_mtok" for kind in Rates._fields} | {

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from forge import files
-from forge.core.spend import Price, Response
+from forge.core.responses import Price, Response
 from forge.pricing.rates import FAST_MODE, Rates, Tariff, filled_rates
 
 _MAX_CACHED_TARIFFS = 100

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from forge.core.amounts import NANOS_PER_USD
-from forge.core.spend import Usage
+from forge.core.responses import Usage
 
 FAST_MODE = ("speed", "fast")
 _TOKENS_PER_RATE = 10**6

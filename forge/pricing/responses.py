@@ -8,7 +8,7 @@ from genai_prices.data_snapshot import get_snapshot
 
 from forge.core.entries import MAX_LABEL_BYTES
 from forge.core.errors import InputError
-from forge.core.spend import Response
+from forge.core.responses import Response
 from forge.core.text import clip
 from forge.pricing.usage import anthropic_response, cache_inside_input, count, openai_variant
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from forge.core.amounts import MAX_AMOUNT
 from forge.core.errors import InputError
-from forge.core.spend import Response, Usage, total_usage
+from forge.core.responses import Response, Usage, total_usage
 from forge.core.text import shown
 from forge.pricing.rates import FAST_MODE
 

@@ -11,7 +11,7 @@ from forge.core.spend import Spend
 from forge.core.verdict import Limit, Standing, judge, worst
 from forge.policy.config import Config
 from forge.policy.layers import resolve, shared_limits
-from forge.store.seam import Store
+from forge.store.base import Store
 
 _BURN_WINDOW = timedelta(minutes=55)  # and the five minutes that its start falls in
 _BURN_STEP = timedelta(minutes=5)

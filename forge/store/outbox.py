@@ -11,7 +11,7 @@ from forge import files
 from forge.core.entries import Entry, entry_from_json, new_id
 from forge.core.errors import StoreError
 from forge.core.events import Event
-from forge.store.folder import Folder
+from forge.store.local.folder import Folder
 
 _FORMAT = 1
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from forge.core import clock, events, keys
 from forge.core.events import Event
 from forge.core.keys import Span
-from forge.core.spend import Counted, Ledger, Spend, Usage
+from forge.core.responses import Usage
+from forge.core.spend import Counted, Ledger, Spend
 
 #: The columns of one row of sums.
 SUM_FIELDS = (*Spend._fields, *Usage._fields)

@@ -55,7 +55,7 @@ def reply(call: HookCall, answer: Answer) -> Reply:
 
 
 def _disables_hooks(path: str | None) -> bool:
-    from forge.hosts.settings import read_settings
+    from forge.hosts.json_hooks.settings import read_settings
 
     with suppress(OSError, InputError):  # nor can the host read such a file
         return bool(path and read_settings(Path(path)).get("disableAllHooks"))

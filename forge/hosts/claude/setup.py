@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from forge.hosts.settings import HOOK_TIMEOUT_SECONDS, Finding, Settings, Setup
+from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Finding, Settings, Setup
 
 _UPDATE = "update it: claude update"
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from forge.core.spend import Response
+from forge.core.responses import Response
 from forge.core.text import parse_json
 from forge.hosts.logs import (
     MAX_LINE_BYTES,

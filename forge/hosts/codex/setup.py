@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from forge.hosts.codex.app_server import codex_home, list_hooks
-from forge.hosts.settings import HOOK_TIMEOUT_SECONDS, Finding, Settings, Setup
+from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Finding, Settings, Setup
 
 _APPROVE = "start codex here, trust the folder, then type /hooks and approve Forge's hooks"
 _RULES = """\

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from forge.core.spend import Response
+from forge.core.responses import Response
 from forge.hosts.logs import (
     UNKNOWN_MODEL,
     LogFormat,

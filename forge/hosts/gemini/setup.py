@@ -4,7 +4,13 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from forge.hosts.settings import HOOK_TIMEOUT_SECONDS, Finding, Settings, Setup, read_settings
+from forge.hosts.json_hooks.settings import (
+    HOOK_TIMEOUT_SECONDS,
+    Finding,
+    Settings,
+    Setup,
+    read_settings,
+)
 
 _TRUST = "start gemini here and trust the folder, or set GEMINI_CLI_TRUST_WORKSPACE=true"
 

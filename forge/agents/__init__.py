@@ -1,1 +1,0 @@
-"""Live agents: hooks, log import, supervised runs, installation and the doctor."""

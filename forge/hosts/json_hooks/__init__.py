@@ -1,0 +1,1 @@
+"""What all hosts share that list their hooks in a JSON settings file."""

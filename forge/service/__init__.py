@@ -1,1 +1,0 @@
-"""Recording and correcting spend: the one code path of the CLI, the API and the hooks."""

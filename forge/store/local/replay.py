@@ -1,0 +1,194 @@
+"""Answers queries from the index plus whatever of the timeline it has not taken in yet."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+
+from forge.core.errors import StoreError
+from forge.core.events import Event, parse_event
+from forge.core.text import note_once
+from forge.store.local import index
+from forge.store.local.folder import Folder
+from forge.store.local.index import Index
+from forge.store.projection import Position, Projection, Query
+
+BATCH_LINES = 10_000
+_MAX_DAMAGE_NOTES = 20
+
+
+def note_damage(notes: list[str], place: str) -> None:
+    noted = sum(" is damaged and was left out" in note for note in notes)
+    if noted < _MAX_DAMAGE_NOTES:
+        note = (
+            f"{place} is damaged and was left out. Repair that line, or delete it and record "
+            "again any spend that it held"
+        )
+    else:
+        note = "more timeline lines are damaged: repair those above, and run this again"
+    note_once(notes, note)
+
+
+def read_indexed(folder: Folder, query: Query) -> Projection:
+    """What the index alone says; nothing if it cannot be read."""
+    with suppress(*index.FAULTS), closing(Index(folder.index_path, writable=False)) as opened:
+        return opened.load(query)
+    return Projection()
+
+
+def read_current(folder: Folder, query: Query, notes: list[str]) -> Projection:
+    """Catch up in memory, with no lock and no write."""
+    state = read_indexed(folder, query)
+    names = folder.timeline.names()
+    if (unread := _unread(folder, state, names, notes)) is None:
+        state, unread = Projection(), names
+    _forget_deleted(state, names)
+    for _ in _replay(folder, state, unread, notes):
+        state.narrow(query)
+    return state
+
+
+@contextmanager
+def locked_index(folder: Folder, notes: list[str]) -> Iterator["IndexWriter"]:
+    """The lock, and the index brought level with the timeline."""
+    with folder.locked(), closing(IndexWriter(folder, notes)) as writer:
+        writer.open()
+        yield writer
+
+
+class IndexWriter:
+    """Keeps the index level with the timeline."""
+
+    def __init__(self, folder: Folder, notes: list[str]) -> None:
+        self._folder, self._notes = folder, notes
+        self.names = folder.timeline.names()
+        self._index: Index | None = None
+        #: What has been read from the timeline and is not in the index yet.
+        self._pending = Projection()
+
+    def open(self) -> None:
+        try:
+            self._index = Index(self._folder.index_path, writable=True)
+            self._pending = self._index.load(Query())
+        except index.FAULTS:
+            self._rebuild()
+            return
+        unread = _unread(self._folder, self._pending, self.names, self._notes)
+        if unread is None:
+            self._rebuild()
+        else:
+            self._catch_up(unread)
+
+    def close(self) -> None:
+        if self._index:
+            self._index.close()
+
+    def load(self, query: Query) -> Projection:
+        try:
+            state = self._opened().load(query)
+        except index.FAULTS:
+            self._rebuild()
+            state = self._opened().load(query)
+        state.extend(self._pending)
+        return state
+
+    def add_events(self, events: Sequence[Event], name: str, size: int) -> None:
+        for event in events:
+            self._pending.apply(event)
+        start, timeline = self._pending.positions.get(name, Position()), self._folder.timeline
+        self._pending.positions[name] = timeline.advanced(
+            name, start, size, start.lines + len(events)
+        )
+        self._save()
+
+    def add_text(self, name: str, text: str) -> None:
+        self._pending.texts[name] = text
+        self._save()
+
+    def _opened(self) -> Index:
+        if self._index is None:
+            raise RuntimeError("the index is not open")
+        return self._index
+
+    def _rebuild(self) -> None:
+        self.close()
+        try:
+            index.discard(self._folder.index_path)
+            self._index = Index(self._folder.index_path, writable=True)
+        except index.FAULTS as error:
+            self._note_fault(error)
+            self._index = Index(None, writable=True)
+        self._pending = Projection()
+        self._catch_up(self.names)
+
+    def _catch_up(self, unread: list[str]) -> None:
+        _forget_deleted(self._pending, self.names)
+        if not unread:
+            return
+        self._folder.timeline.sync(unread[-1])
+        for _ in _replay(self._folder, self._pending, unread, self._notes):
+            self._save()
+            if self._folder.out_of_time():
+                raise StoreError(
+                    "the index is being rebuilt from a long timeline. Each try carries on from "
+                    "the last; to finish it now, run: forge doctor"
+                )
+        self._save()
+
+    def _save(self) -> None:
+        try:
+            self._opened().add(self._pending)
+        except index.FAULTS as error:
+            self._note_fault(error)
+            if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
+                with suppress(OSError):
+                    index.discard(self._folder.index_path)
+        else:
+            self._pending.ledgers, self._pending.sums, self._pending.texts = {}, {}, {}
+
+    def _note_fault(self, error: Exception) -> None:
+        note = f"{self._folder.index_path} was not updated ({error}); totals are not affected"
+        note_once(self._notes, note)
+
+
+def _unread(
+    folder: Folder, state: Projection, names: Sequence[str], notes: list[str]
+) -> list[str] | None:
+    """The files that `state` is behind on; None if it no longer fits them at all."""
+    timeline = folder.timeline
+    if (unread := timeline.unread(state.positions, names)) is None:
+        note = f"{timeline.folder} was edited or cut short, so totals now follow what it holds"
+        note_once(notes, note)
+        return None
+    for name, position in state.positions.items():
+        if position.damage_line and name in names:
+            note_damage(notes, f"{timeline.folder / name} line {position.damage_line}")
+    return unread
+
+
+def _forget_deleted(state: Projection, names: Sequence[str]) -> None:
+    # Deleting old files is housekeeping. With the newest one gone, ledger files may know more.
+    if state.positions and max(state.positions) not in names:
+        state.gaps += 1
+    state.positions = {name: at for name, at in state.positions.items() if name in names}
+
+
+def _replay(
+    folder: Folder, state: Projection, unread: Sequence[str], notes: list[str]
+) -> Iterator[None]:
+    """Apply new lines to `state`, pausing after each batch with its positions up to date."""
+    timeline = folder.timeline
+    for name in unread:
+        start = state.positions.get(name, Position())
+        offset, number = start[:2]
+        for line in timeline.lines(name, offset):
+            offset, number = offset + len(line), number + 1
+            if event := parse_event(line):
+                state.apply(event)
+            elif line.strip():
+                state.gaps += 1
+                note_damage(notes, f"{timeline.folder / name} line {number}")
+                if not start.damage_line:
+                    start = start._replace(damage_offset=offset - len(line), damage_line=number)
+            if number % BATCH_LINES == 0:
+                state.positions[name] = timeline.advanced(name, start, offset, number)
+                yield
+        state.positions[name] = timeline.advanced(name, start, offset, number)

@@ -1,0 +1,149 @@
+"""The embedded store: the timeline is the truth, and the index and ledgers follow it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from operator import lt
+
+from forge.core.errors import DamagedLedgerError, describe
+from forge.core.events import Event, EventFilter, parse_event, totals_of
+from forge.core.keys import Span
+from forge.core.spend import Counted, Ledger, Spend
+from forge.core.text import change_flag
+from forge.store.base import AllLedgers, Totals
+from forge.store.local.folder import Folder
+from forge.store.local.replay import IndexWriter, locked_index, note_damage, read_current
+from forge.store.projection import Projection, Query
+
+
+class _LocalReader:
+    def __init__(self, folder: Folder, notes: list[str]) -> None:
+        self.folder, self.notes = folder, notes
+
+    def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
+        state = self._load(Query([change], spans))
+        return Totals(self._ledger(change, state), [state.sum_over(span) for span in spans])
+
+    def seen(self, keys: Collection[str]) -> dict[str, Counted]:
+        return self._load(Query(keys=keys)).counted(keys) if keys else {}
+
+    def ledgers(self) -> AllLedgers:
+        state, found = self._load(Query(None)), AllLedgers({}, {})
+        for change in {*state.ledgers, *self.folder.ledgers.changes()}:
+            try:
+                found.readable[change] = self._ledger(change, state)
+            except DamagedLedgerError as error:
+                found.damaged[change] = str(error)
+        return found
+
+    def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
+        state = self._load(query := Query(listed=spans))
+        state.narrow(query)
+        return {name: Spend._make(sums[:4]) for name, sums in state.sums.items()}
+
+    def _load(self, query: Query) -> Projection:
+        return read_current(self.folder, query, self.notes)
+
+    def _ledger(self, change: str, state: Projection) -> Ledger:
+        """The timeline's totals; the file's with no history, or if higher after a gap in it."""
+        known, gaps = state.ledgers.get(change, (None, None))
+        if known and gaps == state.gaps:
+            return known
+        try:
+            on_file = self.folder.ledgers.read(change)
+        except DamagedLedgerError:
+            if not known:
+                raise
+            on_file = None
+        if on_file is None:
+            return known or Ledger()
+        if known and (on_file == known.spend or any(map(lt, on_file, known.spend))):
+            return known
+        return Ledger(on_file, known.resets if known else 0, unadopted=True)
+
+
+class LocalStore(_LocalReader):
+    @contextmanager
+    def transaction(self) -> Iterator["LocalTransaction"]:
+        import_module("forge.timeline.pipeline")  # slow, so not while others wait for the lock
+        with locked_index(self.folder, self.notes) as index:
+            yield LocalTransaction(self.folder, self.notes, index)
+
+    def events(self, wanted: EventFilter) -> Iterator[Event]:
+        timeline = self.folder.timeline
+        for name in timeline.names():
+            for number, line in enumerate(timeline.lines(name), 1):
+                if wanted.id and wanted.id.encode() not in line:
+                    continue
+                if event := parse_event(line):
+                    if wanted.matches(event):
+                        yield event
+                elif line.strip():
+                    note_damage(self.notes, f"{timeline.folder / name} line {number}")
+
+
+class LocalTransaction(_LocalReader):
+    def __init__(self, folder: Folder, notes: list[str], index: IndexWriter) -> None:
+        super().__init__(folder, notes)
+        self.index = index
+        self._asked: dict[str, Ledger] = {}
+
+    def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
+        totals = super().totals(change, spans)
+        self._asked[change] = totals.ledger
+        return totals
+
+    def append(self, events: Sequence[Event], already_stored: Sequence[Event] = ()) -> None:
+        from forge.timeline.pipeline import echo, render
+
+        timeline, names, lines = self.folder.timeline, self.index.names, render(events)
+        if events:
+            name = timeline.current_name(events[0]["timestamp"], names)
+            if names and name not in names:
+                self._level_all_ledgers()
+            self.folder.joined_path.unlink(missing_ok=True)
+            size = timeline.append(name, lines, names, sync=True)
+            echo(lines)
+        try:
+            if events:
+                self.index.add_events(events, name, size)
+            self._update_ledgers(events)
+        except Exception as error:  # the spend is stored, so nothing may now say otherwise
+            self.notes.append(f"the timeline is up to date, but not the ledger: {describe(error)}")
+
+    def _load(self, query: Query) -> Projection:
+        return self.index.load(query)
+
+    def _update_ledgers(self, events: Sequence[Event]) -> None:
+        ledgers, moved = self.folder.ledgers, last_totals(events)
+        for change, before in self._asked.items():
+            if before == Ledger() or ledgers.holds(change, before.spend):
+                continue
+            moved.setdefault(change, before.spend)
+            held = ""
+            with suppress(DamagedLedgerError):
+                held = (
+                    f" (it held {on_file.summary()})" if (on_file := ledgers.read(change)) else ""
+                )
+            self.notes.append(
+                f"{ledgers.path(change)} did not match the timeline{held}, so it was rewritten. "
+                f"To start from zero, run: forge budget reset {change_flag(change)}"
+            )
+        for change, spend in moved.items():
+            ledgers.write(change, spend)
+
+    def _level_all_ledgers(self) -> None:
+        """Once a month closes its file may be deleted, leaving only ledgers to carry totals."""
+        state = self._load(Query(None))
+        for change in state.ledgers:
+            spend = self._ledger(change, state).spend
+            if not self.folder.ledgers.holds(change, spend):
+                try:
+                    self.folder.ledgers.write(change, spend)
+                except OSError as error:
+                    self.notes.append(f"a ledger is behind the timeline: {describe(error)}")
+
+
+def last_totals(events: Sequence[Event]) -> dict[str, Spend]:
+    last = {event["change"]: event for event in events if "total_tokens" in event}
+    return {change: totals_of(event) for change, event in last.items()}

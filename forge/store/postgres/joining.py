@@ -1,0 +1,137 @@
+"""Hands a machine's earlier local spend to the shared store, once.
+
+Records are copied as history, so that reports, periods and keys carry on. Ledgers move by one
+`budget.adopted` for each change and batch. Event ids make a repeat harmless.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from forge.core import clock, events, keys
+from forge.core.errors import StoreError
+from forge.core.events import Event, EventFilter, Origin
+from forge.core.spend import Ledger, Spend
+from forge.store.base import Reader
+from forge.store.local.store import LocalStore
+
+_BATCH_EVENTS = 1000
+_MOVING = EventFilter(kinds=(events.RECORD, events.VOID, events.RESET, events.ADOPTED))
+_NOT_COPIED = {*events.total_fields(Spend(), 0), "status"}
+
+
+class Step(NamedTuple):
+    event: Event
+    #: What it added to its local ledger; None if a local reset has cleared that since.
+    moved: Spend | None
+
+
+class Joining:
+    def __init__(self, local: LocalStore, origin: Origin) -> None:
+        self._local, self._origin = local, origin
+        #: By key: whether the spend under it is this machine's own, not known from another.
+        self._own_keys: dict[str, bool] = {}
+        self._left_out: set[str] = set()
+
+    def batches(self) -> Iterator[list[Step]]:
+        steps = self._steps()
+        while batch := list(islice(steps, _BATCH_EVENTS)):
+            yield batch
+
+    def unadopted(self, change: str, server: Reader) -> Spend:
+        """What joining would add to the change's ledger."""
+        total = Spend()
+        for batch in self.batches():
+            for event, moved in self._fresh(batch, server):
+                if moved is not None and event["change"] == change:
+                    total = total.plus(moved)
+        return total
+
+    def events_for(self, batch: Sequence[Step], server: Reader) -> list[Event]:
+        """What the server lacks of `batch`."""
+        by_change: dict[str, list[Step]] = {}
+        for step in self._fresh(batch, server):
+            by_change.setdefault(step.event["change"], []).append(step)
+        return [
+            event | {"project": self._origin.project, "store": "shared"}
+            for change, steps in by_change.items()
+            for event in self._adopt(change, steps, server.totals(change).ledger)
+        ]
+
+    def _adopt(self, change: str, steps: Sequence[Step], ledger: Ledger) -> Iterator[Event]:
+        def adoption(event_id: str = "") -> Event:
+            event = self._origin.event(events.ADOPTED, change, clock.stamp(clock.now()), event_id)
+            never_negative = Spend(*(max(0, amount) for amount in total))
+            return event | events.total_fields(never_negative, ledger.resets)
+
+        total = stored = ledger.spend
+        for event, moved in steps:
+            total = total.plus(moved or Spend())
+            if event["event"] == events.ADOPTED:
+                yield adoption(event["id"])  # by which the server knows it next time
+                stored = total
+            else:
+                copy = {name: value for name, value in event.items() if name not in _NOT_COPIED}
+                voidable = {} if moved is None else {"total_resets": ledger.resets}
+                yield copy | voidable | {"joined": True}
+        if total != stored:
+            yield adoption()
+
+    def _fresh(self, batch: Sequence[Step], server: Reader) -> list[Step]:
+        ids = [keys.event_key(event["id"]) for event, _ in batch]
+        record_keys = [_record_key(event) for event, _ in batch]
+        seen = server.seen([*ids, *filter(None, record_keys)])
+        fresh = []
+        for step, event_key, key in zip(batch, ids, record_keys, strict=True):
+            own = not key or self._own_keys.setdefault(key, event_key in seen or key not in seen)
+            if not own or step.event.get("voids") in self._left_out:
+                self._left_out.add(step.event["id"])
+            elif event_key not in seen:
+                fresh.append(step)
+        return fresh
+
+    def _steps(self) -> Iterator[Step]:
+        last_shared, last_reset = -1, {}
+        for number, event in enumerate(self._local.events(_MOVING)):
+            if event.get("store") == "shared":
+                last_shared = number  # joining comes before any shared write
+            elif event["event"] == events.RESET:
+                last_reset[event["change"]] = number
+        totals: dict[str, Spend] = {}
+        for number, event in enumerate(self._local.events(_MOVING)):
+            change = event["change"]
+            before, totals[change] = totals.get(change), events.totals_of(event)
+            if number <= last_shared or event["event"] == events.RESET:
+                continue
+            if before is None and last_shared >= 0 and event["event"] != events.ADOPTED:
+                moved = events.spend_of(event)  # its running totals may be the team's
+            else:
+                moved = totals[change].plus((before or Spend()).negated())
+            if number > last_reset.get(change, -1):
+                yield Step(event, moved)
+            elif event["event"] != events.ADOPTED:
+                yield Step(event, None)
+        for event in self._ledger_adoptions():
+            spend = events.totals_of(event)
+            yield Step(event, spend.plus(totals.get(event["change"], Spend()).negated()))
+
+    def _ledger_adoptions(self) -> Iterator[Event]:
+        """Ledger files with no history. Copies of one in several clones share an id."""
+        ledgers, damaged = self._local.ledgers()
+        if damaged:
+            path = self._local.folder.ledgers.path(next(iter(damaged)))
+            raise StoreError(
+                f"{path} is damaged, so this machine's earlier spend cannot be adopted. "
+                "Correct that file, or delete it to start from zero"
+            )
+        for change, ledger in ledgers.items():
+            if ledger.unadopted:
+                digest = hashlib.sha256(repr((change, *ledger.spend)).encode()).hexdigest()
+                event = self._origin.event(events.ADOPTED, change, "", digest[:20])
+                yield event | events.total_fields(ledger.spend, 0)
+
+
+def _record_key(event: Event) -> str | None:
+    key = event.get("key")
+    return keys.record_key(event["change"], key, event.get("host")) if key else None
