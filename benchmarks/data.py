@@ -13,7 +13,9 @@ from forge.core.events import Event, Origin
 from forge.core.responses import Usage
 from forge.core.spend import Spend
 from forge.store.local.ledgers import Ledgers
+from forge.timeline.pipeline import emit
 
+ORIGIN = Origin("shop", "laptop", "dev")
 CHANGES = 1000
 MODEL = "claude-sonnet-4-5"
 # Every scope has a ceiling, so that every total is looked up; none is ever reached.
@@ -25,7 +27,7 @@ _SOURCE_FILE = "".join(f'{n:>6}\tprint("line {n} of a file that was read")\n' fo
 
 def history(count: int) -> Iterator[Event]:
     """Responses and tool calls in turn, around the clock over the last 30 days."""
-    origin, totals = Origin("shop", "laptop", "dev"), [Spend()] * CHANGES
+    totals = [Spend()] * CHANGES
     start, step = clock.now() - timedelta(days=30), timedelta(days=30) / count
     ceilings = {
         f"{s}max_usd{n}": v
@@ -41,9 +43,9 @@ def history(count: int) -> Iterator[Event]:
             details = {"model": MODEL, "price_source": f"genai-prices 0.4.0: {MODEL}"}
             details |= Usage(100, 50, 1000, 230, 30)._asdict() | {"price_estimated": False}
         totals[change] = totals[change].plus(spend)
-        yield {
-            **origin.event(events.RECORD, f"change-{change}", moment),
-            **events.amount_fields(*spend[:3]),
+        draft = {
+            **events.draft(events.RECORD, f"change-{change}"),
+            **spend.amount_fields(),
             **events.total_fields(totals[change], 0),
             "spent_at": moment,
             "status": "ok",
@@ -53,6 +55,7 @@ def history(count: int) -> Iterator[Event]:
             "session": f"{number // 200:036}",
             **details,
         }
+        yield emit([draft], ORIGIN, moment)[0].event
 
 
 def make_project(folder: Path, count: int) -> Path:

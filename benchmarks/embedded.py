@@ -22,6 +22,7 @@ for name in sys.argv[1:]:
         json.loads(line)
 """
 RECORD = "forge budget record --change change-1 --tokens 600 --usd 0.01 --session s"
+HOOK = ("forge-budget", "hooks", "run", "claude")
 CHECK = "forge budget check --change change-1 --session s"
 
 
@@ -29,7 +30,9 @@ def python(program: str, folder: Path, *arguments: object) -> Case:
     return Case([sys.executable, "-c", program, *map(str, arguments)], folder)
 
 
-def hook(folder: Path, log_megabytes: float, *, records: bool = True) -> Case:
+def hook(
+    folder: Path, log_megabytes: float, *, records: bool = True, command: Sequence[str] = HOOK
+) -> Case:
     """A warm hook. One that `records` finds a new response in the log, and a tool to admit."""
     log = folder / f"logs/{os.urandom(8).hex()}.jsonl"
 
@@ -44,9 +47,7 @@ def hook(folder: Path, log_megabytes: float, *, records: bool = True) -> Case:
             file.write(rows)
         return payload("PreToolUse", tool_use_id=call_id)
 
-    idle = Case(
-        ["forge-budget", "hooks", "run", "claude"], folder, lambda: payload("UserPromptSubmit")
-    )
+    idle = Case(command, folder, lambda: payload("UserPromptSubmit"))
     run(idle)
     data.grow_log(log, log_megabytes)
     for _ in range(5):  # a long log takes more than one hook to read

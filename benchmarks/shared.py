@@ -14,11 +14,10 @@ from unittest import mock
 from benchmarks import data
 from benchmarks.timing import print_table
 from forge import Budget
-from forge.budget.workspace import Workspace
-from forge.project import project_at
+from forge.core.context import Context
 from forge.store.postgres.connection import Connection
 from forge.store.postgres.server import Server as Target
-from forge.timeline.pipeline import render
+from forge.timeline.pipeline import emit
 from tests.postgres import PROGRAMS, Server
 
 _SECONDS = 2
@@ -105,11 +104,11 @@ def _growth(server: Server, scratch: Path, largest: int) -> None:
     for size in (1000, largest):
         database = server.new_database()
         url, clone = server.url(database=database), _clone(scratch / f"size-{size}", "shop")
-        target = Target(url, "shop", Workspace(project_at(clone, ""), []).folder)
+        target = Target(url, "shop", Context.of_process())
         history = data.history(size)
         while batch := list(islice(history, 2000)):
             with target.exchange(exclusive=True) as exchange:
-                exchange.commit(batch, render(batch))
+                exchange.commit(emit(batch, data.ORIGIN, ""))
         server.sql("VACUUM ANALYZE", database=database)
         sizes[size] = server.sql("SELECT pg_database_size(%s)", [database])[0][0]
         budgets[size] = url, Budget("change-1", root=clone)

@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from forge.core.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from forge.api import Budget, BudgetExceeded, Ceiling, Verdict
     from forge.core.errors import ForgeError, InputError, PolicyError, StoreError
 
-__version__ = "0.1.0"
 __all__ = [
     "Budget",
     "BudgetExceeded",
@@ -21,7 +22,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        # Loaded on demand, because every command imports this package.
+        # The API is loaded on demand, because every command imports this package.
         if name not in __all__:
             raise AttributeError(f"module 'forge' has no attribute {name!r}")
         from forge import api

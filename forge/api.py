@@ -1,24 +1,25 @@
-"""The Python API. It shares the command line's code path, and prints nothing."""
+"""The Python API. It runs the same code as the command line, and prints nothing."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal, cast
 
 from forge.budget import recording
-from forge.budget.reported import KINDS, parse_overrides, reported_entry
+from forge.budget.reported import parse_overrides, reported_entry
 from forge.budget.workspace import Workspace
+from forge.core import wording
 from forge.core.amounts import format_usd
+from forge.core.context import Context
 from forge.core.entries import labels
 from forge.core.errors import InputError
 from forge.core.responses import Response
-from forge.core.verdict import Judgement, Standing
-from forge.project import current_change, find_project, project_at
+from forge.core.verdict import Judgement, Standing, Status
+from forge.project.changes import current_change
+from forge.project.roots import find_project, project_at
 
 Count = int | str
 Dollars = Decimal | int | float | str
-Status = Literal["ok", "warning", "exceeded"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,7 @@ class Ceiling:
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    """A change's totals, and where they stand."""
+    """Holds a change's totals, and says where they stand against its ceilings."""
 
     change: str
     tokens: int
@@ -66,7 +67,10 @@ class Verdict:
 
 
 class BudgetExceeded(Exception):
-    """Raised by `Budget.require`. It is no `ForgeError`, so that handling faults never hides it."""
+    """Raised when the budget allows no more spending.
+
+    It is not a `ForgeError`, so code that handles faults never hides it.
+    """
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict)
@@ -74,7 +78,7 @@ class BudgetExceeded(Exception):
 
 
 class Budget:
-    """One change's budget. Safe to share between threads; every call rereads the policy."""
+    """One change's budget. Threads can share it, and every call reads the policy again."""
 
     def __init__(
         self,
@@ -87,15 +91,17 @@ class Budget:
         actor: str | None = None,
         session: str | None = None,
     ) -> None:
-        """Left out, `change` and `root` are found as on the command line."""
+        """Open a budget. If `change` or `root` is left out, it is found as on the command line."""
         ceilings = {"max_tokens": max_tokens, "max_usd": max_usd, "max_tool_calls": max_tool_calls}
         self._overrides = parse_overrides(ceilings, str)
-        self._project = find_project() if root is None else project_at(root, "root")
-        self._change = current_change(self._project, change, "change")
+        context = Context.of_process()
+        self._project = find_project(context) if root is None else project_at(root, "root", context)
+        self._change = current_change(self._project, context, change, "change")
         self._labels = labels(actor=actor, session=session)
 
     @property
     def change(self) -> str:
+        """The name of the change that this budget belongs to."""
         return self._change
 
     def record(
@@ -111,8 +117,13 @@ class Budget:
         tool: str | None = None,
         note: str | None = None,
     ) -> Verdict:
-        """Add spend, then judge. A retry with the same `id` counts once."""
-        return self._record(locals())
+        """Store spend, and return where the budget stands.
+
+        A retry with the same `id` counts once.
+        """
+        amounts = {"tokens": tokens, "usd": usd, "tool_calls": tool_calls}
+        names = {"actor": actor, "session": session, "model": model, "tool": tool, "note": note}
+        return self._record({"id": id, **amounts, **names})
 
     def record_usage(
         self,
@@ -136,60 +147,74 @@ class Budget:
 
         `input_tokens` leaves out cached tokens. The model's name may also come first.
         """
-        given = dict(locals())
         if isinstance(response, str) and model is None:
-            given["model"], response = response, None
+            model, response = response, None
+        kinds = {
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "cache_read_tokens": cache_read_tokens,
+            "cache_write_tokens": cache_write_tokens,
+            "cache_write_1h_tokens": cache_write_1h_tokens,
+            "web_searches": web_searches,
+        }
+        names = {"actor": actor, "session": session, "model": model, "tool": tool, "note": note}
+        given = {"id": id, "tool_calls": tool_calls, **kinds, **names}
         if response is not None:
             from forge.pricing.responses import read_response
 
             return self._record(given, read_response(response, model))
-        if all(given[kind] is None for kind in KINDS):
+        if all(count is None for count in kinds.values()):
             raise InputError("record_usage needs a response, or a model and its token kinds")
         return self._record(given)
 
     def check(self) -> Verdict:
-        """Judge without writing anything."""
-        workspace = Workspace(self._project, [])
+        """Return where the budget stands, without writing anything."""
+        workspace = Workspace(self._project, Context.of_process())
         policy = workspace.policy(self._change, self._overrides)
         outcome = recording.check(workspace, policy, self._labels.get("session"))
-        return _verdict(outcome.judgement, workspace.notes)
+        return _verdict(outcome.judgement, workspace.context)
 
     def require(self) -> Verdict:
-        """Like `check`, but raises `BudgetExceeded` when over budget."""
-        if (verdict := self.check()).exceeded:
+        """Check the budget, and raise `BudgetExceeded` if a ceiling is crossed."""
+        verdict = self.check()
+        if verdict.exceeded:
             raise BudgetExceeded(verdict)
         return verdict
 
     def _record(self, given: Mapping[str, object], response: Response | None = None) -> Verdict:
         entry = reported_entry(given, str, response)
         entry = entry._replace(labels=self._labels | entry.labels)
-        workspace = Workspace(self._project, [])
+        workspace = Workspace(self._project, Context.of_process())
         policy = workspace.policy(self._change, self._overrides)
         outcome = recording.record(workspace, policy, [entry], entry.labels.get("session"))
-        return _verdict(outcome.judgement, workspace.notes)
+        return _verdict(outcome.judgement, workspace.context)
 
 
-def _verdict(judgement: Judgement, notes: list[str]) -> Verdict:
+def _verdict(judgement: Judgement, context: Context) -> Verdict:
     ceilings = tuple(map(_ceiling, judgement.standings))
     return Verdict(
         change=judgement.change,
         **judgement.spend._asdict(),
         usd=Decimal(format_usd(judgement.spend.usd_nanos)),
-        status=cast(Status, judgement.status),
+        status=judgement.status,
         ceilings=ceilings,
         exceeded=tuple(ceiling for ceiling in ceilings if ceiling.status == "exceeded"),
-        message=f"{judgement.ledger_line()}\n{judgement.verdict_line()}",
-        notes=(*notes, *judgement.advice()),
+        message=wording.both_lines(judgement),
+        notes=(*context.notes, *wording.advice(judgement)),
     )
 
 
 def _ceiling(standing: Standing) -> Ceiling:
-    scope, measure, amount, source = standing.limit[:4]
-    limit, spent = (
-        Decimal(format_usd(value)) if measure == "usd" else value
-        for value in (amount, standing.spent)
-    )
-    status = cast(Status, standing.status)
+    limit = standing.limit
+
+    def public(amount: int) -> int | Decimal:
+        return Decimal(format_usd(amount)) if limit.measure.is_money else amount
+
     return Ceiling(
-        scope=scope, measure=measure, limit=limit, spent=spent, status=status, source=source
+        scope=limit.scope.name,
+        measure=limit.measure.name,
+        limit=public(limit.amount),
+        spent=public(standing.spent),
+        status=standing.status,
+        source=limit.source,
     )

@@ -1,4 +1,4 @@
-"""Locking, bounded reading and atomic replacement: what every layer does with files."""
+"""Locks files, reads them within a limit, and replaces them atomically."""
 
 import errno
 import os
@@ -7,7 +7,6 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -33,7 +32,7 @@ else:
 
 @contextmanager
 def locked(path: Path, timeout_seconds: float) -> Iterator[None]:
-    """Exclude other processes and threads. The system frees the lock if its holder dies."""
+    """Keep other processes and threads out. The system frees the lock if its holder dies."""
     deadline = time.monotonic() + timeout_seconds
     with open(path, "ab", buffering=0) as file:
         while not _try_lock(file.fileno()):
@@ -46,7 +45,7 @@ def locked(path: Path, timeout_seconds: float) -> Iterator[None]:
         try:
             yield
         finally:
-            _set_lock(file.fileno(), held=False)  # closing is not enough if a fork shares it
+            _set_lock(file.fileno(), held=False)  # Closing is not enough if a fork shares it.
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -58,10 +57,11 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def read_bytes(path: Path, limit_bytes: int) -> bytes | None:
-    """A file's content; None if there is no such file."""
+    """Return a file's content, or None if there is no such file."""
     try:
         with open(path, "rb", buffering=0) as file:
-            if (size := os.fstat(file.fileno()).st_size) > limit_bytes:
+            size = os.fstat(file.fileno()).st_size
+            if size > limit_bytes:
                 reason = f"larger than the limit of {limit_bytes // 1024} KB"
                 raise OSError(errno.EFBIG, reason, str(path))
             return file.read(size + 4096)
@@ -72,7 +72,7 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes | None:
 
 
 def replace(path: Path, content: bytes, *, sync: bool = True) -> None:
-    """Readers see the old content or the new, never a part."""
+    """Replace a file so that readers see the old content or the new, and never a part."""
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
         with open(temporary, "xb", buffering=0) as file:
@@ -87,21 +87,15 @@ def replace(path: Path, content: bytes, *, sync: bool = True) -> None:
 
 
 def checksum_before(file: BinaryIO, offset: int) -> int:
-    """Of the bytes that lead up to `offset`: it tells whether a file is still the one read."""
+    """Return a checksum of the bytes before `offset`, to tell if a file was replaced."""
     start = file.seek(max(0, offset - _CHECKSUM_BYTES))
     return zlib.crc32(file.read(offset - start))
 
 
 def write_all(file: BinaryIO, content: bytes) -> None:
-    """An unbuffered write may be short, as the disk fills."""
+    """Write all of `content`. An unbuffered write may be short when the disk fills."""
     while content:
         content = content[file.write(content) :]
-
-
-@lru_cache(maxsize=256)
-def within(folder: Path, *names: str) -> Path:
-    """`folder / name`, remembered: building paths is a tenth of a long-lived caller's time."""
-    return folder.joinpath(*names)
 
 
 def replace_users_file(path: Path, text: str) -> None:
@@ -115,7 +109,7 @@ def replace_users_file(path: Path, text: str) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Make a new file's name as durable as its content."""
+    """Sync a folder, so that a new file's name is as durable as its content."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -23,9 +23,11 @@ from forge import Budget, StoreError, files
 from forge.budget import corrections
 from forge.budget.workspace import Workspace
 from forge.core import clock
+from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.hooks.importing import Import
-from forge.project import project_at
+from forge.hosts import host_named
+from forge.project.roots import project_at
 from forge.store.local.index import Index
 from tests.support import check_event
 
@@ -149,7 +151,8 @@ class World:
         return f"k{self.serial}"
 
     def workspace(self):
-        return Workspace(project_at(self.root, "root"), [])
+        context = Context.of_process()
+        return Workspace(project_at(self.root, "root", context), context)
 
     def newest_file(self):
         return max(self.timeline.glob("*.jsonl"), default=None)
@@ -211,7 +214,9 @@ class World:
 
         def run():
             workspace = self.workspace()
-            Import(workspace, workspace.policy(change), "claude").run([path], lambda _: None)
+            Import(workspace, workspace.policy(change), host_named("claude")).run(
+                [path], lambda _: None
+            )
 
         while self.attempt(run) != "done":
             pass

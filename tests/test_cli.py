@@ -242,7 +242,10 @@ def test_a_closed_pipe_keeps_the_exit_code(line, code):
 def test_a_bug_is_exit_3_and_no_traceback(monkeypatch, capsys):
     monkeypatch.setattr("forge.budget.recording.check", lambda *_: 1 / 0)
     assert main(["budget", "check", "--change", "c"]) == 3
-    assert "ZeroDivisionError" in capsys.readouterr().err
+    printed, log = capsys.readouterr().err, Path.home() / ".local/state/forge-budget/crash.log"
+    assert "ZeroDivisionError" in printed
+    assert ("Traceback" in printed, str(log) in printed) == (False, True)
+    assert "budget_check.py" in log.read_text()
 
 
 def test_an_unwritable_store_is_exit_3_and_says_the_spend_was_not_kept():

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,8 @@ import pytest
 from forge import Budget, StoreError, files
 from forge.budget import recording
 from forge.budget.workspace import Workspace
-from forge.project import find_project
+from forge.core.context import Context
+from forge.project.roots import find_project
 from forge.store.local.replay import read_indexed
 from forge.store.projection import Query
 from tests.support import (
@@ -258,7 +258,8 @@ def test_a_rebuild_commits_in_batches_and_resumes(monkeypatch):
         Budget("c").record(tokens=1)
     INDEX.unlink()
     monkeypatch.setattr("forge.store.local.replay.BATCH_LINES", 10)
-    hurried = Workspace(find_project(), [], deadline=time.monotonic())
+    context = Context.of_process().with_deadline(0)
+    hurried = Workspace(find_project(context), context)
     for lines in (10, 20):
         with pytest.raises(StoreError, match="being rebuilt"):
             recording.record(hurried, hurried.policy("c"), [])

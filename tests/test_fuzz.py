@@ -6,6 +6,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import tomllib
 from decimal import Decimal, InvalidOperation
@@ -95,10 +96,22 @@ def test_amounts(rng):
         except InvalidOperation:
             continue
         assert result.code == 2 or 0 <= result.json["usd_nanos"] - expected * 10**9 < 1
+        is_plain = re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", typed)
+        assert result.code == 0 or not is_plain, typed
+
+
+def test_every_valid_amount_is_accepted_exactly(rng):
+    for number in range(ROUNDS):
+        nanos, tokens = rng.randrange(10 ** rng.randint(1, 15)), rng.randrange(10**9)
+        usd = rng.choice(["{}", "${}", " {} ", "{}0"]).format(f"{Decimal(nanos).scaleb(-9):.9f}")
+        count = rng.choice([f"{tokens}", f"{tokens:_}", f"{Decimal(tokens).scaleb(-6):f}M"])
+        forge("budget record", f"--change={number}", f"--usd={usd}", f"--tokens={count}")
+        assert totals(number) == (tokens, nanos, 0, 1), (usd, count)
 
 
 def test_policy_files(rng):
     record("--usd 30")
+    accepted = 0
     example = (REPOSITORY / "forge.toml.example").read_bytes()
     example = b"\n".join(line.partition(b"#")[0].strip() for line in example.splitlines())
     for _ in range(ROUNDS):
@@ -108,6 +121,7 @@ def test_policy_files(rng):
         if result.code == 2:
             assert "forge.toml" in result.err
             continue
+        accepted += 1
         tables = tomllib.loads(content.decode("utf-8-sig"))
         ceilings = [
             tables.get(name, {}).get("max_usd", 99)
@@ -115,6 +129,7 @@ def test_policy_files(rng):
         ]
         if not any(isinstance(ceiling, str) for ceiling in ceilings):
             assert result.code == (min(ceilings) < 30), content
+    assert accepted > 0
 
 
 def test_edits_of_a_changes_file(rng):
@@ -128,16 +143,32 @@ def test_edits_of_a_changes_file(rng):
 
 
 def test_ledgers(rng):
+    accepted = 0
     for _ in range(ROUNDS):
         content = mutated(rng, b"tokens: 1200\nusd: 0.42\ntool_calls: 37\nrecords: 5\n")
         write(".forge/changes/c/budget.yaml", content)
         result = check("--json")
         assert result.code in (0, 3)
+        accepted += result.code == 0
         if (
             result.code == 0
             and (text := yaml.load(content, yaml.BaseLoader).get("tokens", "")).isdecimal()
         ):
             assert result.json["tokens"] == int(text)
+    assert accepted > 0
+
+
+def test_every_valid_ledger_is_accepted_exactly(rng):
+    for _ in range(ROUNDS):
+        tokens, cents, calls, records = (rng.randrange(10**7) for _ in range(4))
+        values = {"tokens": tokens, "usd": Decimal(cents) / 100, "tool_calls": calls}
+        lines = [
+            rng.choice(["{}: {}", '{}: "{}"', "{}:   {}  # checked"]).format(key, value)
+            for key, value in rng.sample([*values.items(), ("records", records)], 4)
+        ]
+        content = rng.choice(["", "\ufeff", "---\n"]) + rng.choice(["\n", "\r\n"]).join(lines)
+        write(".forge/changes/c/budget.yaml", content)
+        assert totals() == (tokens, cents * 10**7, calls, records), content
 
 
 @pytest.mark.damages_timeline

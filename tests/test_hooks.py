@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from forge.hosts import HOSTS
+from forge import files
+from forge.core.context import Context
+from forge.hooks.hook import Hook
+from forge.hosts import HOSTS, host_named
 from tests.agents import ClaudeSession, CodexSession, GeminiSession, claude_row, codex_totals
 from tests.support import (
     configure,
@@ -83,13 +86,38 @@ def test_parallel_hooks_admit_exactly_k_calls(either_store):
     session = ClaudeSession(start=False)
     payloads = [session.payload("PreToolUse", tool_use_id=f"t{n}") for n in range(8)]
     replies = in_parallel(
-        "import sys; from forge.hooks import hook; hook._DEADLINE_SECONDS = 100\n"
-        "print(hook.Hook('claude', []).answer(sys.argv[1].encode()).stdout)",
+        "import io, sys; from forge.cli import main\n"
+        "sys.stdin = io.TextIOWrapper(io.BytesIO(sys.argv[1].encode()))\n"
+        "main(['hooks', 'run', 'claude'])",
         payloads,
     )
     assert sum("deny" not in reply for reply in replies) == 5
     assert totals("default")[2] == 6
     assert len(events("session.started")) == 1
+
+
+def test_a_hook_that_runs_out_of_time_refuses_the_tool(monkeypatch):
+    session = ClaudeSession()
+    monkeypatch.setattr("forge.hooks.hook.DEADLINE_SECONDS", 0.05)
+    with files.locked(Path(".forge/lock"), 1):
+        reply = session.tool()
+    assert (is_refused(reply), "timed out" in reply["stopReason"]) == (True, True)
+
+
+def test_a_crash_in_a_hook_refuses_the_tool_and_names_its_traceback(monkeypatch, capsys):
+    monkeypatch.setattr("forge.budget.recording.record", lambda *_, **__: 1 / 0)
+    payload = ClaudeSession(start=False).payload("PreToolUse").encode()
+    reply = Hook(host_named("claude"), Context.of_process()).answer(payload).stdout
+    log = Path.home() / ".local/state/forge-budget/crash.log"
+    assert (is_refused(reply), str(log) in reply["stopReason"]) == (True, True)
+    assert "ZeroDivisionError" in log.read_text()
+
+
+def test_hidden_variables_reach_the_hook_and_leave_the_process_alone(monkeypatch):
+    monkeypatch.setenv("GEMINI_CLI_FORGE_MAX_TOOL_CALLS", "0")
+    before = dict(os.environ)
+    assert is_refused(GeminiSession(start=False).tool())
+    assert dict(os.environ) == before
 
 
 def test_a_call_counts_once_and_invalid_calls_count_too():
@@ -216,7 +244,7 @@ def test_a_log_already_read_is_not_read_again():
 
 
 def test_a_backlog_too_long_for_one_hook_is_finished_by_the_next(monkeypatch):
-    monkeypatch.setattr("forge.hooks.meter._MAX_ENTRIES", 200)
+    monkeypatch.setattr("forge.hosts.log_files._MAX_ITEMS", 200)
     session = ClaudeSession()
     session.log(*(claude_row(f"m{n}", 1) for n in range(300)))
     assert "the next hook will read the rest" in session.hook("Stop")["systemMessage"]

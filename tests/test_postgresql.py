@@ -99,7 +99,7 @@ def test_spend_waits_out_an_outage_and_is_delivered_once(shared):
     ]
     assert [result.code for result in (*results, check())] == [3, 3, 3, 3]
     assert "kept in .forge/outbox/" in results[0].err
-    assert "backlog: 3 writes" in forge("doctor").out
+    assert "waiting to be sent: 3 writes" in forge("doctor").out
     shared.start()
     assert check("--max-usd 17").code == 1
     assert len(waiting()) == 3
@@ -208,9 +208,10 @@ def test_a_hook_answers_when_the_server_hangs_and_keeps_the_spend(
 def test_a_client_that_stalls_with_the_lock_does_not_block_the_team():
     (other,) = clones(1)
     stall = (
-        "import time; from forge.project import find_project\n"
+        "import time; from forge.project.roots import find_project\n"
+        "from forge.core.context import Context; context = Context.of_process()\n"
         "from forge.budget.workspace import Workspace\n"
-        "with Workspace(find_project(), []).store.transaction() as held:\n"
+        "with Workspace(find_project(context), context).store.transaction() as held:\n"
         "    held.totals('c'); print(flush=True); time.sleep(60)"
     )
     with subprocess.Popen(

@@ -1,24 +1,25 @@
 """Writes a change's policy file, and logs that it did."""
 
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, datetime
 from typing import NamedTuple
 
 from forge import files
-from forge.budget.decision import ceiling_fields
-from forge.budget.workspace import Workspace, storage_faults
-from forge.core import clock, events
-from forge.core.entries import MAX_NOTE_BYTES, labels
+from forge.budget.workspace import Workspace
+from forge.core import events
+from forge.core.entries import labels
 from forge.core.errors import InputError, StoreError
-from forge.core.text import clip
-from forge.core.verdict import Limit
+from forge.core.measures import MEASURE_BY_KEY
 from forge.policy.config import Config, refuse
 from forge.policy.layers import expiry
 from forge.policy.schema import MAX_FILE_BYTES, Document, format_ceiling, parse_document
 from forge.policy.writing import edited_change_file
+from forge.timeline.outlet import Outlet
 
 
 class Edit(NamedTuple):
+    """What `policy set` is asked to change in a change's file."""
+
     ceilings: Mapping[str, int | None]
     #: `reason` and `expires`.
     header: Mapping[str, str | date]
@@ -26,25 +27,26 @@ class Edit(NamedTuple):
 
 
 def set_override(workspace: Workspace, change: str, edit: Edit, actor: str | None) -> str:
-    """Returns the name of the file."""
+    """Edit a change's policy file and log the edit. Return the name of the file."""
     config, path = workspace.config, workspace.config.change_file(change)
-    refuse(config.document.problems)
+    refuse(config.document.problems or workspace.store_problems)
     _refuse_above_hard(config, edit)
     written = None
     try:
-        with storage_faults(), workspace.configured_store().transaction() as transaction:
-            # Under the lock, so that two edits at once both hold.
+        with Outlet(workspace.context) as outlet, workspace.writing(outlet) as writer:
+            # The file is edited under the lock, so that two edits at once both hold.
             before = config.read_change_file(path)
             refuse(() if before.parsed else before.problems)
             content = files.read_bytes(path, MAX_FILE_BYTES)
             if not content and not edit.ceilings:
                 raise InputError(f"there is no {before.name} yet: give a --max-* flag to start it")
             text = edited_change_file(content, *edit)
-            _refuse_ineffective(config, parse_document(text.encode(), before.name, per_change=True))
+            after = parse_document(text.encode(), before.name, per_change=True)
+            _refuse_ineffective(config, after, writer.now)
             files.replace_users_file(path, text)
             written = before.name
-            event = workspace.origin.event(events.POLICY_SET, change, clock.stamp(clock.now()))
-            transaction.append([event | _event_fields(edit, written) | labels(actor=actor)])
+            event = events.draft(events.POLICY_SET, change)
+            writer.append([event | _event_fields(edit, written) | labels(actor=actor)])
     except StoreError as error:
         outcome = f"{written} was written, but not logged" if written else "nothing was changed"
         raise StoreError(f"{outcome}: {error}") from error
@@ -61,9 +63,9 @@ def _refuse_above_hard(config: Config, edit: Edit) -> None:
             )
 
 
-def _refuse_ineffective(config: Config, edited: Document) -> None:
+def _refuse_ineffective(config: Config, edited: Document, now: datetime) -> None:
     refuse(edited.problems)
-    if last_day := expiry(config, edited, clock.now()):
+    if last_day := expiry(config, edited, now):
         raise InputError(
             f"{edited.name} would not apply, because it expires on {last_day}. "
             "Give a later --expires, or --unset expires"
@@ -71,14 +73,9 @@ def _refuse_ineffective(config: Config, edited: Document) -> None:
 
 
 def _event_fields(edit: Edit, file_name: str) -> events.Event:
-    limits = [
-        Limit("change", key.removeprefix("max_"), amount, file_name)
-        for key, amount in edit.ceilings.items()
-        if amount is not None
-    ]
+    fields: events.Event = {"file": file_name}
+    for key, amount in edit.ceilings.items():
+        if amount is not None:
+            fields |= MEASURE_BY_KEY[key].json_fields(key, amount)
     lifted = [key for key, amount in edit.ceilings.items() if amount is None]
-    return {
-        "file": clip(file_name, MAX_NOTE_BYTES),
-        **ceiling_fields(limits),
-        **labels(unlimited=" ".join(lifted), unset=" ".join(edit.unset), **edit.header),
-    }
+    return fields | labels(unlimited=" ".join(lifted), unset=" ".join(edit.unset), **edit.header)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from forge.core.amounts import MEASURES, parse_count, parse_usd
+from forge.core.amounts import parse_count, parse_usd
 from forge.core.entries import Entry, labels, new_id
 from forge.core.errors import InputError
+from forge.core.measures import MEASURES
 from forge.core.responses import Response, Usage
 from forge.policy.layers import Overrides
 from forge.policy.schema import parse_ceiling
@@ -17,33 +18,40 @@ LABELS = ("actor", "session", "model", "tool", "note")
 
 
 def parse_overrides(given: Mapping[str, object], name: Naming) -> Overrides:
+    """Return the ceilings that a caller gave as flags or arguments."""
     overrides = {}
     for measure in MEASURES:
-        if (value := given.get(key := f"max_{measure}")) is not None:
-            overrides[key] = parse_ceiling(measure, value, name(key)), name(key)
+        value, called = given.get(measure.key), name(measure.key)
+        if value is not None:
+            overrides[measure.key] = parse_ceiling(measure, value, called), called
     return overrides
 
 
 def reported_entry(
     given: Mapping[str, object], name: Naming, response: Response | None = None
 ) -> Entry:
-    """`given` holds amounts, token kinds and labels; None is not given."""
+    """Return the entry for the amounts, token kinds and labels in `given`.
+
+    A value of None counts as not given.
+    """
     given = {key: value for key, value in given.items() if value is not None}
     if "id" in given and not str(given["id"]).strip():
         raise InputError(f"{name('id')} must not be empty")
     entry_labels = labels(key=given.get("id"), **{label: given.get(label) for label in LABELS})
     tokens, tool_calls = (parse_count(given.get(k, 0), name(k)) for k in ("tokens", "tool_calls"))
     usd_nanos = parse_usd(given["usd"], name("usd")) if "usd" in given else None
-    if kinds := [kind for kind in KINDS if kind in given]:
+    kinds = [kind for kind in KINDS if kind in given]
+    if kinds:
         if response or "tokens" in given:
             other = "a response" if response else name("tokens")
             raise InputError(f"{name(kinds[0])} and {other} would count tokens twice: give one")
         if "model" not in entry_labels:
             raise InputError(f"{name(kinds[0])} needs {name('model')}, which sets its price")
         response = Response(entry_labels["model"], _usage(given, name))
-    if not response and not given.keys() & MEASURES:
+    measures = [measure.name for measure in MEASURES]
+    if not response and not given.keys() & measures:
         raise InputError(
-            f"there is nothing to record: give {', '.join(map(name, MEASURES))}, "
+            f"there is nothing to record: give {', '.join(map(name, measures))}, "
             "or a model and its token kinds"
         )
     usd_nanos = usd_nanos if response else usd_nanos or 0

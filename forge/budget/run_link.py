@@ -9,44 +9,56 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from forge.core.context import Context
 from forge.core.verdict import Judgement
 
 VARIABLE = "FORGE_RUN_FILE"
 
 
 class Report(NamedTuple):
+    """What a hook or a record inside a run tells that run."""
+
     root: str | None
     change: str | None
     session: str | None
     #: Each crossed ceiling from a flag or a variable: its key, amount and source.
     ceilings: Sequence[tuple[str, int, str]] = ()
-    #: The rest is from hooks only.
+    #: Only hooks give the remaining fields.
     host: str | None = None
     stopped: bool = False
-    #: Why there was no verdict, if the agent was stopped for that.
+    #: Why the budget could not be checked, if the agent was stopped for that.
     fault: str | None = None
     notes: Sequence[str] = ()
 
 
 def report_of(root: os.PathLike[str], judgement: Judgement, session: str | None) -> Report:
+    """Return the report that describes a judgement."""
     crossed = [each.limit for each in judgement.having("exceeded")]
-    given = [(x.key, x.amount, x.source) for x in crossed if x.layer in ("flag", "environment")]
+    given = [
+        (limit.measure.key, limit.amount, limit.source)
+        for limit in crossed
+        if limit.layer in ("flag", "environment")
+    ]
     return Report(os.fspath(root), judgement.change, session, given)
 
 
-def send(report: Report) -> None:
-    if path := os.environ.get(VARIABLE):
-        with suppress(OSError):  # a hook may outlive its run
+def send(report: Report, context: Context) -> None:
+    """Pass a report to the run that this call is inside, if there is one."""
+    if path := context.env.get(VARIABLE):
+        with suppress(OSError):  # A hook may outlive its run.
             descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
             os.write(descriptor, f"{json.dumps(report)}\n".encode())
             os.close(descriptor)
 
 
 class Inbox:
+    """The run's end of the file."""
+
     def __init__(self, path: str) -> None:
         self.path, self._offset = path, 0
 
     def new_reports(self) -> list[Report]:
+        """Return the reports that have arrived since the last call."""
         reports = []
         with suppress(OSError), open(self.path, "rb") as file:
             file.seek(self._offset)

@@ -1,69 +1,61 @@
-"""The totals that a policy judges: the change's, the session's, the day's and the month's."""
+"""Gathers the totals that a policy needs, so that they can be judged."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from datetime import datetime
 
-from forge.core import keys
-from forge.core.amounts import MAX_TOTAL, MEASURES
+from forge.core.amounts import MAX_TOTAL
 from forge.core.errors import InputError
-from forge.core.events import Event, spend_of
-from forge.core.periods import PERIOD_SCOPES, period_at
-from forge.core.spend import Spend
-from forge.core.verdict import Judgement, Standing, judge
+from forge.core.scopes import CHANGE, Subject
+from forge.core.spend import Spend, total_spend
+from forge.core.verdict import Judgement, Standing, Tally, judge
 from forge.policy.layers import Policy
 from forge.store.base import Reader
 
 
-class Books:
-    """Read once from the store, and kept current as spend is added."""
+class ScopeTotals:
+    """Holds the spend so far in each scope. It reads the store once, then adds in memory."""
 
-    def __init__(self, reader: Reader, policy: Policy, session: str | None, now: datetime) -> None:
-        self.policy, self.session = policy, session
-        self.limits = () if policy.problems else policy.limits
-        scopes, zone = {limit.scope for limit in self.limits}, policy.config.settings.timezone
-        self.periods = {s: period_at(s, now, zone) for s in PERIOD_SCOPES if s in scopes}
-        spans = {s: keys.slots_between(p.start, p.end) for s, p in self.periods.items()}
-        if session and "session" in scopes:
-            spans["session"] = (keys.session_key(session),) * 2
-        self.ledger, sums = reader.totals(policy.change, list(spans.values()))
-        self.totals = {"change": self.ledger.spend, **dict(zip(spans, sums, strict=True))}
-        self._judged = [
-            (limit, MEASURES.index(limit.measure))
-            for limit in self.limits
-            if limit.scope in self.totals
-        ]
+    def __init__(self, reader: Reader, policy: Policy, subject: Subject, now: datetime) -> None:
+        self.policy = policy
+        self.subject = subject = {**subject, "change": policy.change}
+        #: A broken policy has no ceilings that can be trusted.
+        self.ceilings = () if policy.problems else policy.limits
+        self._limits = [limit for limit in self.ceilings if limit.scope.applies_to(subject)]
+        scopes = dict.fromkeys([CHANGE, *(limit.scope for limit in self._limits)])
+        buckets = [scope.bucket(subject, now, policy.config.settings.timezone) for scope in scopes]
+        spans = list(dict.fromkeys(span for bucket in buckets for span in bucket.spans()))
+        self.ledger, sums = reader.totals(policy.change, spans)
+        sum_over = dict(zip(spans, sums, strict=True))
+        self._tallies = {}
+        for bucket in buckets:
+            stored = total_spend(sum_over[span] for span in bucket.spans())
+            spend = self.ledger.spend if bucket.scope is CHANGE else stored
+            self._tallies[bucket.scope] = Tally(bucket, spend)
 
-    def add_event(self, event: Event) -> None:
-        """A record of any change or session."""
-        own = {"change": self.policy.change, "session": self.session}
-        outside = [scope for scope, name in own.items() if event.get(scope) != name]
-        self.add(spend_of(event), event["spent_at"], outside)
+    @property
+    def change_total(self) -> Spend:
+        """What the change has spent, including what has been added here."""
+        return self._tallies[CHANGE].spend
 
-    def add(self, spend: Spend, spent_at: str, outside: Collection[str] = ()) -> None:
-        for scope, total in self.totals.items():
-            period = self.periods.get(scope)
-            if scope not in outside and (period is None or period.start <= spent_at < period.end):
-                self.totals[scope] = total = total.plus(spend)
+    def add(self, spend: Spend, spender: Mapping[str, object], spent_at: str) -> None:
+        """Add spend to every total that it belongs to, going by who spent it and when."""
+        for scope, (bucket, before) in self._tallies.items():
+            if bucket.includes(spender, spent_at):
+                total = before.plus(spend)
                 if max(total) > MAX_TOTAL:
                     raise InputError(
-                        f"this amount would take the {scope} total past {MAX_TOTAL}. "
+                        f"this amount would take the {scope.name} total past {MAX_TOTAL}. "
                         "Check the amount, or reset the change"
                     )
-
-    def status(self) -> str:
-        status = "ok"
-        for limit, measure in self._judged:
-            if (own := limit.status_at(self.totals[limit.scope][measure])) == "exceeded":
-                return own
-            status = status if own == "ok" else own
-        return status
+                self._tallies[scope] = Tally(bucket, total)
 
     def judgement(self) -> Judgement:
-        standings = judge(self.limits, self.totals, self.periods)
-        return Judgement(self.policy.change, self.totals["change"], standings)
+        """Return where the totals now stand."""
+        return Judgement(self.policy.change, self.change_total, judge(self._limits, self._tallies))
 
     def period_name(self, standing: Standing) -> str:
-        """What tells one crossing of a ceiling from the next."""
-        if standing.period:
-            return standing.period.name
-        return str(self.session if standing.limit.scope == "session" else self.ledger.resets)
+        """Return the name that tells one crossing of a ceiling from the next."""
+        bucket = standing.bucket
+        if bucket.scope is CHANGE:
+            return str(self.ledger.resets)
+        return bucket.period.name if bucket.period else bucket.owner

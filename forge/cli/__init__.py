@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from forge import __version__
-from forge.cli import console
-from forge.cli.console import Exit
-from forge.core.errors import InputError, PolicyError, describe
+from forge.cli.console import Console, Exit
+from forge.core.context import Context
+from forge.core.errors import InputError, PolicyError
 from forge.core.text import nearest, shown
 
 #: Each command's module is named after it, holds its help as its docstring, and has a `run`.
@@ -34,7 +34,7 @@ COMMANDS = {
 
 
 def script() -> int:
-    """The entry point of a process that does nothing else."""
+    """Run the command line in a process that does nothing else."""
     # Collecting garbage among freshly imported modules, and again at exit, only costs time.
     gc.set_threshold(200_000)
     status = main()
@@ -43,22 +43,37 @@ def script() -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    notes: list[str] = []
+    """Run one command for this process, and return its exit code."""
+    console = Console(Context.of_process(), sys.stdin, sys.stdout)
+    return execute(list(sys.argv[1:] if argv is None else argv), console)
+
+
+def execute(argv: list[str], console: Console) -> int:
+    """Run one command on a console, print its notes, and turn any failure into an exit code."""
+    failure = None
     try:
-        console.prepare()
-        return _dispatch(list(sys.argv[1:] if argv is None else argv), notes)
+        return _dispatch(argv, console)
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
     except Exception as error:
-        console.flush_notes(notes)
-        sentence = cause if (cause := describe(error)).endswith((".", "?")) else f"{cause}."
-        console.note(" ".join([f"error: {sentence}", *getattr(error, "__notes__", ())]))
+        failure = _error_line(error, console.context)
         return Exit.BAD_INPUT if isinstance(error, InputError | PolicyError) else Exit.NO_VERDICT
     finally:
-        console.flush_notes(notes)
+        for note in console.context.notes:
+            console.tell(note)
+        if failure:
+            console.tell(failure)
 
 
-def _dispatch(argv: list[str], notes: list[str]) -> int:
+def _error_line(error: Exception, context: Context) -> str:
+    from forge.budget.faults import explain
+
+    cause = explain(error, context)
+    sentence = cause if cause.endswith((".", "?")) else f"{cause}."
+    return " ".join([f"error: {sentence}", *getattr(error, "__notes__", ())])
+
+
+def _dispatch(argv: list[str], console: Console) -> int:
     if argv[:1] == ["help"]:
         argv = [*argv[1:], "--help"]
     if argv == ["--version"]:
@@ -66,7 +81,7 @@ def _dispatch(argv: list[str], notes: list[str]) -> int:
         return Exit.OK
     command = next((c for c in COMMANDS if argv[: c.count(" ") + 1] == c.split()), None)
     if command is None:
-        return _overview(argv)
+        return _overview(argv, console)
     from forge.cli.arguments import parse, wants_help
 
     module = import_module(f"forge.cli.{command.replace(' ', '_')}")
@@ -74,11 +89,11 @@ def _dispatch(argv: list[str], notes: list[str]) -> int:
     if wants_help(usage, words):
         console.out(usage.strip())
         return Exit.OK
-    status: int = module.run(parse(usage, command, words), notes)
+    status: int = module.run(parse(usage, command, words), console)
     return status
 
 
-def _overview(argv: list[str]) -> int:
+def _overview(argv: list[str], console: Console) -> int:
     words = [word for word in argv if word not in ("-h", "--help")]
     group = [command for command in COMMANDS if not words or command.split()[:1] == words]
     if not group:
@@ -93,7 +108,7 @@ def _overview(argv: list[str]) -> int:
     console.out(
         f"Spend ceilings that really stop AI coding agents.\n\nUsage:\n{listing}\n\n"
         "Add --help to a command for its options and an example; forge --version names the "
-        "release.\nExit codes: 0 within budget, 1 over budget, 2 bad input, 3 no verdict, "
-        "4 run's command failed."
+        "release.\nExit codes: 0 within budget, 1 over budget, 2 bad input, 3 the budget could "
+        "not be checked, 4 run's command failed."
     )
     return Exit.OK if argv else Exit.BAD_INPUT

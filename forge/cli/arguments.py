@@ -19,11 +19,15 @@ Arguments = dict[str, Any]
 
 
 def flag(name: str) -> str:
+    """Return the flag for a Python-style name, such as `--max-usd` for `max_usd`."""
     return "--" + name.replace("_", "-")
 
 
 def wants_help(usage: str, words: list[str]) -> bool:
-    """Not where it stands as a value: `--note -h` must not turn a record into a silent exit 0."""
+    """Return whether the words ask for help.
+
+    An option's value does not, or `--note -h` would turn a record into a silent exit 0.
+    """
     own, takes_value = words[: words.index("--")] if "--" in words else words, _options(usage)
     return any(
         word in ("-h", "--help") and not takes_value.get(before)
@@ -32,12 +36,14 @@ def wants_help(usage: str, words: list[str]) -> bool:
 
 
 def choice(value: str, accepted: Collection[str], name: str) -> str:
+    """Return a value in lower case, or refuse it if it is not one of those accepted."""
     if value.lower() not in accepted:
         raise InputError(f"{name} must be one of {', '.join(accepted)}, not {shown(value)}")
     return value.lower()
 
 
 def parse(usage: str, command: str, words: list[str]) -> Arguments:
+    """Return a command's arguments, read according to its help text."""
     pattern = " ".join(usage.partition("Usage:")[2].partition("\n\n")[0].split())
     try:
         parsed = docopt(
@@ -54,7 +60,7 @@ def parse(usage: str, command: str, words: list[str]) -> Arguments:
 
 
 def _options(usage: str) -> dict[str, bool]:
-    """Each option, and whether it takes a value."""
+    """Return each option, and whether it takes a value."""
     found = re.findall(r"(?m)^ +(--[\w-]+)( [A-Z]+)?", usage)
     return {name: bool(value) for name, value in found}
 
@@ -81,7 +87,8 @@ def _checked(usage: str, pattern: str, words: list[str]) -> Iterator[str]:
                     raise InputError(f"{name} takes no value")
                 yield name
                 continue
-            if not equals and (value := next(remaining, "--")).startswith("--"):
+            value = value if equals else next(remaining, "--")
+            if not equals and value.startswith("--"):
                 raise InputError(f"{name} needs a value")
             yield f"{name}={value}"
 

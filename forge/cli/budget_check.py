@@ -16,12 +16,13 @@ Example:
 """
 
 from forge.budget import recording
-from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_policy, session_of
+from forge.cli.console import Console
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
-    workspace, policy = open_policy(arguments, notes)
+def run(arguments: Arguments, console: Console) -> int:
+    """Judge the change, and print the verdict."""
+    workspace, policy = open_policy(arguments, console)
     outcome = recording.check(workspace, policy, session_of(arguments))
-    return console.verdict(outcome.judgement, notes, as_json=arguments["json"])
+    return console.verdict(outcome.judgement, as_json=arguments["json"])

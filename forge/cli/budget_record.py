@@ -32,36 +32,37 @@ from collections.abc import Iterator
 
 from forge.budget import recording
 from forge.budget.reported import reported_entry
-from forge.cli import console
 from forge.cli.arguments import Arguments, flag
 from forge.cli.common import open_policy, session_of
-from forge.core.amounts import MEASURES
+from forge.cli.console import Console
 from forge.core.entries import Entry
 from forge.core.errors import StoreError
 from forge.core.events import spend_of
+from forge.core.scopes import CHANGE
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
+def run(arguments: Arguments, console: Console) -> int:
+    """Store the spend, and print the verdict. A failure says whether the spend was kept."""
     try:
         entry = reported_entry(arguments, flag)
-        workspace, policy = open_policy(arguments, notes)
+        workspace, policy = open_policy(arguments, console)
         outcome = recording.record(workspace, policy, [entry], session_of(arguments))
     except Exception as error:
         error.add_note(_fate_of_spend(error))
         raise
-    notes += _hints(entry, outcome)
-    return console.verdict(outcome.judgement, notes, as_json=arguments["json"])
+    console.note(*_hints(entry, outcome))
+    return console.verdict(outcome.judgement, as_json=arguments["json"])
 
 
 def _hints(entry: Entry, outcome: recording.Outcome) -> Iterator[str]:
     standings = outcome.judgement.standings
     unpriced = entry.tokens and "model" in entry.labels and not entry.usd_nanos
-    if unpriced and any(each.limit.measure == "usd" for each in standings):
+    if unpriced and any(each.limit.measure.is_money for each in standings):
         yield "--tokens is never priced: to count dollars, give --input-tokens and --output-tokens"
     # A reset would put such a record beyond `void`, and leave every change blocked.
     for event in [event for event in outcome.events if event["id"] == entry.id]:
-        own = dict(zip(MEASURES, spend_of(event), strict=False))
-        if any(x.scope != "change" and own[x.measure] > x.amount for x, *_ in standings):
+        shared = [each.limit for each in standings if each.limit.scope is not CHANGE]
+        if any(limit.measure.of(spend_of(event)) > limit.amount for limit in shared):
             yield (
                 "if this record is a mistake, undo it before any reset: "
                 f"forge budget void --event {entry.id} --reason mistake"

@@ -16,20 +16,20 @@ Example:
   forge budget report --by model --since 7d
 """
 
-from forge.cli import console
 from forge.cli.arguments import Arguments, choice
 from forge.cli.common import format_of, open_history, selected_events
-from forge.cli.console import Exit
+from forge.cli.console import Console, Exit
 from forge.reports import breakdown_formats
 from forge.reports.breakdown import FIELDS, Breakdown
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
+def run(arguments: Arguments, console: Console) -> int:
+    """Add up the selected spend, and print it in the chosen format."""
     field = choice("change" if arguments["by"] is None else arguments["by"], FIELDS, "--by")
     style = format_of(arguments, ("table", "json", "csv", "markdown", "html"))
-    workspace, store = open_history(notes)
+    workspace, store = open_history(console)
     zone = workspace.config.settings.timezone
-    stream = store.events(selected_events(arguments, zone))
+    stream = store.events(selected_events(arguments, workspace))
     breakdown = Breakdown(FIELDS if style == "html" else [field], zone)
     if style == "html":
         from forge.reports import html
@@ -40,7 +40,8 @@ def run(arguments: Arguments, notes: list[str]) -> int:
             if arguments[key]
         ]
         selection = f"Only {', '.join(given)}" if given else "All changes"
-        text = html.render(stream, breakdown, workspace.config, workspace.origin.project, selection)
+        title, written = workspace.origin.project, console.context.timestamp()
+        text = html.render(stream, breakdown, workspace.config, title, selection, written)
     else:
         breakdown.add_all(stream)
         text = breakdown_formats.render(breakdown, field, style)
@@ -48,5 +49,5 @@ def run(arguments: Arguments, notes: list[str]) -> int:
         console.use_utf8()
     console.out(text)
     if breakdown.has_adoptions:
-        notes.append("totals adopted from a ledger file have no records, and are left out here")
+        console.note("totals adopted from a ledger file have no records, and are left out here")
     return Exit.OK

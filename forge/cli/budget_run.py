@@ -18,28 +18,30 @@ Example:
 """
 
 from forge.budget.reported import parse_overrides
-from forge.cli import console
 from forge.cli.arguments import Arguments, flag
 from forge.cli.common import open_policy
-from forge.cli.console import Exit
+from forge.cli.console import Console, Exit
+from forge.core import wording
 from forge.policy.config import refuse
 from forge.run.supervisor import Run
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
-    workspace, policy = open_policy(arguments, notes)
+def run(arguments: Arguments, console: Console) -> int:
+    """Run the command under the budget, and turn the way that it ended into an exit code."""
+    workspace, policy = open_policy(arguments, console)
     refuse(policy.problems)
-    job = Run(workspace.project, policy.change, parse_overrides(arguments, flag), console.note)
+    overrides = parse_overrides(arguments, flag)
+    job = Run(workspace.project, policy.change, overrides, console.context, console.tell)
     judgement, status = job.run(arguments["command"])
-    console.err(judgement.ledger_line())
-    console.err(judgement.verdict_line())
-    notes += judgement.advice()
+    console.err(wording.ledger_line(judgement))
+    console.err(wording.verdict_line(judgement))
+    console.note(*wording.advice(judgement))
     if status is None:
-        notes.append("the command was not started")
+        console.note("the command was not started")
     if judgement.status == "exceeded":
         return Exit.EXCEEDED
     if status:
         ending = f"exited with {status}" if status > 0 else f"was ended by signal {-status}"
-        notes.append(f"the command {ending}")
+        console.note(f"the command {ending}")
         return Exit.COMMAND_FAILED
     return Exit.OK

@@ -14,27 +14,28 @@ Example:
 """
 
 from forge.budget import corrections
-from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
-from forge.cli.console import Exit
+from forge.cli.console import Console, Exit
+from forge.core import wording
 from forge.core.errors import InputError
 from forge.core.events import spend_of, totals_of
 from forge.core.text import storable
 from forge.core.verdict import Judgement
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
+def run(arguments: Arguments, console: Console) -> int:
+    """Void the event, and print what was refunded."""
     for name in ("event", "reason"):
         if not arguments[name].strip():
             raise InputError(f"--{name} must not be empty")
     event_id = storable(arguments["event"]).strip().lower()
     event = corrections.void(
-        open_workspace(notes), event_id, arguments["reason"], arguments["actor"]
+        open_workspace(console), event_id, arguments["reason"], arguments["actor"]
     )
     if arguments["json"]:
         console.out_json(event)
     else:
-        ledger_line = Judgement(event["change"], totals_of(event), ()).ledger_line()
+        ledger_line = wording.ledger_line(Judgement(event["change"], totals_of(event)))
         console.out(f"{ledger_line}\nBudget: voided {spend_of(event).negated().summary()}")
     return Exit.OK

@@ -1,19 +1,22 @@
-"""Output that survives an ASCII terminal and a closed pipe, and the exit codes."""
+"""Prints in a way that survives an ASCII terminal and a closed pipe, and names the exit codes."""
 
 import codecs
 import io
 import json
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TextIO
 
+from forge.core import wording
+from forge.core.context import Context
 from forge.core.text import printable
 from forge.core.verdict import Judgement
 
 
 class Exit:
+    """The exit codes. Scripts depend on them."""
+
     OK = 0
     EXCEEDED = 1
     BAD_INPUT = 2
@@ -22,78 +25,75 @@ class Exit:
     INTERRUPTED = 130
 
 
-def prepare() -> None:
-    codecs.register_error("forge", _spell_out)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="forge")
+class Console:
+    """Gives a command its input, its output and its context."""
 
+    def __init__(self, context: Context, stdin: TextIO | None, stdout: TextIO | None) -> None:
+        self.context, self.stdin, self._stdout = context, stdin, stdout
+        codecs.register_error("forge", _spell_out)
+        for stream in (stdout, context.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="forge")
 
-def out(text: str, *, flush: bool = True) -> bool:
-    """Print a line. False once the reader has gone, which is no error."""
-    try:
-        _write(sys.stdout, text, flush=flush)
-    except BrokenPipeError:
-        return False
-    return True
+    def out(self, text: str, *, flush: bool = True) -> bool:
+        """Print a line on stdout. Return False once the reader has gone, which is no error."""
+        try:
+            _write(self._stdout, text, flush=flush)
+        except BrokenPipeError:
+            return False
+        return True
 
+    def out_json(self, value: object) -> None:
+        """Print a value on stdout as one line of JSON."""
+        self.out(json.dumps(value))
 
-def out_json(value: object) -> None:
-    out(json.dumps(value))
+    def err(self, text: str) -> None:
+        """Print a line on stderr."""
+        with suppress(OSError):
+            _write(self.context.stderr, printable(text), flush=True)
 
+    def tell(self, text: str) -> None:
+        """Print a note on stderr at once."""
+        self.err(f"forge: {text}")
 
-def note(text: str) -> None:
-    err(f"forge: {text}")
+    def note(self, *texts: str) -> None:
+        """Add notes, which are printed on stderr when the command ends."""
+        for text in texts:
+            self.context.note(text)
 
+    def verdict(
+        self, judgement: Judgement, *, as_json: bool, more: Mapping[str, object] | None = None
+    ) -> int:
+        """Print a judgement and return its exit code, which stands even if printing fails."""
+        self.note(*wording.advice(judgement))
+        try:
+            if as_json:
+                self.out_json({**judgement.as_json(), **(more or {})})
+            else:
+                self.out(wording.both_lines(judgement))
+        except OSError as error:
+            self.note(f"the verdict could not be printed: {error.strerror}")
+        return Exit.EXCEEDED if judgement.status == "exceeded" else Exit.OK
 
-def err(text: str) -> None:
-    with suppress(OSError):
-        _write(sys.stderr, printable(text), flush=True)
+    def use_utf8(self) -> None:
+        """Switch stdout to UTF-8, for a document that declares its own encoding."""
+        if isinstance(self._stdout, io.TextIOWrapper):
+            self._stdout.reconfigure(encoding="utf-8", errors="forge")
 
+    def can_print(self, text: str) -> bool:
+        """Return whether stdout's encoding has every character of a text."""
+        encoding = getattr(self._stdout, "encoding", None) or "utf-8"
+        return text.encode(encoding, "ignore").decode(encoding) == text
 
-def flush_notes(notes: list[str]) -> None:
-    for text in dict.fromkeys(notes):
-        note(text)
-    notes.clear()
-
-
-def verdict(
-    judgement: Judgement,
-    notes: list[str],
-    *,
-    as_json: bool,
-    more: Mapping[str, object] | None = None,
-) -> int:
-    """Print the verdict. It stands as the exit code even if it cannot be printed."""
-    notes += judgement.advice()
-    try:
-        if as_json:
-            out_json({**judgement.as_json(), **(more or {})})
-        else:
-            out(f"{judgement.ledger_line()}\n{judgement.verdict_line()}")
-    except OSError as error:
-        notes.append(f"the verdict could not be printed: {error.strerror}")
-    return Exit.EXCEEDED if judgement.status == "exceeded" else Exit.OK
-
-
-def use_utf8() -> None:
-    """For documents that declare their own encoding, whatever the terminal's is."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="forge")
-
-
-def can_print(text: str) -> bool:
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return text.encode(encoding, "ignore").decode(encoding) == text
+    def wants_colour(self) -> bool:
+        """Return whether stdout is a terminal whose user has not turned colour off."""
+        env = self.context.env
+        return is_terminal(self._stdout) and not (env.get("NO_COLOR") or env.get("TERM") == "dumb")
 
 
 def is_terminal(stream: TextIO | None) -> bool:
+    """Return whether a stream is open and connected to a terminal."""
     return stream is not None and stream.isatty()
-
-
-def wants_colour() -> bool:
-    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return is_terminal(sys.stdout) and not plain
 
 
 def _write(stream: TextIO | None, text: str, *, flush: bool) -> None:

@@ -14,18 +14,22 @@ Example:
   forge doctor
 """
 
-from forge.cli import console
+from forge.budget.workspace import Workspace
 from forge.cli.arguments import Arguments
-from forge.cli.common import open_workspace
-from forge.cli.console import Exit
+from forge.cli.common import selected_change
+from forge.cli.console import Console, Exit
 from forge.core.text import printable
 from forge.doctor.checks import examine
+from forge.project.roots import find_project
 
 _LABELS = {"ok": "ok", "warning": "warn", "failure": "FAIL"}
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
-    findings = list(examine(open_workspace(notes), arguments["change"]))
+def run(arguments: Arguments, console: Console) -> int:
+    """Print every finding, and exit according to the worst."""
+    # The doctor shows every note as a finding, so none is printed again at the end.
+    workspace = Workspace(find_project(console.context), console.context.with_own_notes())
+    findings = list(examine(workspace, selected_change(arguments)))
     if arguments["json"]:
         console.out_json([{"topic": topic, **finding._asdict()} for topic, finding in findings])
     else:

@@ -9,26 +9,23 @@ Example:
   forge hooks run claude < payload.json
 """
 
-import sys
-
-from forge.cli import console
 from forge.cli.arguments import Arguments, choice
-from forge.cli.console import Exit
+from forge.cli.console import Console, Exit, is_terminal
 from forge.core.errors import InputError
 from forge.hooks.hook import MAX_PAYLOAD_BYTES, Hook
-from forge.hosts import HOSTS
+from forge.hosts import HOSTS, host_named
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
+def run(arguments: Arguments, console: Console) -> int:
+    """Read the payload from stdin, and print the reply."""
     host = choice(arguments["host"], HOSTS, "HOST")
-    if console.is_terminal(sys.stdin):
+    if is_terminal(console.stdin):
         raise InputError(f"a host calls this. To connect one, run: forge hooks install {host}")
-    hook = Hook(host, notes)
-    reply = hook.answer(sys.stdin.buffer.read(MAX_PAYLOAD_BYTES + 1) if sys.stdin else b"")
-    if reply.stdout:
+    hook = Hook(host_named(host), console.context)
+    reply = hook.answer(console.stdin.buffer.read(MAX_PAYLOAD_BYTES + 1) if console.stdin else b"")
+    if reply.stdout:  # With nothing on stdout, Gemini would read a note on stderr as the reply.
         console.out_json(reply.stdout)
-    else:
-        notes.clear()  # with nothing on stdout, Gemini would read stderr as the reply
+        console.note(*hook.notes)
     hook.finish()
     for line in (reply.complaint or "").splitlines():
         console.err(line)

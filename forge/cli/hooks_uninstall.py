@@ -15,20 +15,19 @@ Example:
 
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
-from forge.cli.console import Exit
-from forge.cli.hook_edits import carry_out, note_customised, target_of
-from forge.hosts.json_hooks import entries as installed
-from forge.hosts.json_hooks import installing
+from forge.cli.console import Console, Exit
+from forge.cli.hook_edits import carry_out, chosen_installer
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
-    workspace = open_workspace(notes)
-    target = target_of(arguments, workspace)
-    edits = installing.plan_uninstall(target)
-    note_customised(target, notes)
-    carry_out(edits, dry_run=arguments["dry_run"], unchanged=f"Not installed in {target.path}")
-    for scope, path in installed.other_scopes(
-        workspace.project.root, target.host, target.path
-    ).items():
-        notes.append(f"hooks remain in {path}; remove them with --scope {scope}")
+def run(arguments: Arguments, console: Console) -> int:
+    """Remove the hooks from one scope, and name any other scope that still has them."""
+    workspace = open_workspace(console)
+    installer, scope = chosen_installer(arguments, workspace)
+    edits = installer.plan_uninstall(scope, workspace.config.settings.policy_dir.strip("/"))
+    unchanged = f"Not installed in {installer.paths[scope]}"
+    carry_out(edits, console, dry_run=arguments["dry_run"], unchanged=unchanged)
+    for other in installer.installed_scopes():
+        if other != scope:
+            path = installer.paths[other]
+            console.note(f"hooks remain in {path}. Remove them with --scope {other}")
     return Exit.OK

@@ -7,24 +7,26 @@ Example:
   forge init
 """
 
-from forge.cli import console
 from forge.cli.arguments import Arguments
-from forge.cli.console import Exit
+from forge.cli.console import Console, Exit
 from forge.core.errors import InputError
 from forge.core.names import PROJECT_FILE
 from forge.core.text import printable, storable
 from forge.policy.writing import starter_file
-from forge.project import find_project
+from forge.project.roots import find_project
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
-    project = find_project()
+def run(arguments: Arguments, console: Console) -> int:
+    """Write the first forge.toml, and say what to do next."""
+    project = find_project(console.context)
     if existing := project.project_file():
         raise InputError(
             f"{existing} already exists, and was left as it is. "
             "See what it sets with: forge policy show"
         )
-    default_branch = project.worktree.default_branch() if project.worktree else "main"
+    default_branch = (
+        project.worktree.default_branch(console.context) if project.worktree else "main"
+    )
     path = project.root / PROJECT_FILE
     with open(path, "x", encoding="utf-8") as file:
         file.write(starter_file(storable(default_branch)))

@@ -12,27 +12,28 @@ Example:
 import os
 from pathlib import Path
 
-from forge.cli import console
 from forge.cli.arguments import Arguments
-from forge.cli.console import Exit
-from forge.core import clock
+from forge.cli.console import Console, Exit
 from forge.core.errors import InputError
 from forge.core.names import PROJECT_FILE
 from forge.core.text import counted, printable
 from forge.policy.audit import audit
 from forge.policy.config import load_config
-from forge.project import Project, find_project, project_around
+from forge.project.roots import Project, find_project, project_around
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
-    here = find_project()
-    named = [_project_of(Path(name), notes) for name in arguments["file"]]
+def run(arguments: Arguments, console: Console) -> int:
+    """Check every policy file of each project that is named."""
+    here = find_project(console.context)
+    named = [_project_of(Path(name), console) for name in arguments["file"]]
     valid = True
     for project in dict.fromkeys(named or [here]):
         place = "" if project == here else f"in {os.path.relpath(project.root)}: "
-        problems, remarks, change_files = audit(load_config(project.policy_roots), clock.now())
-        notes += [f"{place}{remark}" for remark in remarks]
-        notes += [f"error: {place}{problem}" for problem in problems]
+        problems, remarks, change_files = audit(
+            load_config(project.policy_roots), console.context.now()
+        )
+        console.note(*[f"{place}{remark}" for remark in remarks])
+        console.note(*[f"error: {place}{problem}" for problem in problems])
         checked = counted(change_files, "change file")
         if problems:
             valid = False
@@ -40,16 +41,16 @@ def run(arguments: Arguments, notes: list[str]) -> int:
             console.out(printable(f"Valid: {place}{PROJECT_FILE} and {checked}"))
         else:
             console.out(printable(f"Valid: {place}{checked}"))
-            notes.append(f"{place}there is no {PROJECT_FILE}; write one with: forge init")
+            console.note(f"{place}there is no {PROJECT_FILE}; write one with: forge init")
     return Exit.OK if valid else Exit.BAD_INPUT
 
 
-def _project_of(path: Path, notes: list[str]) -> Project:
+def _project_of(path: Path, console: Console) -> Project:
     if not os.path.lexists(path):
         raise InputError(f"there is no {path}. Check its name, or name no file to check them all")
     path = Path(os.path.realpath(path.parent), path.name)
-    project = project_around(path if path.is_dir() else path.parent)
+    project = project_around(path if path.is_dir() else path.parent, console.context)
     config = load_config(project.policy_roots)
     if path.is_file() and path not in (project.project_file(), *config.change_files()):
-        notes.append(f"{path} is not a file that Forge reads, so it was not checked")
+        console.note(f"{path} is not a file that Forge reads, so it was not checked")
     return project

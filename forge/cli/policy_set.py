@@ -23,23 +23,24 @@ from datetime import date
 from forge.budget import recording
 from forge.budget.overrides import Edit, set_override
 from forge.budget.reported import parse_overrides
-from forge.cli import console
 from forge.cli.arguments import Arguments, choice, flag
 from forge.cli.common import open_workspace
-from forge.cli.console import Exit
+from forge.cli.console import Console, Exit
 from forge.cli.hints import note_other_worktrees, note_stopped_sessions
 from forge.core.errors import ForgeError, InputError
+from forge.core.measures import MEASURE_BY_KEY
 from forge.core.text import printable, storable
-from forge.policy.schema import CEILING_KEYS, format_ceiling, parse_date, table_name
-from forge.project import current_change
+from forge.policy.schema import format_ceiling, parse_date, table_name
+from forge.project.changes import current_change
 
-_KEYS = (*CEILING_KEYS, "warn_at", "reason", "expires")
+_KEYS = (*MEASURE_BY_KEY, "warn_at", "reason", "expires")
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
+def run(arguments: Arguments, console: Console) -> int:
+    """Write the change's file, and say if its agent is still held back."""
     edit = _edit(arguments)
-    workspace = open_workspace(notes)
-    change = current_change(workspace.project, arguments["change"])
+    workspace = open_workspace(console)
+    change = current_change(workspace.project, console.context, arguments["change"])
     name = set_override(workspace, change, edit, arguments["actor"])
     changes = [f"{key} = {format_ceiling(key, amount)}" for key, amount in edit.ceilings.items()]
     changes += [f"{key} = {value}" for key, value in edit.header.items()]
@@ -48,16 +49,17 @@ def run(arguments: Arguments, notes: list[str]) -> int:
 
     policy = workspace.policy(change)
     for key in edit.ceilings:
-        if (winner := policy.history[key][-1]).layer == "environment":
-            notes.append(f"{winner.source} is set, and wins over the file until it is unset")
-    with suppress(ForgeError):  # the file is written, with or without a verdict
+        winner = policy.history[key][-1]
+        if winner.layer == "environment":
+            console.note(f"{winner.source} is set, and wins over the file until it is unset")
+    with suppress(ForgeError):  # The file is written, even if the budget cannot be checked.
         crossed = recording.check(workspace, policy).judgement.having("exceeded")
-        notes += [f"still over budget: {each}, from {each.limit.source}" for each in crossed]
+        console.note(*[f"still over budget: {each}, from {each.limit.source}" for each in crossed])
         note_stopped_sessions(workspace, change)
     note_other_worktrees(workspace, [change])
     if "*" in change:
         table = table_name("changes", change)
-        notes.append(f"this file is for one change; for a pattern, add [{table}] to forge.toml")
+        console.note(f"this file is for one change; for a pattern, add [{table}] to forge.toml")
     return Exit.OK
 
 

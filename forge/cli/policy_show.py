@@ -17,29 +17,29 @@ Example:
 
 from typing import Any
 
-from forge.cli import console
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_policy
-from forge.cli.console import Exit
+from forge.cli.console import Console, Exit
 from forge.core.amounts import usd_number
 from forge.core.errors import InputError
+from forge.core.measures import MEASURE_BY_KEY
 from forge.core.text import printable
 from forge.policy.config import refuse
-from forge.policy.layers import SHARED_SCOPES, Policy, Value
-from forge.policy.schema import CEILING_KEYS
-from forge.policy.writing import plain_value, resolved_toml
+from forge.policy.layers import Policy, Value
+from forge.policy.writing import CEILING_TABLES, plain_value, resolved_toml
 from forge.reports.tables import text_table
 
-_NOT_SET = Value(None, "not set", "")
+_NOT_SET = Value(None, "not set", "file")
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
+def run(arguments: Arguments, console: Console) -> int:
+    """Print the change's policy in the chosen format."""
     if arguments["json"] and arguments["toml"]:
         raise InputError("--json and --toml exclude each other: give one")
-    workspace, policy = open_policy(arguments, notes)
+    workspace, policy = open_policy(arguments, console)
     refuse([problem for problem in policy.problems if problem not in workspace.store_problems])
     refuse(policy.config.document.problems)
-    notes += workspace.store_problems
+    console.note(*workspace.store_problems)
     if arguments["toml"]:
         console.use_utf8()
         console.out(resolved_toml(policy).rstrip())
@@ -51,12 +51,12 @@ def run(arguments: Arguments, notes: list[str]) -> int:
 
 
 def _tables(policy: Policy) -> dict[str, dict[str, tuple[Value, ...]]]:
-    """For each table and key, the winning value and then those that it overrode."""
+    """Return, for each table and key, the winning value and then those that it overrode."""
     config = policy.config
-    budget = dict.fromkeys(CEILING_KEYS, (_NOT_SET,)) | dict(policy.history)
+    budget = dict.fromkeys(MEASURE_BY_KEY, (_NOT_SET,)) | dict(policy.history)
     tables = {"budget": {key: values[::-1] for key, values in budget.items()}}
-    for name in ("hard", *SHARED_SCOPES):
-        source = f"[{name}] in {config.document.name}"
+    for name in CEILING_TABLES:
+        source = config.source(name)
         tables[name] = {k: (Value(v, source, "file"),) for k, v in config.table(name).items()}
     return tables
 
@@ -64,7 +64,7 @@ def _tables(policy: Policy) -> dict[str, dict[str, tuple[Value, ...]]]:
 def _settings(policy: Policy) -> dict[str, dict[str, Any]]:
     config = policy.config
     values = config.settings._asdict() | {"timezone": str(config.settings.timezone)}
-    source = f"[settings] in {config.document.name}"
+    source = config.source("settings")
     return {
         key: {"value": value, "source": source if key in config.table("settings") else "default"}
         for key, value in values.items()

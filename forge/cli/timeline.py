@@ -21,19 +21,19 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-from forge.cli import console
 from forge.cli.arguments import Arguments, choice
 from forge.cli.common import open_history, selected_events
-from forge.cli.console import Exit
+from forge.cli.console import Console, Exit
 from forge.core.amounts import parse_count
 from forge.core.events import KINDS, Event, EventFilter
 from forge.reports.timeline import HEADER, event_line
 
 
-def run(arguments: Arguments, notes: list[str]) -> int:
-    workspace, store = open_history(notes)
+def run(arguments: Arguments, console: Console) -> int:
+    """Print the selected events."""
+    workspace, store = open_history(console)
     zone = workspace.config.settings.timezone
-    wanted = _narrowed(selected_events(arguments, zone), arguments["event"])
+    wanted = _narrowed(selected_events(arguments, workspace), arguments["event"])
     stream: Iterable[Event] = store.events(wanted)
     if arguments["last"] is not None:
         stream = deque(stream, maxlen=parse_count(arguments["last"], "--last"))
@@ -48,14 +48,15 @@ def run(arguments: Arguments, notes: list[str]) -> int:
             break
     console.out("")
     if not found:
-        notes.append("there are no such events")
+        console.note("there are no such events")
     return Exit.OK
 
 
 def _narrowed(wanted: EventFilter, event: str | None) -> EventFilter:
     if event is None:
         return wanted
-    if re.fullmatch(r"[0-9a-f]{20}", event := event.strip().lower()):
+    event = event.strip().lower()
+    if re.fullmatch(r"[0-9a-f]{20}", event):
         return wanted._replace(id=event)
     full_name = next((kind for kind in KINDS if kind.endswith(f".{event}")), event)
     return wanted._replace(

@@ -1,1 +1,1 @@
-"""Pure values: money, spend, events and the verdict. Nothing here touches a file."""
+"""Plain values: money, spend, scopes, events and the verdict. Nothing here touches a file."""

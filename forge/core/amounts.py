@@ -8,7 +8,6 @@ from forge.core.text import shown
 NANOS_PER_USD = 10**9
 MAX_AMOUNT = 10**15
 MAX_TOTAL = 2**63 - 1
-MEASURES = ("tokens", "usd", "tool_calls")
 
 _MAX_DIGITS = 400
 _SUFFIX_EXPONENTS = {"": 0, "k": 3, "m": 6, "b": 9}
@@ -18,7 +17,7 @@ _NUMBER = re.compile(
 
 
 def parse_usd(value: object, name: str, most: int = MAX_AMOUNT) -> int:
-    """Dollars as nano-dollars; finer input rounds up."""
+    """Return dollars as nano-dollars. Finer input rounds up. `name` is used in errors."""
     nanos, _ = _scaled(_text(value).removeprefix("$"), 9, value, name, "25 or 0.42")
     if nanos > most:
         raise InputError(f"{name} must be at most {format_usd(most)}, not {shown(value)}")
@@ -26,6 +25,7 @@ def parse_usd(value: object, name: str, most: int = MAX_AMOUNT) -> int:
 
 
 def parse_count(value: object, name: str, most: int = MAX_AMOUNT) -> int:
+    """Return a whole number that a person wrote, such as 1200 or "500k"."""
     if type(value) is int and 0 <= value <= most:
         return value
     text = _text(value)
@@ -39,22 +39,14 @@ def parse_count(value: object, name: str, most: int = MAX_AMOUNT) -> int:
     return count
 
 
-def parse_measure(measure: str, value: object, name: str, most: int = MAX_AMOUNT) -> int:
-    return (parse_usd if measure == "usd" else parse_count)(value, name, most)
-
-
 def format_usd(nanos: int) -> str:
-    """Two decimals, and more where the value has more."""
+    """Return dollars with two decimals, and more where the value has more."""
     dollars, fraction = divmod(abs(nanos), NANOS_PER_USD)
     return f"{'-' if nanos < 0 else ''}{dollars}.{f'{fraction:09}'.rstrip('0'):0<2}"
 
 
-def format_measure(measure: str, amount: int) -> str:
-    return format_usd(amount) if measure == "usd" else str(amount)
-
-
 def usd_number(nanos: int) -> float:
-    """The JSON number that stands beside an exact `*_nanos` field. Nothing is computed from it."""
+    """Return dollars as a JSON number for people to read. Nothing is computed from it."""
     return nanos / NANOS_PER_USD
 
 
@@ -65,7 +57,7 @@ def _text(value: object) -> str:
 
 
 def _scaled(text: str, places: int, value: object, name: str, example: str) -> tuple[int, bool]:
-    """`text` times 10**places, rounded up, and whether that was exact."""
+    """Return `text` times 10**places, rounded up, and whether that was exact."""
     number = _NUMBER.fullmatch(text) if len(text) <= _MAX_DIGITS else None
     if not number:
         hint = " (write it without commas)" if "," in text else ""

@@ -1,34 +1,33 @@
-"""The time, and the one way in which it is written down."""
+"""Reads the time, and writes it down in one fixed way."""
 
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 
 
 def now() -> datetime:
+    """Return the present time in UTC."""
     return datetime.now(UTC)
 
 
 def stamp(moment: datetime) -> str:
-    """UTC in ISO 8601 at a fixed width, so that stamps sort as text."""
+    """Return a moment in UTC and ISO 8601. The width is fixed, so timestamps sort as text."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
 def local(stamp: str, zone: tzinfo, precision: str = "minutes") -> str:
-    """A stamp on the clock of `zone`, for people."""
+    """Return a timestamp as a person in `zone` would read it on their clock."""
     moment = datetime.fromisoformat(stamp)
-    with suppress(OverflowError):  # on the very first or last day that a date can name
+    with suppress(OverflowError):  # That happens on the first and last day that a date can name.
         moment = moment.astimezone(zone)
     return moment.replace(tzinfo=None).isoformat(" ", precision)
 
 
 def restamp(text: object) -> str | None:
-    """Another program's ISO 8601 time as a stamp; None if it is not one."""
+    """Return another program's ISO 8601 time as a timestamp, or None if it is not one."""
     if not isinstance(text, str):
         return None
     try:
         moment = datetime.fromisoformat(text)
-        if len(text) == 24 and text[10::9] == "T." and text[-1] == "Z" and text[7] == "-":
-            return text[:-1] + "000Z"  # what every host writes, and five times as fast
         return stamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     except (ValueError, OverflowError):
         return None

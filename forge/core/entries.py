@@ -5,57 +5,93 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from forge.core.errors import InputError
-from forge.core.responses import Response, response_from_json
+from forge.core.responses import Response, response_from_json, response_to_json
 from forge.core.text import clip, json_size, shown, storable
 
-# Sizes as JSON. Together they keep an event under 8 KB, where rsyslog cuts a line.
+# These are sizes as JSON. Together they keep an event under 8 KB, where rsyslog cuts a line.
 MAX_CHANGE_BYTES = 2000
 MAX_NOTE_BYTES = 1000
 MAX_LABEL_BYTES = 256
 
+#: Forge looks up totals and duplicates by these, so they must be shortened before it does.
+_IDENTIFYING_LABELS = ("key", "session", "actor", "model")
+
 
 class Entry(NamedTuple):
-    #: The id of the event that this becomes, fixed early so that a redelivery counts once.
+    """One report of spend, such as a model response or a tool call."""
+
+    #: The id of the event that this becomes. It is fixed early, so that a redelivery counts once.
     id: str
-    #: Event fields that attribute it: key, actor, session, model, tool, host, agent, note.
+    #: The event fields that say where it came from, such as the session, model and tool.
     labels: dict[str, str]
     tokens: int = 0
-    #: None has `response` priced.
+    #: With None, Forge works out the price of `response`.
     usd_nanos: int | None = 0
     tool_calls: int = 0
     response: Response | None = None
-    #: None is the time of recording.
+    #: With None, the spend is dated when it is recorded.
     spent_at: str | None = None
-    #: A live session's tool call: when already over budget, it is refused and not counted.
+    #: This marks a live tool call, which is refused and not counted once the budget is crossed.
     needs_admission: bool = False
-    #: For a tool call with no key: it takes the first of these that is not counted yet.
+    #: A tool call that has no key takes the first of these that is not counted yet.
     key_choices: Sequence[str] = ()
 
 
 def new_id() -> str:
+    """Return a new random id for an event."""
     return os.urandom(10).hex()
 
 
+def label(text: object) -> str:
+    """Return a name, such as a session's, in the form in which events hold it."""
+    return clip(str(text), MAX_LABEL_BYTES)
+
+
 def labels(**given: object) -> dict[str, str]:
-    """The labels that are known, each cut to its size limit."""
+    """Return the labels that have a value, as text."""
     return {
-        name: clip(str(text), MAX_NOTE_BYTES if name in ("note", "reason") else MAX_LABEL_BYTES)
+        name: label(text) if name in _IDENTIFYING_LABELS else str(text)
         for name, text in given.items()
         if text is not None and text != ""
     }
 
 
 def checked_change(name: object, given_as: str) -> str:
+    """Return a change's name as it is stored, or refuse one that is empty or too long."""
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"{given_as} must name a change, such as a branch, not {shown(name)}")
-    if json_size(change := storable(name)) > MAX_CHANGE_BYTES:
-        raise InputError(f"{given_as} is longer than {MAX_CHANGE_BYTES} bytes: use a shorter name")
+    change = storable(name)
+    if json_size(change) > MAX_CHANGE_BYTES:
+        raise InputError(f"{given_as} is longer than {MAX_CHANGE_BYTES} bytes. Use a shorter name")
     return change
 
 
+def entry_to_json(entry: Entry) -> list[Any]:
+    """Return an entry as the outbox stores it. The order of the values is a stored format."""
+    return [
+        entry.id,
+        entry.labels,
+        entry.tokens,
+        entry.usd_nanos,
+        entry.tool_calls,
+        entry.response and response_to_json(entry.response),
+        entry.spent_at,
+        entry.needs_admission,
+        entry.key_choices,
+    ]
+
+
 def entry_from_json(fields: list[Any]) -> Entry:
-    """The inverse of dumping an entry as JSON, which turns every tuple into a list."""
-    entry = Entry(*fields)
-    if entry.response is None:
-        return entry
-    return entry._replace(response=response_from_json(list(entry.response)))
+    """Read back what `entry_to_json` returned."""
+    event_id, names, tokens, usd_nanos, tool_calls, response, spent_at, live, *more = fields
+    return Entry(
+        id=event_id,
+        labels=names,
+        tokens=tokens,
+        usd_nanos=usd_nanos,
+        tool_calls=tool_calls,
+        response=response and response_from_json(response),
+        spent_at=spent_at,
+        needs_admission=live,
+        key_choices=more[0] if more else (),
+    )

@@ -2,22 +2,22 @@
 
 
 class ForgeError(Exception):
-    """Forge could not give a verdict."""
+    """Forge could not check the budget, or could not do what was asked."""
 
     #: After a failed record: whether the spend is stored all the same.
     spend_kept: bool = False
 
 
 class InputError(ForgeError, ValueError):
-    """A bad argument. Nothing was written."""
+    """An argument was wrong, and nothing was written."""
 
 
 class PolicyError(ForgeError):
-    """A broken policy file or `FORGE_*` variable."""
+    """A policy file or a `FORGE_*` variable is broken."""
 
 
 class StoreError(ForgeError):
-    """A storage fault, a lock timeout or an unreachable server."""
+    """Storage failed, a lock timed out, or the server could not be reached."""
 
 
 class DamagedLedgerError(StoreError):
@@ -25,7 +25,7 @@ class DamagedLedgerError(StoreError):
 
 
 def describe(error: Exception) -> str:
-    """Any failure as a sentence for a person."""
+    """Return any failure as a sentence for a person."""
     if isinstance(error, ForgeError):
         return str(error)
     if isinstance(error, OSError):

@@ -1,8 +1,9 @@
 """The names under which a store keeps sums. Every one can be worked out again from events."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 
+from forge.core.clock import stamp
 from forge.core.events import Event
 
 #: The first and last name of a range, both included.
@@ -16,53 +17,69 @@ BURN_HISTORY = timedelta(hours=24)
 
 
 def record_key(change: str, key: str, host: str | None) -> str:
-    """A host's ids count once in the project; a caller's `--id` counts once in its change."""
+    """Return the key that tells whether spend is already counted.
+
+    A host's id counts once in the project, and a caller's `--id` counts once in its change.
+    """
     return f"log:{host}:{key}" if host else f"id:{len(change)}:{change}:{key}"
 
 
 def event_key(event_id: str) -> str:
-    """Only the shared store answers for these: only it can lose an acknowledgement."""
+    """Return the key that tells whether an event is already stored.
+
+    Only PostgreSQL needs it, because its reply to a commit can be lost.
+    """
     return f"event:{event_id}"
 
 
 def void_key(event_id: str) -> str:
+    """Return the key that tells whether an event has been voided."""
     return f"void:{event_id}"
 
 
 def started_key(session: str) -> str:
+    """Return the key of a session's `session.started` event."""
     return f"started:{session}"
 
 
 def last_change_key(session: str) -> str:
+    """Return the key of the change that a session last spent on."""
     return f"last-change:{session}"
 
 
 def estimate_key(model: str) -> str:
+    """Return the key of all that a model has cost by estimate."""
     return ESTIMATES[0] + model
 
 
 def alert_key(alert: Event) -> str:
+    """Return the key that tells whether a warning or a crossing has been logged."""
     change = alert["change"] if alert["scope"] == "change" else ""
     return "alert:{event}:{scope}:{period}:{measure}:{limit}:".format_map(alert) + change
 
 
 def session_key(session: str) -> str:
+    """Return the key of all that a session has spent."""
     return f"session:{session}"
 
 
-def slot_key(stamp: str) -> str:
-    """A UTC quarter of an hour. Days are made of whole ones in every time zone."""
-    return f"slot:{stamp[:14]}{int(stamp[14:16]) // 15 * 15:02}"
+def slot_key(timestamp: str) -> str:
+    """Return the key of a UTC quarter of an hour.
+
+    In every time zone, a day is made of whole ones.
+    """
+    return f"slot:{timestamp[:14]}{int(timestamp[14:16]) // 15 * 15:02}"
 
 
 def slots_between(start: str, end: str) -> Span:
+    """Return the quarter-hours from `start` up to `end`."""
     # Without its last digit, the slot at `end` sorts just below itself and so stays out.
     return slot_key(start), slot_key(end)[:-1]
 
 
 @lru_cache(maxsize=64)
 def running_sums(minute: str, change: str, session: str | None, recent: bool) -> tuple[str, ...]:
-    """Every sum over a time or a session that a record belongs to."""
+    """Return the key of every sum over a time or a session that a record belongs to."""
     names, burns = [slot_key(minute)], [(CHANGE_BURN, change)]
     if session:
         names.append(session_key(session))
@@ -72,19 +89,27 @@ def running_sums(minute: str, change: str, session: str | None, recent: bool) ->
     return tuple(names)
 
 
+@lru_cache(maxsize=1)
+def burn_horizon(now: datetime) -> str:
+    """Return the timestamp before which spend is too old to need burn sums."""
+    return stamp(now - BURN_HISTORY)
+
+
 def session_burn_on(change: str) -> str:
+    """Return the name of the burn series of the sessions that spend on one change."""
     return f"burn-on:{len(change)}:{change}"
 
 
 def burn_between(series: str, start: str, end: str) -> Span:
+    """Return the keys of a burn series between two timestamps."""
     return f"{series}:{_five_minutes(start)}:", f"{series}:{_five_minutes(end)};"
 
 
 def parse_burn_key(series: str, key: str) -> tuple[str, str]:
-    """When the five minutes began, and the change or session."""
+    """Return when a burn key's five minutes began, and its change or session."""
     hour, minute, name = key[len(series) + 1 :].split(":", 2)
     return f"{hour}:{minute}Z", name
 
 
-def _five_minutes(stamp: str) -> str:
-    return f"{stamp[:14]}{int(stamp[14:16]) // 5 * 5:02}"
+def _five_minutes(timestamp: str) -> str:
+    return f"{timestamp[:14]}{int(timestamp[14:16]) // 5 * 5:02}"

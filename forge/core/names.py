@@ -1,4 +1,4 @@
-"""File names. A change's are valid on every operating system, and never outside their folder."""
+"""Makes file names for changes that are valid on every system, and never leave their folder."""
 
 import re
 
@@ -12,12 +12,12 @@ _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)", re.IGNOREC
 
 
 def folder_name(change: str) -> str:
-    """`feat/login` becomes `feat%2Flogin`."""
+    """Return a name as one folder, so that `feat/login` becomes `feat%2Flogin`."""
     return _portable(change, _NOT_IN_FOLDER_NAMES, _MAX_NAME_BYTES)
 
 
 def policy_file_name(change: str) -> str:
-    """`feat/login` becomes `feat/login.toml`."""
+    """Return a change's policy file, so that `feat/login` becomes `feat/login.toml`."""
     parts = (_portable(part, _NOT_IN_POLICY_NAMES, 200) or "%2F" for part in change.split("/"))
     return "/".join(parts) + ".toml"
 

@@ -6,29 +6,37 @@ from typing import NamedTuple
 
 from forge.core.clock import stamp
 
-PERIOD_SCOPES = ("daily", "monthly")
-
 
 class Period(NamedTuple):
+    """A stretch of time over which spend is added up."""
+
     name: str
-    #: Stamps; `end` is the first moment outside.
+    #: These two are timestamps, and `end` is the first moment after the period.
     start: str
     end: str
-    #: The end on the local clock, for people.
+    #: The end as people read it, on the local clock.
     until: str
 
 
-def period_at(scope: str, moment: datetime, zone: tzinfo) -> Period:
-    return period_of(scope, moment.astimezone(zone).date(), zone)
+def day_at(moment: datetime, zone: tzinfo) -> Period:
+    """Return the local day in which a moment falls."""
+    return day_of(moment.astimezone(zone).date(), zone)
+
+
+def day_of(day: date, zone: tzinfo) -> Period:
+    """Return the period that a date covers in a time zone."""
+    return _between(day.isoformat(), day, day + timedelta(days=1), zone)
+
+
+def month_at(moment: datetime, zone: tzinfo) -> Period:
+    """Return the local month in which a moment falls."""
+    first = moment.astimezone(zone).date().replace(day=1)
+    following = (first + timedelta(days=32)).replace(day=1)
+    return _between(first.isoformat()[:7], first, following, zone)
 
 
 @lru_cache(maxsize=16)
-def period_of(scope: str, day: date, zone: tzinfo) -> Period:
-    if scope == "daily":
-        name, first, following = day.isoformat(), day, day + timedelta(days=1)
-    else:
-        first = day.replace(day=1)
-        name, following = day.isoformat()[:7], (first + timedelta(days=32)).replace(day=1)
+def _between(name: str, first: date, following: date, zone: tzinfo) -> Period:
     # Each bound is its own local midnight, so a day may last 23 or 25 hours.
     start, end = (stamp(datetime.combine(bound, time(), zone)) for bound in (first, following))
     return Period(name, start, end, f"{following} 00:00 {zone}")

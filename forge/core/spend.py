@@ -1,13 +1,15 @@
-"""What was spent: ledger totals, token kinds and model responses."""
+"""Amounts of spend, and the ledger that holds a change's totals."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from operator import add
+from typing import Any, NamedTuple
 
-from forge.core.amounts import format_usd
+from forge.core.amounts import format_usd, usd_number
 from forge.core.responses import Usage
 
 
 class Spend(NamedTuple):
-    """The first three fields are in the order of `MEASURES`."""
+    """An amount of each measure, and the number of records that it came from."""
 
     tokens: int = 0
     usd_nanos: int = 0
@@ -15,29 +17,53 @@ class Spend(NamedTuple):
     records: int = 0
 
     def plus(self, other: "Spend") -> "Spend":
-        sums = self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3] + other[3]
-        return tuple.__new__(Spend, sums)  # twice as fast as Spend(), and an import's inner loop
+        """Return the sum of two amounts."""
+        return Spend._make(map(add, self, other))
+
+    def minus(self, other: "Spend") -> "Spend":
+        """Return the difference between two amounts."""
+        return self.plus(other.negated())
 
     def negated(self) -> "Spend":
-        return Spend(*(-amount for amount in self))
+        """Return the amount that undoes this one."""
+        return Spend._make(-amount for amount in self)
 
     def summary(self) -> str:
+        """Return the three measures as the ledger line prints them."""
         return f"tokens={self.tokens} usd={format_usd(self.usd_nanos)} tool_calls={self.tool_calls}"
+
+    def amount_fields(self) -> dict[str, Any]:
+        """Return the three measures as the fields of an event."""
+        return {
+            "tokens": self.tokens,
+            "usd": usd_number(self.usd_nanos),
+            "usd_nanos": self.usd_nanos,
+            "tool_calls": self.tool_calls,
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the amounts as `--json` prints them."""
+        return {**self.amount_fields(), "records": self.records}
+
+
+def total_spend(amounts: Iterable[Spend]) -> Spend:
+    """Return the sum of any number of amounts."""
+    return Spend(*map(sum, zip(*amounts, strict=True)))
 
 
 class Ledger(NamedTuple):
-    """Where one change stands."""
+    """Holds what one change has spent since it was last reset."""
 
     spend: Spend = Spend()
     resets: int = 0
     #: The status of the last record.
     status: str = "ok"
-    #: The totals come from the ledger file, and no event says so yet.
+    #: This is true when the totals come from the ledger file, and no event says so yet.
     unadopted: bool = False
 
 
 class Counted(NamedTuple):
-    """All that has been recorded under one key."""
+    """Holds all that has been recorded under one key."""
 
     spend: Spend
     usage: Usage

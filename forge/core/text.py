@@ -1,4 +1,4 @@
-"""Users' text, made safe to store, to print and to paste into a shell."""
+"""Makes users' text safe to store, to print and to paste into a shell."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _SHELL_SAFE = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 
 
 def storable(text: str) -> str:
-    """Spell out what databases and JSON readers reject: NUL and lone surrogates."""
+    """Return text with NUL and lone surrogates spelled out, since databases reject them."""
     try:
         # In an ASCII locale, UTF-8 arguments arrive as escaped bytes and must name the same change.
         content = text.encode("utf-8", "surrogateescape")
@@ -22,11 +22,12 @@ def storable(text: str) -> str:
 
 
 def json_size(text: str) -> int:
+    """Return how many bytes a text takes up inside JSON."""
     return len(json.dumps(text)) - 2
 
 
 def parse_json(line: bytes) -> Any:
-    """`json.loads` for millions of lines: it skips the guessing of each one's encoding."""
+    """Return the value on one line. It is faster than `json.loads`, which guesses the encoding."""
     text = line.decode(errors="replace").strip("\ufeff \t\r\n")
     value, end = _decode_json(text)
     if end < len(text):
@@ -35,7 +36,7 @@ def parse_json(line: bytes) -> Any:
 
 
 def clip(text: str, limit_bytes: int) -> str:
-    """Storable text within a size as JSON. A checksum keeps two shortened texts apart."""
+    """Return storable text that fits a size as JSON. A checksum keeps two shortened texts apart."""
     if len(text) * 2 <= limit_bytes and text.isascii() and text.isprintable():
         return text
     text = storable(text)
@@ -49,12 +50,12 @@ def clip(text: str, limit_bytes: int) -> str:
 
 
 def printable(text: str) -> str:
-    """One line of text that cannot drive a terminal."""
+    """Return text as one line that cannot control a terminal."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def shown(value: object) -> str:
-    """A rejected value, short enough to quote in a message."""
+    """Return a rejected value in quotes, short enough for a message."""
     if isinstance(value, int) and value.bit_length() > 256:
         return "a huge number"
     if isinstance(value, list | dict):
@@ -64,7 +65,7 @@ def shown(value: object) -> str:
 
 
 def shell_word(text: str) -> str:
-    """Like `shlex.quote`, but control characters stay visible and still paste correctly."""
+    """Quote text for a shell. Control characters stay visible and still paste correctly."""
     if _SHELL_SAFE.fullmatch(text):
         return text
     if not _UNPRINTABLE.search(text):
@@ -75,24 +76,22 @@ def shell_word(text: str) -> str:
 
 
 def change_flag(change: str) -> str:
+    """Return the `--change` flag for a command that a person can paste."""
     return f"--change{'=' if change.startswith('-') else ' '}{shell_word(change)}"
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
+    """Return the choice that is most like a word."""
     return near_miss(word, choices, 0) or ""
 
 
 def near_miss(word: str, choices: Iterable[str], likeness: float) -> str | None:
-    """The nearest choice, if it is at least that much like `word`."""
+    """Return the nearest choice, if it is at least that much like `word`."""
     import difflib
 
     return next(iter(difflib.get_close_matches(word[:100], list(choices), 1, likeness)), None)
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 file" or "2 files"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def note_once(notes: list[str], note: str) -> None:
-    if note not in notes:
-        notes.append(note)

@@ -1,172 +1,127 @@
-"""Totals against ceilings, and the words and JSON that report the result."""
+"""Compares totals with ceilings. This is the one place where Forge judges."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from forge.core.amounts import MAX_AMOUNT, MEASURES, NANOS_PER_USD, format_measure, usd_number
-from forge.core.periods import Period
+from forge.core.amounts import NANOS_PER_USD
+from forge.core.measures import Measure
+from forge.core.scopes import CHANGE, Bucket, Scope
 from forge.core.spend import Spend
-from forge.core.text import change_flag, printable
 
-STATUSES = ("ok", "warning", "exceeded")
-#: In every stop, and so how a refused call is known again in a host's log.
-ESCALATE = "STOP and escalate to a human"
+Status = Literal["ok", "warning", "exceeded"]
+#: The kind of place that set a ceiling, which decides what it takes to raise it.
+Layer = Literal["file", "environment", "flag", "hard"]
+
+#: The statuses, from the best to the worst.
+STATUSES: tuple[Status, ...] = ("ok", "warning", "exceeded")
 
 
 class Limit(NamedTuple):
-    """One ceiling in force."""
+    """One ceiling that is in force."""
 
-    #: change, session, daily or monthly.
-    scope: str
-    measure: str
-    #: Tokens, nano-dollars or tool calls.
+    scope: Scope
+    measure: Measure
+    #: The ceiling in tokens, nano-dollars or tool calls.
     amount: int
-    #: The file and table, variable or flag that set it.
+    #: The file and table, the variable or the flag that set it.
     source: str
-    #: hard, file, environment or flag: what it takes to raise it.
-    layer: str = "file"
-    #: The share of `amount` that warns, in billionths.
+    layer: Layer = "file"
+    #: The share of `amount` from which Forge warns, in billionths.
     warn_at: int | None = None
     #: The most that an override may set.
     hard: int | None = None
-    #: An override has to revive the change's expired file.
+    #: Whether the change's file has expired, so that an override has to revive it.
     file_expired: bool = False
 
-    @property
-    def key(self) -> str:
-        return f"max_{self.measure}"
+    def event_fields(self) -> dict[str, int | float]:
+        """Return the fields by which an event says that this ceiling was in force."""
+        prefix = "" if self.scope is CHANGE else f"{self.scope.name}_"
+        return self.measure.json_fields(prefix + self.measure.key, self.amount)
 
-    def status_at(self, spent: int) -> str:
-        if spent > self.amount:
-            return "exceeded"
-        if self.warn_at and spent and spent * NANOS_PER_USD >= self.amount * self.warn_at:
-            return "warning"
-        return "ok"
+
+class Tally(NamedTuple):
+    """What has been spent in one bucket."""
+
+    bucket: Bucket
+    spend: Spend
 
 
 class Standing(NamedTuple):
+    """Where a total stands against one ceiling."""
+
     limit: Limit
     spent: int
-    status: str
-    period: Period | None = None
+    status: Status
+    bucket: Bucket
 
     def __str__(self) -> str:
-        scope, measure, amount = self.limit[:3]
-        ratio = f"{measure} {format_measure(measure, self.spent)}/{format_measure(measure, amount)}"
-        if scope == "change":
-            return ratio
-        return f"{scope} {ratio} (until {self.period.until if self.period else 'the session ends'})"
+        scope, measure = self.limit.scope, self.limit.measure
+        ratio = f"{measure.name} {measure.format(self.spent)}/{measure.format(self.limit.amount)}"
+        return ratio if scope is CHANGE else f"{scope.name} {ratio} (until {self.bucket.until()})"
 
     def as_json(self) -> dict[str, Any]:
-        scope, measure, amount, source = self.limit[:4]
-        fields: dict[str, Any] = {"scope": scope, "measure": measure, "key": self.limit.key}
-        for name, value in (("limit", amount), ("spent", self.spent)):
-            if measure == "usd":
-                fields |= {name: usd_number(value), f"{name}_nanos": value}
-            else:
-                fields[name] = value
-        if self.period:
-            fields["until"] = self.period.end
-        return fields | {"status": self.status, "source": source}
+        """Return the standing as `--json` prints it."""
+        limit, measure, period = self.limit, self.limit.measure, self.bucket.period
+        return {
+            "scope": limit.scope.name,
+            "measure": measure.name,
+            "key": measure.key,
+            **measure.json_fields("limit", limit.amount),
+            **measure.json_fields("spent", self.spent),
+            **({"until": period.end} if period else {}),
+            "status": self.status,
+            "source": limit.source,
+        }
 
 
 class Judgement(NamedTuple):
+    """A change's totals, and where it stands against every ceiling that applies to it."""
+
     change: str
     spend: Spend
-    standings: tuple[Standing, ...]
+    standings: tuple[Standing, ...] = ()
 
     @property
-    def status(self) -> str:
-        return worst(standing.status for standing in self.standings)
+    def status(self) -> Status:
+        """The worst status of any ceiling."""
+        return worst(self.standings)
 
-    def having(self, status: str) -> list[Standing]:
+    def having(self, status: Status) -> list[Standing]:
+        """Return the standings that have one status."""
         return [standing for standing in self.standings if standing.status == status]
 
-    def ledger_line(self) -> str:
-        spend = self.spend
-        return f"Budget[{printable(self.change)}]: {spend.summary()} (records={spend.records})"
-
-    def verdict_line(self) -> str:
-        if not (crossed := self.having("exceeded")):
-            return "Budget: within limits"
-        steps = [
-            f"raises {standing.limit.key} under {standing.limit.source}"
-            for standing in crossed
-            if standing.limit.scope != "change"
-        ]
-        if len(steps) < len(crossed):
-            steps.append(f"resets with: forge budget reset {change_flag(self.change)}")
-        return (
-            f"BUDGET EXCEEDED — {', '.join(map(str, crossed))}. "
-            f"{ESCALATE}; a human {' and '.join(steps)}"
-        )
-
-    def advice(self) -> list[str]:
-        warnings = [f"warning: nearing the ceiling: {near}" for near in self.having("warning")]
-        return warnings + self.remedies()
-
-    def remedies(self) -> list[str]:
-        """Where each crossed ceiling of the change comes from, and how to raise it."""
-        notes = []
-        for limit, spent, *_ in self.having("exceeded"):
-            if limit.scope != "change" or limit.layer == "flag":
-                continue
-            ceiling = f"{limit.key} = {format_measure(limit.measure, limit.amount)}"
-            note = f"{ceiling} comes from {limit.source}"
-            notes.append(note + self._how_to_raise(limit, spent))
-        return notes
-
     def as_json(self) -> dict[str, Any]:
+        """Return the judgement as `--json` prints it."""
         return {
             "change": self.change,
-            **spend_json(self.spend),
+            **self.spend.as_json(),
             "status": self.status,
             "ceilings": [standing.as_json() for standing in self.standings],
             "exceeded": [standing.as_json() for standing in self.having("exceeded")],
         }
 
-    def _how_to_raise(self, limit: Limit, spent: int) -> str:
-        if limit.layer == "hard":
-            return ", which no override can lift; raise it in that file"
-        if limit.layer != "file":
-            return ""
-        higher = min(_round_figure_above(spent, limit.amount), limit.hard or MAX_AMOUNT)
-        if limit.hard is not None and higher <= spent:
-            return f"; to raise it enough, first raise {limit.key} under [hard]"
-        flags = f"--{limit.key.replace('_', '-')} {format_measure(limit.measure, higher)}"
-        flags += " --unset expires" if limit.file_expired else ""
-        return f"; raise it with: forge policy set {change_flag(self.change)} {flags}"
 
+def judge(limits: Iterable[Limit], tallies: Mapping[Scope, Tally]) -> tuple[Standing, ...]:
+    """Return where the totals stand against each ceiling.
 
-def judge(
-    limits: Iterable[Limit], totals: Mapping[str, Spend], periods: Mapping[str, Period]
-) -> tuple[Standing, ...]:
-    """Where each scope in `totals` stands against its ceilings."""
+    Every ceiling must have its total. Skipping one that lacks it would switch it off silently.
+    """
     standings = []
     for limit in limits:
-        if limit.scope in totals:
-            spent = totals[limit.scope][MEASURES.index(limit.measure)]
-            period = periods.get(limit.scope)
-            standings.append(Standing(limit, spent, limit.status_at(spent), period))
+        tally = tallies[limit.scope]
+        spent = limit.measure.of(tally.spend)
+        standings.append(Standing(limit, spent, _status(limit, spent), tally.bucket))
     return tuple(standings)
 
 
-def worst(statuses: Iterable[str]) -> str:
-    return max(statuses, key=STATUSES.index, default="ok")
+def worst(standings: Iterable[Standing]) -> Status:
+    """Return the worst status among some standings, or "ok" if there are none."""
+    return max((standing.status for standing in standings), key=STATUSES.index, default="ok")
 
 
-def spend_json(spend: Spend) -> dict[str, Any]:
-    return {
-        "tokens": spend.tokens,
-        "usd": usd_number(spend.usd_nanos),
-        "usd_nanos": spend.usd_nanos,
-        "tool_calls": spend.tool_calls,
-        "records": spend.records,
-    }
-
-
-def _round_figure_above(spent: int, ceiling: int) -> int:
-    """A ceiling to suggest: twice the old one and well clear of what is spent, in two digits."""
-    target = max(2 * ceiling, spent + spent // 2)
-    step: int = 10 ** max(0, len(str(target)) - 2)
-    return -(-target // step) * step
+def _status(limit: Limit, spent: int) -> Status:
+    if spent > limit.amount:
+        return "exceeded"
+    if limit.warn_at and spent and spent * NANOS_PER_USD >= limit.amount * limit.warn_at:
+        return "warning"
+    return "ok"

@@ -1,16 +1,15 @@
 """Turns what a host logged into entries, one for each response or tool call."""
 
-from functools import lru_cache
-
 from forge.core import clock
-from forge.core.entries import MAX_LABEL_BYTES, Entry, new_id
-from forge.core.text import clip
-from forge.hosts.logs import Logged
+from forge.core.entries import Entry, label, new_id
+from forge.hosts.usage import Logged
 
 
 class Collector:
+    """Gathers logged items, and merges the rows that describe the same response."""
+
     def __init__(self, host: str, *, live: bool = False) -> None:
-        """A `live` session's calls stop counting once it is over budget."""
+        """Start empty. The calls of a `live` session stop counting once it is over budget."""
         self._host, self._live = host, live
         self._entries: dict[object, Entry] = {}
 
@@ -18,6 +17,7 @@ class Collector:
         return len(self._entries)
 
     def add(self, item: Logged, session: object) -> None:
+        """Add an item that belongs to a session."""
         key, response = str(item.key), item.response
         if earlier := self._entries.get(key):
             # Rows repeat a response, and a later one may know more of its usage.
@@ -30,24 +30,23 @@ class Collector:
         if response and not any(response.usage):
             return
         spent_at = clock.restamp(item.timestamp)
-        labels = {"host": self._host, "key": clip(key, MAX_LABEL_BYTES)}
+        labels = {"host": self._host, "key": label(key)}
         if session:
-            labels["session"] = _label(str(session))
+            labels["session"] = label(session)
         if item.agent:
-            labels["agent"] = _label(str(item.agent))
+            labels["agent"] = str(item.agent)
         if response:
-            if (model := _label(str(response.model))) != response.model:
-                response = response._replace(model=model)
-            self._entries[key] = Entry(new_id(), labels, 0, None, 0, response, spent_at)
+            response = response._replace(model=label(response.model))
+            self._entries[key] = Entry(
+                new_id(), labels, usd_nanos=None, response=response, spent_at=spent_at
+            )
         else:
-            labels["tool"] = _label(str(item.tool))
-            self._entries[key] = Entry(new_id(), labels, 0, 0, 1, None, spent_at, self._live)
+            labels["tool"] = str(item.tool)
+            self._entries[key] = Entry(
+                new_id(), labels, tool_calls=1, spent_at=spent_at, needs_admission=self._live
+            )
 
     def take(self) -> list[Entry]:
+        """Return the entries gathered so far, and start empty again."""
         entries, self._entries = list(self._entries.values()), {}
         return entries
-
-
-@lru_cache(maxsize=256)
-def _label(text: str) -> str:
-    return clip(text, MAX_LABEL_BYTES)

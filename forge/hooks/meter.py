@@ -1,187 +1,140 @@
-"""Meters one live session: reads what its logs have gained, and records it."""
+"""Meters one live session. It reads what the session has spent since last time, and records it."""
 
 import time
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, suppress
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from forge.budget import recording
-from forge.budget.workspace import Workspace
-from forge.core.entries import MAX_LABEL_BYTES, Entry
+from forge.budget.recording import Outcome
+from forge.budget.workspace import Workspace, prepare_to_write
+from forge.core.entries import Entry, label, labels, new_id
 from forge.core.errors import ForgeError
-from forge.core.text import clip, counted
-from forge.hooks.baseline import Baseline
 from forge.hooks.collecting import Collector
-from forge.hosts import log_format_of
-from forge.hosts.logs import Cursor, LogReader, size_of, tool_key
-from forge.policy.layers import Policy
-from forge.store.local import memos
+from forge.hooks.session import Session
+from forge.hosts.base import Host
+from forge.hosts.calls import HookCall, ToolCall
+from forge.hosts.usage import Baseline, Reading, tool_key
+from forge.policy.layers import Overrides, Policy
+from forge.project.changes import DEFAULT_CHANGE, find_change
+from forge.store.local.sessions import session_history
 
-#: A response reaches Claude Code's log within 0.1 s of its last tool's end.
+#: A response reaches Claude Code's log within 0.1 s of the end of its last tool.
 LOG_WAIT_SECONDS = 1.0
-_READ_SECONDS = 1.2
-_MAX_ENTRIES = 5000
-#: Rereading this much is cheaper than taking the lock to note that it held no spend.
-_REREAD_BYTES = 256 * 1024
-_REMEMBERED_CALLS = 100
+_LOG_POLL_SECONDS = 0.01
+_NO_USAGE = (
+    "this session keeps no log that Forge can read, so its tokens and dollars are not counted. "
+    "Only tool calls are"
+)
 
 
 class Meter:
-    def __init__(
-        self,
-        workspace: Workspace,
-        host: str,
-        session: str,
-        named_logs: Sequence[str] = (),
-        *,
-        replays: bool = False,
-    ) -> None:
-        self._workspace, self._host, self._session = workspace, host, session
-        self._format = log_format_of(host)
-        memo = memos.recall(workspace.folder, session) or {}
-        self._memo = memo if "baseline" in memo else self._first_memo(named_logs, replays)
-        self._named = list(dict.fromkeys([*self._memo.get("logs", ()), *named_logs]))
-        self._baseline = Baseline(*self._memo["baseline"])
-        self._collector = Collector(host, live=True)
-        self._readers: dict[str, LogReader] = {}
-        self._logged_calls: list[str] = list(self._memo.get("calls", ()))
-        self._bytes_read = 0
+    """Records the spend of one session, at one hook call."""
 
-    @property
-    def last_change(self) -> str | None:
-        change: str | None = self._memo.get("change")
-        return change
+    def __init__(self, workspace: Workspace, host: Host, session: Session, call: HookCall) -> None:
+        self._workspace, self._host, self._session, self._call = workspace, host, session, call
+        self._source = host.usage()
 
-    def policy(self, change: str) -> Policy:
-        policy = self._workspace.policy(change)
-        return policy.requiring_project_file() if self._memo.get("had_policy") else policy
-
-    def read(self, awaited_calls: Collection[str] = ()) -> None:
-        """Read every log; then, for a short while, again until they mention `awaited_calls`."""
-        started, awaited = time.monotonic(), {tool_key(call_id) for call_id in awaited_calls}
+    @contextmanager
+    def settled(
+        self, change: str | None = None, overrides: Overrides | None = None
+    ) -> Iterator[Outcome]:
+        """Record what is new, and give the block the outcome while the session is still locked."""
+        workspace, give_up_at = self._workspace, time.monotonic() + LOG_WAIT_SECONDS
+        if self._call.tool_calls:
+            prepare_to_write()
         while True:
-            for path in self._logs(self._named):
-                self._read_log(path, started + _READ_SECONDS)
-            if (
-                awaited.issubset(self._logged_calls)
-                or time.monotonic() - started > LOG_WAIT_SECONDS
-            ):
-                return
-            time.sleep(0.01)
+            with self._session.locked(workspace.project.root, workspace.folder):
+                baseline, cursor = self._baseline(), self._session.state.cursor or {}
+                reading = self._source.read(self._call, baseline, cursor, workspace.context)
+                if not self._is_worth_a_wait(reading) or time.monotonic() > give_up_at:
+                    policy = workspace.policy(change or self._change(), overrides)
+                    yield self._record(policy, baseline, reading)
+                    return
+            time.sleep(_LOG_POLL_SECONDS)
 
-    def waiting_keys(self, signature: str) -> tuple[str, ...]:
-        """The logged calls that a hook with no id could be for, the likeliest first."""
-        readers = map(self._reader, self._logs(self._named))
-        waiting = {k: each for reader in readers for k, each in reader.waiting_calls().items()}
-        name = signature.rpartition(" ")[0]
-        alike = [key for key, each in waiting.items() if each.rpartition(" ")[0] == name]
-        alike.sort(key=lambda key: waiting[key] != signature)
-        return tuple(clip(key, MAX_LABEL_BYTES) for key in alike)
+    def _baseline(self) -> Baseline:
+        """Return the session's baseline. Take it from the timeline, or set it, if there is none."""
+        workspace, state = self._workspace, self._session.state
+        baseline = state.baseline
+        if baseline is None:
+            started, last_change = session_history(workspace.folder, self._session.name)
+            if started:
+                baseline = Baseline.from_event(started)
+            else:
+                baseline = self._source.baseline(self._call, workspace.context)
+            state = state._replace(baseline=baseline, announced=bool(started), change=last_change)
+        had_policy = state.had_policy or workspace.config.has_settings
+        self._session.state = state._replace(had_policy=had_policy)
+        return baseline
 
-    def settle(
-        self, policy: Policy, tool_calls: Sequence[Entry] = (), *, ran: bool = False
-    ) -> recording.Outcome:
-        """Record what was read, and judge. `ran` says that `tool_calls` are in the past."""
-        workspace, logged = self._workspace, self._collector.take()
-        entries = [*tool_calls, *logged] if ran else [*logged, *tool_calls]
-        announced = self._memo.get("announced", False)
-        if not entries and announced and not workspace.backlog():
-            if self._memo_is_stale(policy.change):
-                self._remember(policy.change, announced)
-            return recording.check(workspace, policy, self._session)
-        start = {"session": self._session, "host": self._host, **self._baseline._asdict()}
+    def _is_worth_a_wait(self, reading: Reading) -> bool:
+        # A new session's log is often yet to come, so Forge waits for a missing one once.
+        may_come = reading.reports_usage or _NO_USAGE not in self._session.state.notices
+        return may_come and not reading.caught_up
+
+    def _change(self) -> str:
+        workspace, last_change = self._workspace, self._session.state.change
+        return find_change(workspace.project, workspace.context, last_change) or DEFAULT_CHANGE
+
+    def _record(self, policy: Policy, baseline: Baseline, reading: Reading) -> Outcome:
+        workspace, session, entries = self._workspace, self._session, self._entries(reading)
+        if not reading.reports_usage:
+            workspace.context.note(_NO_USAGE)
+        if not entries and session.state.announced and not workspace.undelivered():
+            cursor = reading.cursor if reading.worth_saving else session.state.cursor
+            session.state = session.state._replace(change=policy.change, cursor=cursor)
+            return recording.check(workspace, policy, session.name)
+        # The place in the log is saved only once the spend is stored, so a crash loses nothing.
+        stored = session.state._replace(change=policy.change, cursor=reading.cursor)
+        start = {"session": session.name, "host": self._host.name, **baseline._asdict()}
         try:
             outcome = recording.record(
                 workspace,
                 policy,
                 entries,
-                self._session,
-                session_start=None if announced else start,
+                session.name,
+                session_start=None if stored.announced else start,
             )
         except ForgeError as error:
             if error.spend_kept:
-                self._remember(policy.change, announced)
+                session.state = stored
             raise
-        self._remember(policy.change, True)
+        session.state = stored._replace(announced=True)
         return outcome
 
-    def has_told(self, mark: str) -> bool:
-        return mark in self._memo.get("told", ())
+    def _entries(self, reading: Reading) -> list[Entry]:
+        collector = Collector(self._host.name, live=True)
+        for item in reading.items:
+            collector.add(item, self._session.name)
+        logged = collector.take()
+        calls = [self._tool_entry(each, reading.waiting_calls) for each in self._call.tool_calls]
+        # A call that has already run counts, even if the response after it crosses a ceiling.
+        return [*logged, *calls] if self._call.gates_tool else [*calls, *logged]
 
-    def untold(self, marks: Sequence[str]) -> list[str]:
-        """Those of `marks` that no hook of this session has claimed before."""
-        fresh = [mark for mark in marks if not self.has_told(mark)]
-        if fresh:
-            # If the claim cannot be saved, telling twice beats losing a verdict already reached.
-            with suppress(ForgeError, OSError), self._editing() as memo:
-                fresh = [mark for mark in fresh if mark not in memo.get("told", ())]
-                self._memo["told"] = memo["told"] = [*memo.get("told", ()), *fresh]
-        return fresh
-
-    def _editing(self) -> AbstractContextManager[memos.Memo]:
-        return memos.editing(self._workspace.folder, self._session, self._workspace.notes)
-
-    def _first_memo(self, named_logs: Sequence[str], replays: bool) -> memos.Memo:
-        folder, notes = self._workspace.folder, self._workspace.notes
-        started, last_change = memos.history(folder, self._session, notes)
-        baseline = (
-            Baseline.of(started) if started else Baseline.now(self._logs(named_logs), replays)
+    def _tool_entry(self, tool_call: ToolCall, waiting: Mapping[str, str]) -> Entry:
+        attribution = labels(
+            host=self._host.name,
+            key=tool_key(tool_call.id) if tool_call.id else None,
+            session=self._session.name,
+            agent=self._call.agent,
+            tool=tool_call.name,
         )
-        with self._editing() as memo:
-            if "baseline" not in memo:  # or a parallel hook was first
-                memo.update(baseline=baseline, announced=bool(started), change=last_change)
-                memo["had_policy"] = self._workspace.config.has_settings
-        return memo
+        choices = _likely_keys(tool_call.signature, waiting) if tool_call.signature else ()
+        return Entry(new_id(), attribution, tool_calls=1, needs_admission=True, key_choices=choices)
 
-    def _logs(self, named_logs: Sequence[str]) -> list[Path]:
-        named = [Path(name) for name in named_logs]
-        related = [path for log in named for path in self._format.related(log, self._session)]
-        return list(dict.fromkeys([*named, *related]))
 
-    def _reader(self, path: Path) -> LogReader:
-        stored = self._memo.get("cursors", {}).get(str(path))
-        return self._readers.get(str(path)) or LogReader(self._format, path, Cursor(*stored or ()))
+def survey(
+    workspace: Workspace, host: Host, name: str, change: str, overrides: Overrides
+) -> Outcome:
+    """Meter a session between its hooks, to catch spend that fires none."""
+    call = HookCall(event="", session=name, cwd=None, logs=(), agent=None, payload={})
+    meter = Meter(workspace, host, Session(host.name, name, workspace.context), call)
+    with meter.settled(change, overrides) as outcome:
+        return outcome
 
-    def _read_log(self, path: Path, deadline: float) -> None:
-        reader = self._reader(path)
-        if size_of(path) in (None, reader.offset):
-            return
-        self._readers[str(path)] = reader
-        earlier_bytes, start = self._baseline.earlier_bytes(path), reader.offset
 
-        def pause() -> bool:
-            if behind := time.monotonic() > deadline or len(self._collector) >= _MAX_ENTRIES:
-                self._workspace.note(f"{path} is long, so the next hook will read the rest")
-            return behind
-
-        for offset, item in reader.read(pause=pause):
-            if not item.response:
-                self._logged_calls.append(item.key)
-            is_own = offset >= earlier_bytes and not self._baseline.predates(item)
-            if is_own and (item.response or item.ended):
-                self._collector.add(item, self._session)
-        self._bytes_read += abs(reader.offset - start)
-        if damaged := reader.damaged_lines:
-            self._workspace.note(
-                f"{path} has {counted(len(damaged), 'damaged line')}, from line {damaged[0]}; "
-                "any spend there is not counted"
-            )
-
-    def _memo_is_stale(self, change: str) -> bool:
-        return (
-            self._bytes_read > _REREAD_BYTES
-            or change != self.last_change
-            or self._named != self._memo.get("logs", [])
-            or any(reader.damaged_lines for reader in self._readers.values())
-        )
-
-    def _remember(self, change: str, announced: bool) -> None:
-        """Only once the spend is stored. Should this fail, keys make the rereading harmless."""
-        cursors = {name: reader.cursor() for name, reader in self._readers.items()}
-        with suppress(ForgeError, OSError), self._editing() as memo:
-            memo.setdefault("baseline", self._baseline)
-            memo["cursors"] = memo.get("cursors", {}) | cursors
-            memo["logs"] = list(dict.fromkeys([*memo.get("logs", ()), *self._named]))
-            memo["calls"] = self._logged_calls[-_REMEMBERED_CALLS:]
-            had_policy = self._memo.get("had_policy") or self._workspace.config.has_settings
-            memo.update(change=change, announced=announced, had_policy=had_policy)
+def _likely_keys(signature: str, waiting: Mapping[str, str]) -> list[str]:
+    """Return the logged calls that a hook with no id could be for, the likeliest first."""
+    name = signature.rpartition(" ")[0]
+    alike = [key for key, each in waiting.items() if each.rpartition(" ")[0] == name]
+    return [label(key) for key in sorted(alike, key=lambda key: waiting[key] != signature)]

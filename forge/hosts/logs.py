@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge import files
-from forge.core.responses import Response
 from forge.core.text import parse_json
-from forge.core.verdict import ESCALATE
+from forge.core.wording import ESCALATE
+from forge.hosts.usage import Logged
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
 #: Far more than any context window holds, so a row that claims it is damaged.
 MAX_RESPONSE_TOKENS = 10**10
-UNKNOWN_MODEL = "unknown"
 
 Row = dict[str, Any]
 #: What a parser carries from one row to the next. It is stored as JSON between readings.
@@ -23,82 +22,75 @@ Row = dict[str, Any]
 State = dict[str, Any]
 
 
-class Logged(NamedTuple):
-    """A model response or a tool call."""
-
-    #: The same wherever the log, or a copy of it, mentions this again.
-    key: str
-    timestamp: object
-    session: object
-    agent: object
-    response: Response | None = None
-    tool: str | None = None
-    #: Whether a fork copied it from its parent; None if the log does not say.
-    copied: bool | None = None
-    #: A call that has ended unrefused, perhaps with no hook: hosts fire none for an invalid one.
-    ended: bool = False
-
-
 class LogFormat(NamedTuple):
-    #: May raise on a row of the wrong shape, which then counts as damaged.
+    """Describes how one host lays out its logs."""
+
+    #: Reads one row. It may raise on a row of the wrong shape, which then counts as damaged.
     parse: Callable[[Row, State, Path], Iterable[Logged]]
-    #: Further logs of the session whose main log this is.
+    #: Finds the further logs of the session whose main log this is.
     related: Callable[[Path, str], Iterable[Path]]
     #: Patterns for the names of log files.
     patterns: tuple[str, ...] = ("*.jsonl",)
-    #: Related logs that take a search to find, which only an import has time for.
+    #: Finds related logs that take a search to find, which only an import has time for.
     searched: Callable[[Path], Iterable[Path]] = lambda main_log: ()
 
 
-class Cursor(NamedTuple):
+class Bookmark(NamedTuple):
+    """Says how far one log has been read."""
+
     offset: int = 0
     lines: int = 0
     checksum: int = 0
     state: State | None = None
 
 
-def tool_key(call_id: str) -> str:
-    return f"tool:{call_id}"
-
-
 def call_signature(name: object, arguments: object) -> str:
-    """Tells one waiting call from another where hooks give no id, and keeps none of its input."""
+    """Return a checksum that tells waiting calls apart, and keeps none of their input."""
     return f"{name} {zlib.crc32(json.dumps(arguments, sort_keys=True).encode())}"
 
 
 def was_refused(result: object) -> bool:
+    """Return whether a tool's result is one of Forge's refusals."""
     return ESCALATE in str(result)
 
 
 class LogReader:
-    def __init__(self, log_format: LogFormat, path: Path, cursor: Cursor | None = None) -> None:
+    """Reads one log, from a bookmark on."""
+
+    def __init__(self, log_format: LogFormat, path: Path, bookmark: Bookmark | None = None) -> None:
         self._parse, self.path = log_format.parse, path
-        self.offset, self._lines, self._checksum, state = cursor or Cursor()
+        self.offset, self._lines, self._checksum, state = bookmark or Bookmark()
         self._state: State = dict(state or {})
         self.damaged_lines: list[int] = []
 
-    def cursor(self) -> Cursor:
-        return Cursor(self.offset, self._lines, self._checksum, self._state)
+    def bookmark(self) -> Bookmark:
+        """Return the place from which the next reading should start."""
+        return Bookmark(self.offset, self._lines, self._checksum, self._state)
 
     def waiting_calls(self) -> dict[str, str]:
+        """Return the key and the signature of each call that has yet to end."""
         return dict(self._state.get("waiting", ()))
 
     def read(
         self, *, finished: bool = False, pause: Callable[[], bool] = lambda: False
     ) -> Iterator[tuple[int, Logged]]:
-        """Each new item, with the offset of its row.
+        """Yield each new item, together with the offset of its row.
 
-        A live log's unfinished last line is left for next time; a `finished` log's is read.
-        `pause` is asked now and then whether to stop early.
+        A live log's unfinished last line is left for next time, but that of a `finished` log is
+        read. `pause` is asked now and then whether to stop early.
         """
         with open(self.path, "rb") as file:
-            whole_file = self.path.suffix == ".json"  # one document, rewritten at each turn
+            whole_file = self.path.suffix == ".json"  # It is one document, rewritten each turn.
             if whole_file or files.checksum_before(file, self.offset) != self._checksum:
                 self.offset, self._lines, self._state = 0, 0, {}
             file.seek(self.offset)
             next_row = file.read if whole_file else file.readline
             while line := next_row(MAX_LINE_BYTES):
-                if line[-1] != 10 and len(line) < MAX_LINE_BYTES and not (finished or whole_file):
+                if (
+                    not line.endswith(b"\n")
+                    and len(line) < MAX_LINE_BYTES
+                    and not (finished or whole_file)
+                ):
                     break
                 start, self.offset = self.offset, self.offset + len(line)
                 self._lines += 1
@@ -123,6 +115,7 @@ class LogReader:
 
 
 def size_of(path: Path) -> int | None:
+    """Return a file's size, or None if there is no such file."""
     try:
         return os.stat(path).st_size
     except (FileNotFoundError, NotADirectoryError):

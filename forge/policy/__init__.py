@@ -1,1 +1,1 @@
-"""Policy files, variables and flags, resolved into one `Policy`."""
+"""Reads policy files, variables and flags, and resolves them into one `Policy`."""

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forge import files
+from forge.core.measures import MEASURE_BY_KEY
 from forge.policy.config import Config, display_name
 from forge.policy.layers import expiry
-from forge.policy.schema import CEILING_KEYS, MAX_FILE_BYTES, table_name
+from forge.policy.schema import MAX_FILE_BYTES, table_name
 
 _MISTAKEN_ENDINGS = ("", ".toml", ".tml", ".txt", ".yaml", ".yml", ".json", ".ini")
 
 
 class Audit(NamedTuple):
+    """What checking all of a project's policy files has found."""
+
     problems: list[str]
     #: What is valid, and yet does not do what it seems to.
     remarks: list[str]
@@ -22,6 +25,7 @@ class Audit(NamedTuple):
 
 
 def audit(config: Config, now: datetime) -> Audit:
+    """Check every policy file of a project."""
     problems, remarks = list(config.document.problems), []
     documents = [config.read_change_file(path) for path in config.change_files()]
     for document in documents:
@@ -29,7 +33,7 @@ def audit(config: Config, now: datetime) -> Audit:
         if last_day := expiry(config, document, now):
             remarks.append(f"{document.name} expired after {last_day}, and is ignored")
         budget = document.values.get("budget", {})
-        for key in CEILING_KEYS:
+        for key in MEASURE_BY_KEY:
             hard = config.table("hard").get(key)
             if hard is not None and key in budget and (budget[key] is None or budget[key] > hard):
                 remarks.append(f"{document.name}: {key} is above [hard], which holds instead")
@@ -45,9 +49,10 @@ def audit(config: Config, now: datetime) -> Audit:
 
 
 def _never_applied(config: Config) -> Iterator[str]:
-    """Files that hold ceilings under a name that no change is looked up by."""
+    """Yield a remark for each file of ceilings whose name no change would look up."""
     root = config.roots[0]
-    if (folder := root / config.settings.policy_dir) == root:  # which holds the whole repository
+    folder = root / config.settings.policy_dir
+    if folder == root:  # Searching the whole repository would take too long.
         return
     for path in sorted(folder.rglob("*")):
         name = display_name(path, root)
@@ -61,5 +66,5 @@ def _never_applied(config: Config) -> Iterator[str]:
 def _mentions_ceiling(path: Path) -> bool:
     with suppress(OSError):
         content = (files.read_bytes(path, MAX_FILE_BYTES) or b"").lower()
-        return any(key.encode() in content for key in CEILING_KEYS)
+        return any(key.encode() in content for key in MEASURE_BY_KEY)
     return False

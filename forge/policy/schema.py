@@ -8,14 +8,15 @@ from datetime import UTC, date, datetime, tzinfo
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from forge.core.amounts import MEASURES, NANOS_PER_USD, format_measure, parse_measure, parse_usd
+from forge.core.amounts import NANOS_PER_USD, parse_usd
 from forge.core.errors import InputError
+from forge.core.measures import MEASURE_BY_KEY, MEASURES, Measure
+from forge.core.scopes import SHARED_SCOPES
 from forge.core.text import near_miss, nearest, printable, shown
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_NESTING = 32
 UNLIMITED = "unlimited"
-CEILING_KEYS = tuple(f"max_{measure}" for measure in MEASURES)
 
 
 class Document(NamedTuple):
@@ -39,21 +40,23 @@ class _Decimal(str):
     """A TOML float as it was typed, so that money never passes through a float."""
 
 
-def parse_ceiling(measure: str, value: object, name: str) -> int | None:
-    """None is no ceiling."""
+def parse_ceiling(measure: Measure, value: object, name: str) -> int | None:
+    """Return a ceiling that a person wrote, or None for "unlimited"."""
     if isinstance(value, str) and value.strip().lower() == UNLIMITED:
         return None
     try:
-        return parse_measure(measure, value, name)
+        return measure.parse(value, name)
     except InputError as error:
         raise InputError(f'{error}; for no ceiling, write "{UNLIMITED}"') from None
 
 
 def format_ceiling(key: str, amount: int | None) -> str:
-    return UNLIMITED if amount is None else format_measure(key.removeprefix("max_"), amount)
+    """Return a ceiling as a person would write it."""
+    return UNLIMITED if amount is None else MEASURE_BY_KEY[key].format(amount)
 
 
 def parse_date(value: object, name: str) -> date:
+    """Return a date that was given as a TOML date or as text."""
     if isinstance(value, date) and not isinstance(value, datetime):
         return value
     try:
@@ -63,7 +66,7 @@ def parse_date(value: object, name: str) -> date:
 
 
 def _share(value: object, name: str) -> int:
-    """A share in billionths."""
+    """Return a share, such as 0.8 or "80%", in billionths."""
     percent = isinstance(value, str) and value.strip().endswith("%")
     try:
         share = parse_usd(str(value).strip()[:-1] + "e-2" if percent else value, name)
@@ -105,7 +108,7 @@ def _zone(value: object, name: str) -> tzinfo:
 
 
 _flag = partial(_choice, {"true": True, "false": False})
-_CEILINGS = {f"max_{measure}": partial(parse_ceiling, measure) for measure in MEASURES}
+_CEILINGS = {measure.key: partial(parse_ceiling, measure) for measure in MEASURES}
 _BUDGET = {**_CEILINGS, "warn_at": _share}
 _RATES = dict.fromkeys(
     ("input", "output", "cache_read", "cache_write", "cache_write_1h"), parse_usd
@@ -115,9 +118,7 @@ _PROJECT_FILE = {
     "budget": _BUDGET,
     "changes": _Named(_BUDGET),
     "hard": _CEILINGS,
-    "session": _CEILINGS,
-    "daily": _CEILINGS,
-    "monthly": _CEILINGS,
+    **{scope.table: _CEILINGS for scope in SHARED_SCOPES},
     "settings": {
         "timezone": _zone,
         "policy_dir": _text,
@@ -131,6 +132,7 @@ _PROJECT_FILE = {
 
 @lru_cache(maxsize=64)
 def parse_document(content: bytes, name: str, *, per_change: bool) -> Document:
+    """Check a policy file's content, and return its valid part and its problems."""
     try:
         text = content.decode("utf-8-sig")
         # tomllib takes quadratic time over a very long dotted key.
@@ -151,7 +153,7 @@ def parse_document(content: bytes, name: str, *, per_change: bool) -> Document:
 
 
 def table_name(parent: str, name: str) -> str:
-    """A table as it is written in TOML, without the brackets."""
+    """Return a table's name as TOML writes it, without the brackets."""
     quoted = printable(json.dumps(name, ensure_ascii=False))
     return f"{parent}.{name if re.fullmatch('[A-Za-z0-9_]+', name) else quoted}"
 
@@ -192,7 +194,8 @@ def _named_tables(
             continue
         table, problems_before = table_name(parent, name), len(problems)
         values = _table(value, rule.each, table, problems)
-        if not (missing := [key for key in rule.required if key not in values]):
+        missing = [key for key in rule.required if key not in values]
+        if not missing:
             tables[name] = values
         elif len(problems) == problems_before:
             problems.append(f"[{table}] also needs {' and '.join(missing)}")

@@ -8,8 +8,13 @@ from typing import Any
 import tomli_w
 
 from forge.core.amounts import format_usd
-from forge.policy.layers import SHARED_SCOPES, Policy
+from forge.core.measures import MEASURE_BY_KEY
+from forge.core.scopes import SHARED_SCOPES
+from forge.policy.layers import Policy
 from forge.policy.schema import UNLIMITED
+
+#: The tables of forge.toml, besides `[budget]`, that hold nothing but ceilings.
+CEILING_TABLES = ("hard", *(scope.table for scope in SHARED_SCOPES))
 
 _STARTER = """\
 # Spend ceilings for AI coding agents. An agent stops when one is strictly crossed.
@@ -41,24 +46,25 @@ max_usd = 100
 
 
 def starter_file(default_branch: str) -> str:
+    """Return the forge.toml that `forge init` writes."""
     table = tomli_w.dumps({"changes": {default_branch: {}}}).strip()
     return _STARTER.format(default_branch_table=table)
 
 
 def plain_value(key: str, amount: int | None) -> int | Decimal | str:
-    """A `[budget]` value as a person would write it."""
+    """Return a value of `[budget]` as a person would write it."""
     if amount is None:
         return UNLIMITED
     if key == "warn_at":
         return Decimal(format_usd(amount)).normalize()
-    return Decimal(format_usd(amount)) if key == "max_usd" else amount
+    return Decimal(format_usd(amount)) if MEASURE_BY_KEY[key].is_money else amount
 
 
 def resolved_toml(policy: Policy) -> str:
-    """A `forge.toml` that gives every change this policy."""
+    """Return a forge.toml that gives every change this policy."""
     config = policy.config
     tables = {"budget": {key: values[-1].amount for key, values in policy.history.items()}}
-    tables |= {name: dict(config.table(name)) for name in ("hard", *SHARED_SCOPES)}
+    tables |= {name: dict(config.table(name)) for name in CEILING_TABLES}
     document: dict[str, Any] = {
         name: {key: plain_value(key, amount) for key, amount in table.items()}
         for name, table in tables.items()
@@ -81,7 +87,10 @@ def edited_change_file(
     header: Mapping[str, str | date],
     unset: list[str],
 ) -> str:
-    """A change's file with these values set. An edit keeps comments, order and line endings."""
+    """Return a change's file with these values set.
+
+    Its comments, order and line endings are kept.
+    """
     budget = {key: plain_value(key, amount) for key, amount in ceilings.items()}
     if not content:
         return tomli_w.dumps({**header, "budget": budget})

@@ -2,7 +2,8 @@
 
 import json
 
-from forge.reports.breakdown import Amounts, Breakdown
+from forge.reports.amounts import Amounts
+from forge.reports.breakdown import Breakdown
 from forge.reports.tables import csv_table, markdown_table, text_table
 
 NOT_GIVEN = "(none)"
@@ -19,6 +20,7 @@ COLUMNS = {
 
 
 def render(breakdown: Breakdown, field: str, style: str) -> str:
+    """Return a breakdown by one field in the chosen format."""
     rows = breakdown.rows(field)
     if style == "json":
         return json.dumps([{field: name, **amounts.as_json()} for name, amounts in rows])
@@ -34,5 +36,6 @@ def render(breakdown: Breakdown, field: str, style: str) -> str:
 
 
 def columns_of(amounts: Amounts) -> list[str]:
+    """Return the cells that people are shown for one row."""
     text = amounts.as_text()
     return [text[name] for name in COLUMNS.values()]

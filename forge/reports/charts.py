@@ -1,19 +1,22 @@
 """The geometry of the HTML report's charts. Positions are percentages of the plot."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date, datetime, tzinfo
 from typing import NamedTuple
 
 from forge.core import clock
-from forge.core.amounts import MEASURES, NANOS_PER_USD, format_usd
+from forge.core.amounts import NANOS_PER_USD, format_usd
+from forge.core.measures import MEASURES, Measure
 from forge.reports.breakdown import Row
-from forge.reports.histories import History
+from forge.reports.histories import Ceilings, History
 
 _HEADROOM = 1.12
 _FEWEST_DAYS = 7
 
 
 class Marker(NamedTuple):
+    """A crossing or a reset, drawn on a chart."""
+
     kind: str
     x: float
     y: float
@@ -21,6 +24,8 @@ class Marker(NamedTuple):
 
 
 class Bar(NamedTuple):
+    """One day of the daily chart."""
+
     x: float
     y: float
     width: float
@@ -28,6 +33,8 @@ class Bar(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """All that the template needs to draw one chart."""
+
     title: str
     caption: str
     first_label: str
@@ -40,14 +47,14 @@ class Chart(NamedTuple):
     bars: Sequence[Bar] = ()
 
 
-def daily_chart(
-    days: Sequence[Row], ceilings: Sequence[int | None], crossed: Collection[str]
-) -> Chart:
-    """`ceilings` is `[daily]` as it now stands."""
-    totals = [sum(amounts[column] for _, amounts in days) for column in range(3)]
-    column = _telling_column(totals, ceilings)
-    measure, ceiling = MEASURES[column], ceilings[column]
-    spent = {date.fromisoformat(day or "").toordinal(): amounts[column] for day, amounts in days}
+def daily_chart(days: Sequence[Row], ceilings: Ceilings, crossed: Collection[str]) -> Chart:
+    """Return the chart of spend by day. `ceilings` is `[daily]` as it now stands."""
+    totals = {each: sum(each.of(amounts) for _, amounts in days) for each in MEASURES}
+    measure = _telling_measure(totals, ceilings)
+    ceiling = ceilings[measure]
+    spent = {
+        date.fromisoformat(day or "").toordinal(): measure.of(amounts) for day, amounts in days
+    }
     last = max(spent)
     first = max(1, min(min(spent), last - _FEWEST_DAYS + 1))
     peak, slot = max(spent.values()), 100 / (last - first + 1)
@@ -60,7 +67,7 @@ def daily_chart(
         if day.isoformat() in crossed:
             markers.append(Marker("crossing", round(x + slot / 2, 2), y, f"Crossed on {text}"))
     return Chart(
-        f"{_noun(measure).capitalize()} by day",
+        f"{measure.noun.capitalize()} by day",
         "" if ceiling is None else f"daily ceiling now {_amount(measure, ceiling)}",
         str(date.fromordinal(first)),
         str(date.fromordinal(last)),
@@ -72,26 +79,26 @@ def daily_chart(
 
 
 def ledger_chart(change: str, history: History, zone: tzinfo) -> Chart:
+    """Return the chart of one change's ledger against its ceiling."""
     points = history.points
     crossed = [m.event["measure"] for m in history.marks if m.event.get("scope") == "change"]
-    peaks = [max(point.totals[column] for point in points) for column in range(3)]
-    if crossed and crossed[-1] in MEASURES:
-        column = MEASURES.index(crossed[-1])
-    else:
-        column = _telling_column(peaks, points[-1].ceilings)
-    measure, ceiling = MEASURES[column], points[-1].ceilings[column]
-    top = max(peaks[column], *(point.ceilings[column] or 0 for point in points))
+    peaks = {each: max(each.of(point.totals) for point in points) for each in MEASURES}
+    last_crossed = [each for each in MEASURES if each.name in crossed[-1:]]
+    measure = last_crossed[0] if last_crossed else _telling_measure(peaks, points[-1].ceilings)
+    ceiling = points[-1].ceilings[measure]
+    top = max(peaks[measure], *(point.ceilings[measure] or 0 for point in points))
     start, end = (datetime.fromisoformat(point.at) for point in (points[0], points[-1]))
 
     def across(at: str) -> float:
         elapsed = (datetime.fromisoformat(at) - start) / (end - start) if end > start else 0.5
         return round(2 + 96 * min(elapsed, 1), 2)
 
-    steps = "".join(f"H{across(p.at)}V{_height(p.totals[column], top)}" for p in points)
+    steps = "".join(f"H{across(p.at)}V{_height(measure.of(p.totals), top)}" for p in points)
     edges = [0, *(across(point.at) for point in points[1:]), 100]
     ceiling_path, previous = "", None
     for point, left, right in zip(points, edges, edges[1:], strict=False):
-        if (level := point.ceilings[column]) is not None:
+        level = point.ceilings[measure]
+        if level is not None:
             ceiling_path += "" if level == previous else f"M{left} {_height(level, top)}"
             ceiling_path += f"H{right}"
         previous = level
@@ -99,7 +106,7 @@ def ledger_chart(change: str, history: History, zone: tzinfo) -> Chart:
         Marker(
             kind,
             across(max(point.at, event["timestamp"]) if kind == "reset" else point.at),
-            _height(point.totals[column], top),
+            _height(measure.of(point.totals), top),
             f"{clock.local(event['timestamp'], zone)}: {event.get('message', 'reset')}",
         )
         for kind, point, event in history.marks
@@ -107,10 +114,10 @@ def ledger_chart(change: str, history: History, zone: tzinfo) -> Chart:
     of_ceiling = "" if ceiling is None else f" of {_amount(measure, ceiling)}"
     return Chart(
         change,
-        f"{_amount(measure, points[-1].totals[column])}{of_ceiling}",
+        f"{_amount(measure, measure.of(points[-1].totals))}{of_ceiling}",
         clock.local(points[0].at, zone),
         clock.local(points[-1].at, zone),
-        _levels(measure, peaks[column], ceiling, top),
+        _levels(measure, peaks[measure], ceiling, top),
         ceiling_path,
         markers,
         spend_path=f"M0 100{steps}H100",
@@ -118,31 +125,27 @@ def ledger_chart(change: str, history: History, zone: tzinfo) -> Chart:
 
 
 def rounded_usd(nanos: int) -> str:
-    """To the cent for a label, unless so little was spent that rounding would hide it."""
+    """Return dollars to the cent, unless so little was spent that rounding would hide it."""
     return "$" + format_usd(nanos if nanos < NANOS_PER_USD // 10 else round(nanos, -7))
 
 
-def _telling_column(totals: Sequence[int], ceilings: Sequence[int | None]) -> int:
-    """Dollars, else tokens, else tool calls: the first with spend and, if possible, a ceiling."""
-    return max((1, 0, 2), key=lambda column: (totals[column] > 0, ceilings[column] is not None))
+def _telling_measure(totals: Mapping[Measure, int], ceilings: Ceilings) -> Measure:
+    """Choose what to chart. It should have spend and a ceiling, and dollars say the most."""
+    return max(MEASURES, key=lambda m: (totals[m] > 0, ceilings[m] is not None, m.is_money))
 
 
 def _height(amount: int, top: int) -> float:
     return round(100 - 100 * max(0, amount) / (max(top, 1) * _HEADROOM), 2)
 
 
-def _levels(measure: str, peak: int, ceiling: int | None, top: int) -> list[tuple[float, str]]:
+def _levels(measure: Measure, peak: int, ceiling: int | None, top: int) -> list[tuple[float, str]]:
     amounts = [] if ceiling is None else [ceiling]
     if ceiling is None or abs(_height(peak, top) - _height(ceiling, top)) > 14:
         amounts.append(peak)
     return [(_height(amount, top), _amount(measure, amount)) for amount in amounts]
 
 
-def _amount(measure: str, amount: int) -> str:
-    if measure != "usd":
-        return f"{amount:,} {_noun(measure)}"
+def _amount(measure: Measure, amount: int) -> str:
+    if not measure.is_money:
+        return f"{amount:,} {measure.noun}"
     return rounded_usd(amount)
-
-
-def _noun(measure: str) -> str:
-    return "dollars" if measure == "usd" else measure.replace("_", " ")

@@ -8,9 +8,9 @@ from jinja2 import Environment, StrictUndefined
 from forge.core import clock
 from forge.core.amounts import format_usd
 from forge.core.events import Event
+from forge.core.measures import MEASURES
 from forge.core.text import printable
 from forge.policy.config import Config
-from forge.policy.schema import CEILING_KEYS
 from forge.reports.breakdown import FIELDS, Breakdown
 from forge.reports.breakdown_formats import COLUMNS, NOT_GIVEN, columns_of
 from forge.reports.charts import daily_chart, ledger_chart, rounded_usd
@@ -22,9 +22,14 @@ _MAX_ROWS = 1000
 
 
 def render(
-    stream: Iterable[Event], breakdown: Breakdown, config: Config, title: str, selection: str
+    stream: Iterable[Event],
+    breakdown: Breakdown,
+    config: Config,
+    title: str,
+    selection: str,
+    written: str,
 ) -> str:
-    """`breakdown` starts empty, and must cover all `FIELDS`."""
+    """Return the HTML report. `breakdown` starts empty, and must cover all `FIELDS`."""
     histories, zone = Histories(), config.settings.timezone
     breakdown.add_all(histories.following(stream))
     rows = {field: breakdown.rows(field) for field in FIELDS}
@@ -37,7 +42,7 @@ def render(
         [*stopped[: _CHARTED_CHANGES // 2], *(n or "" for n, _ in rows["change"])]
     )
     charted = [name for name in ranked if histories.changes[name].points][:_CHARTED_CHANGES]
-    daily_ceilings = [config.table("daily").get(key) for key in CEILING_KEYS]
+    daily_ceilings = {measure: config.table("daily").get(measure.key) for measure in MEASURES}
 
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -53,7 +58,7 @@ def render(
     return environment.from_string(template).render(
         title=title,
         selection=selection,
-        written=clock.stamp(clock.now()),
+        written=written,
         zone=zone,
         total=total,
         daily=daily_chart(days, daily_ceilings, histories.days_crossed) if days else None,

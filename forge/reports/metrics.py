@@ -2,38 +2,43 @@
 
 from collections.abc import Iterator, Sequence
 
-from forge.core.amounts import MEASURES, format_measure
+from forge.core.measures import MEASURES
 from forge.core.text import printable
 from forge.reports.status import Line, Status
 
 
 def as_prometheus(status: Status) -> str:
+    """Return the status as gauges in Prometheus's text format."""
     lines = [*status.changes, *status.sessions, *status.periods]
     labels = [*map(_labels, lines)]
 
-    def gauge(name: str, meaning: str, unit: str, amounts: Sequence[int | None]) -> Iterator[str]:
+    def gauge(name: str, meaning: str, values: Sequence[str | None]) -> Iterator[str]:
         yield f"# HELP forge_budget_{name} {meaning}\n# TYPE forge_budget_{name} gauge"
-        for label, amount in zip(labels, amounts, strict=True):
-            if amount is not None:
-                yield f"forge_budget_{name}{{{label}}} {format_measure(unit, amount)}"
+        for label, value in zip(labels, values, strict=True):
+            if value is not None:
+                yield f"forge_budget_{name}{{{label}}} {value}"
 
     metrics: list[str] = []
-    for column, unit in enumerate(MEASURES):
-        spent, hourly = [x.spend[column] for x in lines], [x.per_hour[column] for x in lines]
-        metrics += gauge(f"spent_{unit}", "Spent so far.", unit, spent)
-        metrics += gauge(f"ceiling_{unit}", "The ceiling.", unit, [x.ceiling(unit) for x in lines])
-        metrics += gauge(f"hourly_{unit}", "The recent rate of spending.", unit, hourly)
-    crossed = [int(line.status == "exceeded") for line in lines]
-    return "\n".join([*metrics, *gauge("exceeded", "1 if a ceiling is crossed.", "", crossed)])
+    for measure in MEASURES:
+        for name, meaning, amounts in (
+            ("spent", "Spent so far.", [measure.of(line.spend) for line in lines]),
+            ("ceiling", "The ceiling.", [line.ceiling(measure) for line in lines]),
+            ("hourly", "The recent rate of spending.", [measure.of(x.per_hour) for x in lines]),
+        ):
+            values = [None if amount is None else measure.format(amount) for amount in amounts]
+            metrics += gauge(f"{name}_{measure.name}", meaning, values)
+    crossed = ["1" if line.status == "exceeded" else "0" for line in lines]
+    return "\n".join([*metrics, *gauge("exceeded", "1 if a ceiling is crossed.", crossed)])
 
 
 def _labels(line: Line) -> str:
-    if line.period:
-        return f'scope="{line.scope}"'
+    scope = line.bucket.scope.name
+    if line.bucket.period:
+        return f'scope="{scope}"'
     escaped = line.name.replace("\\", "\\\\").replace('"', '\\"')
     # The format has an escape for newlines only, so other control characters are spelled out.
     parts = (
         "".join(c if printable(c) == c else "\\" + printable(c) for c in part)
         for part in escaped.split("\n")
     )
-    return 'scope="{0}",{0}="{1}"'.format(line.scope, "\\n".join(parts))
+    return 'scope="{0}",{0}="{1}"'.format(scope, "\\n".join(parts))

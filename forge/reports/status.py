@@ -5,39 +5,47 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from forge.core import clock, keys
-from forge.core.amounts import MEASURES
-from forge.core.periods import PERIOD_SCOPES, Period, period_at
-from forge.core.spend import Spend
-from forge.core.verdict import Limit, Standing, judge, worst
+from forge.core.context import Context
+from forge.core.measures import Measure
+from forge.core.scopes import CHANGE, SESSION, SHARED_SCOPES, Bucket
+from forge.core.spend import Spend, total_spend
+from forge.core.verdict import Limit, Standing, Tally, judge, worst
 from forge.policy.config import Config
 from forge.policy.layers import resolve, shared_limits
 from forge.store.base import Store
 
-_BURN_WINDOW = timedelta(minutes=55)  # and the five minutes that its start falls in
+_BURN_WINDOW = timedelta(minutes=55)  # The five minutes that its start falls in count too.
 _BURN_STEP = timedelta(minutes=5)
 
 
 class Line(NamedTuple):
-    scope: str
-    #: The change, the session or the period's date.
-    name: str
+    """Where one change, session or period stands."""
+
+    bucket: Bucket
     spend: Spend
     standings: tuple[Standing, ...]
     #: The spend of the last hour, as a rate since the first of it.
     per_hour: Spend
-    period: Period | None = None
     #: What is wrong with the change's policy, which then judges nothing.
     problems: tuple[str, ...] = ()
 
     @property
-    def status(self) -> str:
-        return "unjudged" if self.problems else worst(each.status for each in self.standings)
+    def name(self) -> str:
+        """The change, the session or the period's date."""
+        period = self.bucket.period
+        return period.name if period else self.bucket.owner
 
-    def ceiling(self, measure: str) -> int | None:
+    @property
+    def status(self) -> str:
+        """The worst status of its ceilings, or "unjudged" under a broken policy."""
+        return "unjudged" if self.problems else worst(self.standings)
+
+    def ceiling(self, measure: Measure) -> int | None:
+        """Return its ceiling on one measure, if it has one."""
         return next((s.limit.amount for s in self.standings if s.limit.measure == measure), None)
 
     def share(self) -> float | None:
-        """How much of its tightest ceiling is used."""
+        """Return how much of its tightest ceiling is used."""
         shares = (
             spent / limit.amount if limit.amount else float("inf") if spent else 1.0
             for limit, spent, *_ in self.standings
@@ -45,24 +53,24 @@ class Line(NamedTuple):
         return max(shares, default=None)
 
     def seconds_left(self, now: datetime) -> int | None:
-        """Until the first ceiling is reached at the present rate, unless its period ends first."""
+        """Return the time until a ceiling is reached at this rate, unless its period ends first."""
         if self.status == "exceeded":
             return 0
-        seconds = min(
-            (
-                (limit.amount - spent) * 3600 // rate
-                for limit, spent, *_ in self.standings
-                if (rate := self.per_hour[MEASURES.index(limit.measure)]) > 0
-            ),
-            default=None,
-        )
-        if seconds and self.period:
-            remaining = datetime.fromisoformat(self.period.end) - now
+        times = []
+        for limit, spent, *_ in self.standings:
+            rate = limit.measure.of(self.per_hour)
+            if rate > 0:
+                times.append((limit.amount - spent) * 3600 // rate)
+        seconds = min(times, default=None)
+        if seconds and self.bucket.period:
+            remaining = datetime.fromisoformat(self.bucket.period.end) - now
             return seconds if seconds < remaining.total_seconds() else None
         return seconds
 
 
 class Status(NamedTuple):
+    """All that `forge budget status` shows."""
+
     changes: list[Line]
     sessions: list[Line]
     periods: list[Line]
@@ -78,37 +86,38 @@ class _Burn(NamedTuple):
     spend: Spend
 
 
-def gather(store: Store, config: Config, now: datetime, only: str | None = None) -> Status:
-    periods = {scope: period_at(scope, now, config.settings.timezone) for scope in PERIOD_SCOPES}
-    spans = {scope: keys.slots_between(p.start, p.end) for scope, p in periods.items()}
+def gather(store: Store, config: Config, context: Context, only: str | None = None) -> Status:
+    """Return where every change stands, or only one, together with the sessions and periods."""
+    now = context.now()
     ledgers, damaged = store.ledgers()
-    sums, burns = store.sums([spans["monthly"]]), _burns(store, keys.CHANGE_BURN, _BURN_WINDOW, now)
+    burns = _burns(store, keys.CHANGE_BURN, _BURN_WINDOW, now)
     rates = _hourly_rates(burns, now)
 
     changes = []
     for change in {*ledgers} if only is None else {only} - {*damaged}:
-        policy = resolve(config, change, {}, now)
+        policy = resolve(config, change, {}, context)
         spend = ledgers[change].spend if change in ledgers else Spend()
-        standings = judge(() if policy.problems else policy.limits, {"change": spend}, {})
-        rate = rates.get(change, Spend())
-        changes.append(Line("change", change, spend, standings, rate, None, policy.problems))
+        tally = Tally(Bucket(CHANGE, change, None), spend)
+        line = _line(tally, () if policy.problems else policy.limits, rates.get(change, Spend()))
+        changes.append(line._replace(problems=policy.problems))
 
     rate = _hourly_rates((burn._replace(name="") for burn in burns), now).get("", Spend())
-    period_lines = []
-    for scope, (first, last) in spans.items():
-        spend = Spend()
-        for name in [name for name in sums if first <= name <= last]:
-            spend = spend.plus(sums[name])
-        standings, period = judge(_shared_limits(config), {scope: spend}, periods), periods[scope]
-        period_lines.append(Line(scope, period.name, spend, standings, rate, period))
+    periods = []
+    for scope in [scope for scope in SHARED_SCOPES if scope.applies_to({})]:
+        bucket = scope.bucket({}, now, config.settings.timezone)
+        tally = Tally(bucket, total_spend(store.sums(bucket.spans()).values()))
+        periods.append(_line(tally, _shared_limits(config), rate))
     sessions = recent_sessions(store, config, now, only)
     faults = [fault for change, fault in damaged.items() if only in (None, change)]
-    return Status(_tightest_first(changes), sessions, period_lines, now, faults)
+    return Status(_tightest_first(changes), sessions, periods, now, faults)
 
 
 def recent_sessions(store: Store, config: Config, now: datetime, only: str | None) -> list[Line]:
-    """Those that have lately spent on `only`, or on any change, if sessions have a ceiling."""
-    limits = [limit for limit in _shared_limits(config) if limit.scope == "session"]
+    """Return the sessions that lately spent on `only`, or on any change.
+
+    There are none to show if sessions have no ceiling.
+    """
+    limits = [limit for limit in _shared_limits(config) if limit.scope is SESSION]
     if not limits:
         return []
     series = keys.SESSION_BURN if only is None else keys.session_burn_on(only)
@@ -117,9 +126,15 @@ def recent_sessions(store: Store, config: Config, now: datetime, only: str | Non
     totals, lines = store.seen([*map(keys.session_key, sessions)]), []
     for session in sessions:
         spend = totals[keys.session_key(session)].spend
-        standings = judge(limits, {"session": spend}, {})
-        lines.append(Line("session", session, spend, standings, rates.get(session, Spend())))
+        tally = Tally(Bucket(SESSION, session, None), spend)
+        lines.append(_line(tally, limits, rates.get(session, Spend())))
     return _tightest_first(lines)
+
+
+def _line(tally: Tally, limits: Iterable[Limit], per_hour: Spend) -> Line:
+    scope = tally.bucket.scope
+    standings = judge([limit for limit in limits if limit.scope == scope], {scope: tally})
+    return Line(tally.bucket, tally.spend, standings, per_hour)
 
 
 def _burns(store: Store, series: str, window: timedelta, now: datetime) -> list[_Burn]:
@@ -128,7 +143,7 @@ def _burns(store: Store, series: str, window: timedelta, now: datetime) -> list[
 
 
 def _shared_limits(config: Config) -> list[Limit]:
-    return shared_limits(config, config.table("budget").get("warn_at"))
+    return list(shared_limits(config, config.table("budget").get("warn_at")))
 
 
 def _tightest_first(lines: Iterable[Line]) -> list[Line]:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from forge.core.amounts import MEASURES, NANOS_PER_USD, format_measure, format_usd
-from forge.core.verdict import spend_json
+from forge.core.amounts import NANOS_PER_USD, format_usd
+from forge.core.measures import MEASURES
 from forge.reports.status import Line, Status
 from forge.reports.tables import markdown_table, text_table
 
@@ -19,6 +19,8 @@ _NO_CHANGES = "No change has spent anything yet."
 
 
 def as_table(status: Status, blocks: str, *, colour: bool) -> str:
+    """Return the status as tables for a terminal."""
+
     def table(first_header: str, lines: list[Line]) -> str:
         rows = [_cells(line, blocks, status.now) for line in lines]
         header, rule, *texts = text_table((first_header, *_HEADERS), rows, _NUMBERS).split("\n")
@@ -33,6 +35,8 @@ def as_table(status: Status, blocks: str, *, colour: bool) -> str:
 
 
 def as_markdown(status: Status) -> str:
+    """Return the status as Markdown, for a pull request or a CI summary."""
+
     def table(first_header: str, lines: list[Line]) -> str:
         rows = [_cells(line, BLOCKS, status.now) for line in lines]
         return markdown_table((first_header, *_HEADERS), rows, _NUMBERS)
@@ -41,18 +45,22 @@ def as_markdown(status: Status) -> str:
 
 
 def as_json(status: Status) -> dict[str, Any]:
+    """Return the status as one JSON object."""
+
     def described(line: Line) -> dict[str, Any]:
         return {
-            **spend_json(line.spend),
+            **line.spend.as_json(),
             "status": line.status,
             "ceilings": [each.as_json() for each in line.standings],
             "exceeded": [each.as_json() for each in line.standings if each.status == "exceeded"],
-            "per_hour": spend_json(line.per_hour),
+            "per_hour": line.per_hour.as_json(),
             "seconds_left": line.seconds_left(status.now),
         }
 
     changes = [{"change": line.name, **described(line)} for line in status.changes]
-    periods = {line.scope: {"period": line.name, **described(line)} for line in status.periods}
+    periods = {
+        line.bucket.scope.name: {"period": line.name, **described(line)} for line in status.periods
+    }
     sessions = [{"session": line.name, **described(line)} for line in status.sessions]
     return {"changes": changes, "sessions": sessions, **periods}
 
@@ -65,11 +73,11 @@ def _sections(status: Status, table: Callable[[str, list[Line]], str]) -> str:
 
 def _cells(line: Line, blocks: str, now: datetime) -> list[str]:
     amounts = []
-    for measure, spent in zip(MEASURES, line.spend, strict=False):
+    for measure in MEASURES:
         ceiling = line.ceiling(measure)
-        limit = "" if ceiling is None else f"/{format_measure(measure, ceiling)}"
-        amounts.append(format_measure(measure, spent) + limit)
-    name = {"daily": "day ", "monthly": "month "}.get(line.scope, "") + line.name
+        limit = "" if ceiling is None else f"/{measure.format(ceiling)}"
+        amounts.append(measure.format(measure.of(line.spend)) + limit)
+    name = f"{line.bucket.scope.noun} {line.name}" if line.bucket.period else line.name
     cent = NANOS_PER_USD // 100
     rate = format_usd(-(-line.per_hour.usd_nanos // cent) * cent) if any(line.per_hour) else "-"
     return [name, line.status, _bar(line.share(), blocks), *amounts, rate, _time_left(line, now)]
@@ -84,7 +92,8 @@ def _bar(share: float | None, blocks: str) -> str:
 
 
 def _time_left(line: Line, now: datetime) -> str:
-    if (seconds := line.seconds_left(now)) is None:
+    seconds = line.seconds_left(now)
+    if seconds is None:
         return "-"
     if line.status == "exceeded":
         return "stopped"

@@ -16,25 +16,27 @@ _FORMULA_START = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
 def text_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
-    """`numbers` names the columns that align right."""
+    """Return a table for a terminal. `numbers` names the columns that align right."""
     cells = [[*map(printable, row)] for row in rows]
     align = ["right" if header in numbers else "left" for header in headers] if cells else None
     return tabulate(cells, headers, disable_numparse=True, colalign=align)
 
 
 def markdown_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
-    """Written directly: a renderer aligns the columns, and padding 1,000 rows is slow."""
+    """Return a Markdown table. It is not padded, because its renderer aligns the columns."""
     rule = ["---:" if header in numbers else "---" for header in headers]
     lines = [headers, rule, *([*map(markdown_text, row)] for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def markdown_text(text: str) -> str:
+    """Return text with everything escaped that Markdown would act on."""
     text = _MARKDOWN_MARKUP.sub(r"\\\g<0>", printable(text))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def csv_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
+    """Return a CSV table in which no cell runs as a formula."""
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(headers)
@@ -45,5 +47,5 @@ def csv_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ())
 
 
 def _inert(text: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return ("'" if _FORMULA_START.match(text) else "") + printable(text)

@@ -26,6 +26,7 @@ _LABELS = (
 
 
 def event_line(event: Event, zone: tzinfo) -> str:
+    """Return an event as one line for a person."""
     when = clock.local(event["timestamp"], zone, "seconds")
     labels = [f"{name}={event[name]}" for name in _LABELS if name in event]
     details = " ".join([*_amounts(event), *labels])

@@ -18,6 +18,8 @@ _POSIX = os.name == "posix"
 
 
 class Child:
+    """A running command, with its whole process group."""
+
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self._has_terminal = _in_foreground()
         self._terminal_modes = _terminal_modes() if self._has_terminal else None
@@ -32,7 +34,7 @@ class Child:
             ) from None
 
     def status(self) -> int | None:
-        """Its exit status, negative after a signal; None while it runs."""
+        """Return its exit status, which is negative after a signal, or None while it runs."""
         process = self._process
         if _POSIX and process.returncode is None:
             pid, state = os.waitpid(process.pid, os.WNOHANG | os.WUNTRACED)
@@ -44,7 +46,7 @@ class Child:
         return process.poll()
 
     def send(self, number: int) -> bool:
-        """Signal the whole group. False if nothing is left of it."""
+        """Signal the whole group. Return False if nothing is left of it."""
         try:
             os.killpg(self._process.pid, number)
         except (ProcessLookupError, PermissionError):
@@ -52,7 +54,7 @@ class Child:
         return True
 
     def end(self) -> None:
-        """Politely, then firmly."""
+        """Ask the group to end, and kill it if it does not."""
         if not _POSIX:
             self._process.terminate()
             self._process.wait()
@@ -72,6 +74,7 @@ class Child:
                 termios.tcsetattr(0, termios.TCSANOW, self._terminal_modes)
 
     def take_terminal_back(self) -> None:
+        """Make this process's group the terminal's foreground again."""
         if self._has_terminal:
             _give_terminal(os.getpgrp())
             self._has_terminal = False
@@ -95,7 +98,7 @@ class Child:
 
 @contextmanager
 def supervised(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[Child]:
-    """The child never outlives this, since nothing would then be watching it."""
+    """Start a command, and end it when the block ends, since nothing would watch it then."""
     children: list[Child] = []
     early_signals: list[int] = []
 

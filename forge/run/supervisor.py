@@ -9,28 +9,33 @@ from typing import NamedTuple
 
 from forge.budget import recording, run_link
 from forge.budget.workspace import Workspace
+from forge.core.context import Context
 from forge.core.errors import ForgeError, StoreError, describe
+from forge.core.measures import MEASURE_BY_KEY
 from forge.core.text import counted
 from forge.core.verdict import STATUSES, Judgement
-from forge.hooks.meter import Meter
-from forge.hosts import HOSTS, protocol_of
-from forge.policy.layers import Overrides, Policy, variable_for
+from forge.hooks.meter import survey
+from forge.hosts import HOSTS, host_named
+from forge.policy.config import load_config
+from forge.policy.layers import Overrides
 from forge.policy.schema import format_ceiling
-from forge.project import Project
+from forge.project.roots import Project
 from forge.run.child import Child, supervised
 from forge.timeline import webhook
 
 _POLL_SECONDS = 0.02
-#: Catches what touches no local file: other machines' spend, and logs that fire no hook.
+#: A survey this often catches other machines' spend, and logs that fire no hook.
 _SURVEY_SECONDS = 1.0
-#: Lets the process that crossed the ceiling give its answer before it is ended.
+#: This lets the process that crossed the ceiling give its answer before it is ended.
 _GRACE_SECONDS = 0.3
-#: With `on_error = "block"`, how long a command may run while there is no verdict.
+#: With `on_error = "block"`, how long a command may run while the budget cannot be checked.
 BLIND_SECONDS = 30.0
 _FINAL_RETRY_SECONDS = (0.5, 1.0, 2.0)
 
 
 class Result(NamedTuple):
+    """Says how a run ended."""
+
     judgement: Judgement
     #: The command's exit status; None if it was never started.
     status: int | None
@@ -46,29 +51,38 @@ class _Watched(NamedTuple):
 
 
 class Run:
+    """Watches the budget for as long as one command runs."""
+
     def __init__(
-        self, project: Project, change: str, overrides: Overrides, tell: Callable[[str], None]
+        self,
+        project: Project,
+        change: str,
+        overrides: Overrides,
+        context: Context,
+        tell: Callable[[str], None],
     ) -> None:
         self._project, self._change, self._overrides = project, change, overrides
-        self._print = tell
+        self._context, self._print = context, tell
         self._told: set[str] = set()
         self._watched: dict[object, _Watched] = {}
         self._hook_stopped = False
         self._fault: str | None = None
         self._crossed: Judgement | None = None
-        self._had_policy = self._workspace().config.has_settings
+        self._had_policy = load_config(project.policy_roots).has_settings
 
     def run(self, command: Sequence[str]) -> Result:
+        """Run the command, unless the budget is already crossed."""
         judgement = None
         try:
-            if (judgement := self._judge(write=True)).status == "exceeded":
+            judgement = self._judge(write=True)
+            if judgement.status == "exceeded":
                 return Result(judgement, None)
             if not self._workspace().policy(self._change, self._overrides).limits:
                 self._tell("no ceiling is in force; give a --max-* flag, or run: forge init")
         except StoreError as error:
             if self._blocks_on_error():
                 raise
-            self._tell(f'starting with no verdict, since on_error is "allow": {error}')
+            self._tell(f'starting without checking the budget, since on_error is "allow": {error}')
         with tempfile.TemporaryDirectory(prefix="forge-run-") as folder:
             inbox = run_link.Inbox(os.path.join(folder, "hooks.jsonl"))
             open(inbox.path, "xb").close()
@@ -97,14 +111,14 @@ class Run:
             now, reported = time.monotonic(), self._take_reports(inbox)
             if self._fault:
                 return
-            survey = now - surveyed >= _SURVEY_SECONDS
+            is_due = now - surveyed >= _SURVEY_SECONDS
             previous, signature = signature, self._timeline_signature()
-            if not (survey or reported or signature != previous):
+            if not (is_due or reported or signature != previous):
                 continue
             try:
-                judgement = self._judge(meter=survey)
+                judgement = self._judge(meter=is_due)
             except (ForgeError, OSError) as error:
-                self._tell(f"no verdict at present: {describe(error)}")
+                self._tell(f"the budget cannot be checked at present: {describe(error)}")
                 if now - judged > BLIND_SECONDS and self._blocks_on_error():
                     self._fault = describe(error)
                     return
@@ -114,10 +128,10 @@ class Run:
                     self._crossed = judgement
                     self._allow_last_words(child, inbox)
                     child.end()
-            surveyed = time.monotonic() if survey else surveyed
+            surveyed = time.monotonic() if is_due else surveyed
 
     def _allow_last_words(self, child: Child, inbox: run_link.Inbox) -> None:
-        posting = webhook.DEADLINE_SECONDS if os.environ.get("FORGE_WEBHOOK_URL") else 0
+        posting = webhook.DEADLINE_SECONDS if self._context.env.get("FORGE_WEBHOOK_URL") else 0
         deadline = time.monotonic() + _GRACE_SECONDS + posting
         while not self._hook_stopped and child.status() is None and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
@@ -133,43 +147,40 @@ class Run:
                 if pause is not None and workspace.shared_url:
                     time.sleep(pause)
                     continue
-                if backlog := workspace.backlog():
-                    waiting = f"{counted(backlog, 'write')} in {workspace.outbox.path}"
+                if count := workspace.undelivered():
+                    waiting = f"{counted(count, 'write')} in {workspace.outbox.path}"
                     error.add_note(f"Spend is still undelivered: {waiting}.")
                 raise
         if judgement.status == "exceeded":
             return judgement
-        if self._crossed:  # and a reset, or midnight, came after
+        if self._crossed:  # A reset or midnight came after the crossing.
             return self._crossed
         if self._fault:
-            raise StoreError(f"the command was stopped for want of a verdict: {self._fault}")
+            raise StoreError(
+                f"the command was stopped because the budget could not be checked: {self._fault}"
+            )
         return judgement
 
     def _judge(self, *, write: bool = False, meter: bool = False) -> Judgement:
-        """The worst verdict of the change and of all that is watched."""
+        """Return the worst judgement of the change and of all that is watched."""
         workspace = self._workspace()
-        policy = self._policy(workspace, self._change, self._overrides)
-        outcomes = []
+        policy = workspace.policy(self._change, self._overrides)
+        outcomes: list[recording.Outcome] = []
         for change, session, host, ceilings in self._watched.values():
-            own_policy = self._policy(workspace, change, {**self._overrides, **ceilings})
+            overrides = {**self._overrides, **ceilings}
             if meter and host and session:
-                session_meter = Meter(workspace, host, session)
-                session_meter.read()
-                outcomes.append(session_meter.settle(own_policy))
+                outcomes.append(survey(workspace, host_named(host), session, change, overrides))
             else:
+                own_policy = workspace.policy(change, overrides)
                 outcomes.append(recording.check(workspace, own_policy, session))
         if write:
             outcomes.append(recording.record(workspace, policy, []))
         else:
             outcomes.append(recording.check(workspace, policy))
-        for note in workspace.notes:
+        for note in workspace.context.notes:
             self._tell(note)
-        judgements = [outcome.judgement for outcome in reversed(outcomes)]
+        judgements: list[Judgement] = [outcome.judgement for outcome in reversed(outcomes)]
         return max(judgements, key=lambda judgement: STATUSES.index(judgement.status))
-
-    def _policy(self, workspace: Workspace, change: str, overrides: Overrides) -> Policy:
-        policy = workspace.policy(change, overrides)
-        return policy.requiring_project_file() if self._had_policy else policy
 
     def _take_reports(self, inbox: run_link.Inbox) -> bool:
         reports = inbox.new_reports()
@@ -196,17 +207,19 @@ class Run:
     def _environment(self, inbox: run_link.Inbox) -> dict[str, str]:
         """Ceilings from files are not handed down, so that `policy set` works during a run."""
         handed = {
-            name: value for name, value in os.environ.items() if name.startswith("FORGE_MAX_")
+            name: value
+            for name, value in self._context.env.items()
+            if name.startswith("FORGE_MAX_")
         }
         for key, (amount, _) in self._overrides.items():
-            handed[variable_for(key)] = format_ceiling(key, amount)
+            handed[MEASURE_BY_KEY[key].variable] = format_ceiling(key, amount)
         handed |= {
             "FORGE_CHANGE": os.fsdecode(self._change.encode()),
             "FORGE_ROOT": str(self._project.root),
         }
         handed[run_link.VARIABLE] = inbox.path
-        prefixes = {"", *(protocol_of(host).kept_prefix or "" for host in HOSTS)}
-        return dict(os.environ) | {
+        prefixes = {"", *(host_named(host).kept_prefix for host in HOSTS)}
+        return dict(self._context.env) | {
             p + name: value for p in prefixes for name, value in handed.items()
         }
 
@@ -216,7 +229,7 @@ class Run:
         return []
 
     def _workspace(self) -> Workspace:
-        return Workspace(self._project, [])
+        return Workspace(self._project, self._context.with_own_notes(), had_policy=self._had_policy)
 
     def _blocks_on_error(self) -> bool:
         return self._workspace().config.settings.on_error == "block"

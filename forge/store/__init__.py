@@ -1,1 +1,1 @@
-"""Where spend is kept: the embedded store, and PostgreSQL behind the same seam."""
+"""Keeps spend, in the embedded store or on PostgreSQL, behind one interface."""

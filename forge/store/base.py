@@ -1,22 +1,26 @@
-"""What every store offers. The decision runs inside `transaction()` and knows no more."""
+"""Every store implements this interface. Budget decisions use only these methods."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from forge.core.errors import StoreError
-from forge.core.events import Event, EventFilter
+from forge.core.events import Event, EventFilter, Line
 from forge.core.keys import Span
 from forge.core.spend import Counted, Ledger, Spend
 
 
 class Totals(NamedTuple):
+    """A change's ledger, and the sums that were read at the same moment."""
+
     ledger: Ledger
     #: The sum over each span that was asked for.
     spans: list[Spend]
 
 
 class AllLedgers(NamedTuple):
+    """The ledgers of all changes."""
+
     readable: dict[str, Ledger]
     #: For each change whose ledger file is all that there is, and is damaged: what is wrong.
     damaged: dict[str, str]
@@ -29,31 +33,36 @@ class UnconfirmedError(StoreError):
 
 
 class Reader(Protocol):
+    """Reads what a decision needs."""
+
     def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
-        """The figures of one moment."""
+        """Return a change's ledger and the sum over each span, all as of one moment."""
 
     def seen(self, keys: Collection[str]) -> dict[str, Counted]:
-        """What is recorded under those of `keys` that have been used."""
+        """Return what is recorded under those of `keys` that have been used."""
 
 
 class Transaction(Reader, Protocol):
-    def append(self, events: Sequence[Event], already_stored: Sequence[Event] = ()) -> None:
-        """Store `events` durably; once per transaction, and also when there are none.
+    """Reads and appends while no one else can write."""
 
-        `already_stored` are events of an unconfirmed commit that proved to have succeeded.
+    def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
+        """Store events durably. Call it once in a transaction, also when there are none.
+
+        `already_stored` are the events of an unconfirmed commit that proved to have succeeded.
         """
 
 
 class Store(Reader, Protocol):
-    """Reading takes no lock and changes no file."""
+    """Holds one budget. Reading it takes no lock and changes no file."""
 
     def transaction(self) -> AbstractContextManager[Transaction]:
-        """Exclusive access to the project's budget, after a bounded wait."""
+        """Give exclusive access to the budget, after a bounded wait."""
 
     def events(self, wanted: EventFilter) -> Iterator[Event]:
-        """Events in the order in which they were stored."""
+        """Yield the selected events in the order in which they were stored."""
 
-    def ledgers(self) -> AllLedgers: ...
+    def ledgers(self) -> AllLedgers:
+        """Return the ledger of every change."""
 
     def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
-        """What is recorded under each name within `spans`."""
+        """Return what is recorded under each name within `spans`."""

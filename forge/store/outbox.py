@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forge import files
-from forge.core.entries import Entry, entry_from_json, new_id
+from forge.core.entries import Entry, entry_from_json, entry_to_json, new_id
 from forge.core.errors import StoreError
 from forge.core.events import Event
 from forge.store.local.folder import Folder
@@ -17,6 +17,8 @@ _FORMAT = 1
 
 
 class Parcel(NamedTuple):
+    """The spend of one write that did not get through."""
+
     change: str
     session: str | None
     entries: Sequence[Entry]
@@ -25,20 +27,24 @@ class Parcel(NamedTuple):
 
 
 class Outbox:
+    """The folder in which parcels wait."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self.path = files.within(folder.path, "outbox")
+        self.path = folder.path / "outbox"
 
     def put(self, parcel: Parcel) -> None:
+        """Store a parcel durably."""
         self._folder.prepare()
         self.path.mkdir(exist_ok=True)
-        content = json.dumps({"format": _FORMAT, **parcel._asdict()}).encode()
+        entries = [entry_to_json(entry) for entry in parcel.entries]
+        content = json.dumps({"format": _FORMAT, **parcel._asdict(), "entries": entries}).encode()
         files.replace(self.path / f"{time.time_ns()}-{new_id()}.json", content)
         files.sync_folder(self.path)
         files.sync_folder(self._folder.path)
 
     def waiting(self) -> list[Path]:
-        """Oldest first."""
+        """Return the parcels that wait, oldest first."""
         if not os.path.isdir(self.path):
             return []
         return [
@@ -46,6 +52,7 @@ class Outbox:
         ]
 
     def refused(self) -> list[Path]:
+        """Return the parcels that have been set aside."""
         return sorted(self.path.glob("*.refused"))
 
     def set_aside(self, path: Path) -> Path:
@@ -53,7 +60,7 @@ class Outbox:
         return path.rename(path.with_suffix(".refused"))
 
     def read(self, path: Path) -> Parcel | None:
-        """None if another process has delivered it since it was listed."""
+        """Return a parcel, or None if another process has delivered it since it was listed."""
         try:
             fields = json.loads(path.read_bytes())
             if fields["format"] != _FORMAT:

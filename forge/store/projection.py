@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from operator import add
 from typing import NamedTuple
 
-from forge.core import clock, events, keys
+from forge.core import events, keys
 from forge.core.events import Event
 from forge.core.keys import Span
 from forge.core.responses import Usage
@@ -20,6 +21,8 @@ _MARK = (*Spend(records=1), *_NO_USAGE)
 
 
 class Query(NamedTuple):
+    """Says which parts of a projection to load."""
+
     #: None is every change.
     changes: Collection[str] | None = ()
     #: Spans whose sum is wanted.
@@ -41,8 +44,21 @@ class Position(NamedTuple):
     damage_offset: int = 0
     damage_line: int = 0
 
+    def as_json(self) -> list[int]:
+        """Return the position as the index stores it. The order is a stored format."""
+        return [self.offset, self.lines, self.checksum, self.damage_offset, self.damage_line]
+
+    @classmethod
+    def from_json(cls, values: list[int]) -> "Position":
+        """Read back what `as_json` returned."""
+        offset, lines, checksum, *damage = values
+        damage_offset, damage_line = damage or (0, 0)
+        return cls(offset, lines, checksum, damage_offset, damage_line)
+
 
 class Projection:
+    """Holds the ledgers, sums and texts that some events add up to."""
+
     def __init__(self) -> None:
         #: Each change's ledger, with the value that `gaps` had at its last event.
         self.ledgers: dict[str, tuple[Ledger, int]] = {}
@@ -55,10 +71,10 @@ class Projection:
         self.positions: dict[str, Position] = {}
         #: How often history went missing. A change with no event since may have lost its last one.
         self.gaps = 0
-        self._recent = clock.stamp(clock.now() - keys.BURN_HISTORY)
 
     @property
     def sums(self) -> dict[str, Sums]:
+        """Every row of sums, by name."""
         for names, spend in self._unspread.items():
             for name in names:
                 self._add(name, spend + _NO_USAGE)
@@ -69,14 +85,15 @@ class Projection:
     def sums(self, sums: dict[str, Sums]) -> None:
         self._sums, self._unspread = sums, {}
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: Event, now: datetime) -> None:
+        """Add one event."""
         kind = event["event"]
         if "total_tokens" in event:
             totals = events.totals_of(event)
             ledger = Ledger(totals, event.get("total_resets", 0), event.get("status", "ok"))
             self.ledgers[event["change"]] = ledger, self.gaps
         if kind in (events.RECORD, events.VOID):
-            self._apply_spend(event)
+            self._apply_spend(event, keys.burn_horizon(now))
         elif kind in (events.WARNING, events.EXCEEDED):
             self._add(keys.alert_key(event), _MARK)
         elif kind == events.SESSION_STARTED:
@@ -86,6 +103,7 @@ class Projection:
             self.texts[keys.last_change_key(event["session"])] = event["change"]
 
     def extend(self, later: "Projection") -> None:
+        """Add a projection of the events that came after this one's."""
         self.ledgers |= later.ledgers
         self.texts |= later.texts
         self.gaps = later.gaps
@@ -93,7 +111,7 @@ class Projection:
             self._add(name, sums)
 
     def narrow(self, query: Query) -> None:
-        """Drop the sums that `query` does not ask for."""
+        """Drop the sums that `query` does not ask for, to save memory."""
         names, spans = set(query.keys), (*query.spans, *query.listed)
         self.sums = {
             name: sums
@@ -102,17 +120,19 @@ class Projection:
         }
 
     def sum_over(self, span: Span) -> Spend:
+        """Return the sum of all rows within a span."""
         rows = [sums[:4] for name, sums in self.sums.items() if span[0] <= name <= span[1]]
         return Spend(*map(sum, zip(self.span_sums.get(span, Spend()), *rows, strict=True)))
 
     def counted(self, names: Collection[str]) -> dict[str, Counted]:
+        """Return what is recorded under those of `names` that have been used."""
         sums = self.sums
         return {name: as_counted(sums[name]) for name in names if name in sums}
 
-    def _apply_spend(self, event: Event) -> None:
+    def _apply_spend(self, event: Event, burn_horizon: str) -> None:
         get, change, spent_at = event.get, event["change"], event["spent_at"]
         spend, session = events.spend_of(event), get("session")
-        names = keys.running_sums(spent_at[:16], change, session, spent_at >= self._recent)
+        names = keys.running_sums(spent_at[:16], change, session, spent_at >= burn_horizon)
         self._unspread[names] = self._unspread.get(names, _NO_SPEND).plus(spend)
         if session:
             self.texts[keys.last_change_key(session)] = change
@@ -131,4 +151,5 @@ class Projection:
 
 
 def as_counted(sums: Sequence[int]) -> Counted:
+    """Return one row of sums as spend and token kinds."""
     return Counted(Spend._make(sums[:4]), Usage._make(sums[4:]))

@@ -2,13 +2,12 @@
 
 import html
 import json
-import os
 import threading
 import time
 from base64 import b64encode
 from collections.abc import Sequence
 
-from forge.budget.workspace import Workspace
+from forge.core.context import Context
 from forge.core.events import EXCEEDED, Event
 from forge.core.text import printable
 
@@ -17,17 +16,16 @@ DEADLINE_SECONDS = 2.0
 _LEAST_SECONDS = 0.4
 
 
-def post_alerts(workspace: Workspace, alerts: Sequence[Event]) -> None:
-    if not (url := os.environ.get("FORGE_WEBHOOK_URL", "").strip()):
-        return
-    seconds = max(_LEAST_SECONDS, workspace.folder.seconds_left(DEADLINE_SECONDS))
+def post_alerts(url: str, alerts: Sequence[Event], context: Context) -> None:
+    """Post each alert to the webhook, within a deadline. A failure only adds a note."""
+    seconds = max(_LEAST_SECONDS, context.seconds_left(DEADLINE_SECONDS))
     deadline = time.monotonic() + seconds
     outcomes: list[str | None] = []
 
     def send(alert: Event) -> None:
         outcomes.append(_post(url, alert, seconds))
 
-    # In threads, since a socket timeout bounds neither name lookup nor a dripping answer.
+    # Threads are used because a socket timeout bounds neither name lookup nor a slow answer.
     senders = [threading.Thread(target=send, args=[alert], daemon=True) for alert in alerts]
     for sender in senders:
         sender.start()
@@ -35,18 +33,18 @@ def post_alerts(workspace: Workspace, alerts: Sequence[Event]) -> None:
         sender.join(deadline - time.monotonic())
     late = "no answer in time" if len(outcomes) < len(alerts) else None
     if failure := next(filter(None, outcomes), late):
-        workspace.note(f"an alert was not posted ({failure}). Check FORGE_WEBHOOK_URL")
+        context.note(f"an alert was not posted ({failure}). Check FORGE_WEBHOOK_URL")
 
 
 def _post(url: str, alert: Event, seconds: float) -> str | None:
-    """Why it failed, if it did."""
+    """Post one alert, and return why that failed, if it did."""
     from urllib import error, parse, request
 
     heading = "BUDGET EXCEEDED" if alert["event"] == EXCEEDED else "Budget warning"
     text = f"{heading} in {alert['project']}, change {alert['change']}: {alert['message']}"
     # Escaped as Slack asks, so that a branch named <!channel> pings nobody.
     body = {"text": html.escape(printable(text), quote=False), "mrkdwn": False, "forge": alert}
-    opener = request.OpenerDirector()  # with no redirects, which would turn the POST into a GET
+    opener = request.OpenerDirector()  # It follows no redirect, which would drop the body.
     for handler in (request.ProxyHandler, request.HTTPHandler, request.HTTPSHandler):
         opener.add_handler(handler())
     try:

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from forge.hosts.logs import UNKNOWN_MODEL, LogFormat, Logged, Row, State, tool_key
+from forge.hosts.logs import LogFormat, Row, State
+from forge.hosts.usage import UNKNOWN_MODEL, Logged, tool_key
 from forge.pricing.usage import anthropic_response
 
 _PATTERNS = ("*.jsonl", "*.jsonl.record")
 
 
 def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
+    """Yield the response and the tool calls in one row."""
     kind = row.get("type")
     if kind == "assistant":
         message = row["message"]
@@ -39,7 +41,7 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
 
 
 def _is_copy(row: Row, state: State) -> bool | None:
-    """Recent versions name the first session on a fork's copies, and those come first."""
+    """Return whether a fork copied a row. Recent versions name the first session on copies."""
     if (first_session := row.get("requestSessionId")) and first_session != row.get("sessionId"):
         state["marks_copies"] = True
         return True
@@ -47,6 +49,7 @@ def _is_copy(row: Row, state: State) -> bool | None:
 
 
 def related(main_log: Path, session: str) -> list[Path]:
+    """Return the logs of a session's subagents and compactions."""
     folder = main_log.parent / main_log.stem / "subagents"
     return [path for path in folder.rglob("*.jsonl*") if path.suffix in (".jsonl", ".record")]
 

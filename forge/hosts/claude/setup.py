@@ -1,21 +1,12 @@
 """What Forge puts in Claude Code's settings."""
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Finding, Settings, Setup
+from forge.hosts.installer import Finding, Installer
+from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Settings, Setup
 
 _UPDATE = "update it: claude update"
-
-
-def _files(project: Path) -> dict[str, Path]:
-    user_folder = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-    return {
-        "local": project / ".claude/settings.local.json",
-        "project": project / ".claude/settings.json",
-        "user": user_folder / "settings.json",
-    }
 
 
 def _entry_fields(event: str, gates: bool) -> Settings:
@@ -25,22 +16,20 @@ def _entry_fields(event: str, gates: bool) -> Settings:
 def _deny_rules(scope: str, policy_dir: str) -> list[str]:
     commands = ("budget reset", "budget void", "policy set", "hooks uninstall")
     rules = [f"Bash(*forge*{command}*)" for command in commands]
-    if scope == "user":  # where a path rule would reach into projects that do not use Forge
+    if scope == "user":  # A path rule there would reach into projects that do not use Forge.
         return rules
     paths = ["forge.toml", f"{policy_dir}/**/*.toml", ".claude/settings*.json"]
     paths += [".forge/changes/*/budget*", ".forge/timeline/**", ".forge/index.sqlite*"]
     return rules + [f"Edit(/{path})" for path in paths]
 
 
-def _inspect(project: Path, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
+def _inspect(installer: Installer, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
     for path, values in settings.items():
         if values.get("disableAllHooks"):
             yield Finding("failure", f"{path} sets disableAllHooks", "remove that key")
 
 
 SETUP = Setup(
-    title="Claude Code",
-    files=_files,
     gating_events=("UserPromptSubmit", "PreToolUse", "PostToolBatch", "PreCompact"),
     other_events=(
         "SessionStart",

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from forge.core.context import Context
+
 _INITIALIZE = {
     "id": 1,
     "method": "initialize",
@@ -15,13 +17,19 @@ _INTERRUPT_STEP_SECONDS = 0.25
 _LIST_TIMEOUT_SECONDS = 15
 
 
-def codex_home() -> Path:
-    return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+def codex_home(context: Context) -> Path:
+    """Return the folder that holds the user's own Codex settings and logs."""
+    return Path(context.env.get("CODEX_HOME") or context.home() / ".codex")
 
 
-def interrupt_turn(thread: str, turn: str) -> None:
-    """End a turn of the terminal UI, if its daemon is there. Never a signal: others share it."""
-    socket_path = os.path.realpath(codex_home() / "app-server-control/app-server-control.sock")
+def interrupt_turn(thread: str, turn: str, context: Context) -> None:
+    """End a turn of the terminal UI, if its daemon is running.
+
+    A signal would not do, because other sessions share the daemon.
+    """
+    socket_path = os.path.realpath(
+        codex_home(context) / "app-server-control/app-server-control.sock"
+    )
     if not os.path.exists(socket_path):
         return
     from websockets.exceptions import WebSocketException
@@ -33,7 +41,7 @@ def interrupt_turn(thread: str, turn: str) -> None:
         "method": "turn/interrupt",
         "params": {"threadId": thread, "turnId": turn},
     }
-    # Best effort: the tool is refused whether or not this works.
+    # A failure here is ignored, because the tool is refused in any case.
     with (
         suppress(OSError, WebSocketException, ValueError),
         unix_connect(socket_path, open_timeout=step, close_timeout=0, compression=None) as daemon,
@@ -42,13 +50,13 @@ def interrupt_turn(thread: str, turn: str) -> None:
         daemon.recv(step)
         daemon.send(json.dumps({"method": "initialized"}))
         daemon.send(json.dumps(interrupt))
-        for _ in range(2):  # the daemon usually ends this hook before it answers
+        for _ in range(2):  # The daemon usually ends this hook before it answers.
             if json.loads(daemon.recv(step / 2)).get("id") == 2:
                 break
 
 
-def list_hooks(project: Path) -> list[dict[str, Any]] | None:
-    """The hooks that Codex would load there, each with its `trustStatus`; None if it won't say."""
+def list_hooks(project: Path, context: Context) -> list[dict[str, Any]] | None:
+    """Return the hooks that Codex would load, with their `trustStatus`, or None if it won't say."""
     import subprocess
     import threading
 
@@ -58,6 +66,7 @@ def list_hooks(project: Path) -> list[dict[str, Any]] | None:
         subprocess.Popen(
             ["codex", "app-server"],
             cwd=project,
+            env=context.env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -8,16 +8,8 @@ from pathlib import Path
 
 from forge.core.responses import Response
 from forge.core.text import parse_json
-from forge.hosts.logs import (
-    MAX_LINE_BYTES,
-    UNKNOWN_MODEL,
-    LogFormat,
-    Logged,
-    Row,
-    State,
-    tool_key,
-    was_refused,
-)
+from forge.hosts.logs import MAX_LINE_BYTES, LogFormat, Row, State, was_refused
+from forge.hosts.usage import UNKNOWN_MODEL, Logged, tool_key
 from forge.pricing.usage import cache_inside_input, count, openai_variant
 
 _KINDS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
@@ -27,6 +19,7 @@ _FIRST_WITH_RECORDS = [0, 177]
 
 
 def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
+    """Yield the response or the tool call in one row."""
     kind, payload = row.get("type"), row.get("payload")
     if not isinstance(payload, dict):
         return

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from forge.hosts.codex.app_server import codex_home, list_hooks
-from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Finding, Settings, Setup
+from forge.hosts.codex.app_server import list_hooks
+from forge.hosts.codex.host import RULES_FILE
+from forge.hosts.installer import Finding, Installer
+from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Settings, Setup
 
 _APPROVE = "start codex here, trust the folder, then type /hooks and approve Forge's hooks"
 _RULES = """\
@@ -20,8 +22,9 @@ def _entry_fields(event: str, gates: bool) -> Settings:
     return {"timeout": 3 if event in ("Interrupt", "SessionEnd") else HOOK_TIMEOUT_SECONDS}
 
 
-def _inspect(project: Path, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
-    if (hooks := list_hooks(project)) is None:
+def _inspect(installer: Installer, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
+    hooks = list_hooks(installer.project.root, installer.context)
+    if hooks is None:
         yield Finding("warning", "could not ask Codex whether the hooks are approved", _APPROVE)
         return
     own = [hook for hook in hooks if "hooks run codex" in str(hook.get("command"))]
@@ -37,15 +40,10 @@ def _inspect(project: Path, settings: Mapping[Path, Settings]) -> Iterator[Findi
 
 
 SETUP = Setup(
-    title="Codex",
-    files=lambda project: {
-        "project": project / ".codex/hooks.json",
-        "user": codex_home() / "hooks.json",
-    },
     gating_events=("UserPromptSubmit", "PreToolUse", "PreCompact"),
     other_events=("Stop", "SubagentStop", "Interrupt", "SessionEnd"),
     entry_fields=_entry_fields,
-    extra_files={"rules/forge-budget.rules": _RULES},
+    extra_files={RULES_FILE: _RULES},
     next_steps=lambda scope: [
         f"Codex silently skips hooks until they are approved: {_APPROVE}.",
         "No hook can end `codex exec`, so start it as: forge budget run -- codex exec ...",

@@ -4,21 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from forge.core.responses import Response
-from forge.hosts.logs import (
-    UNKNOWN_MODEL,
-    LogFormat,
-    Logged,
-    Row,
-    State,
-    call_signature,
-    tool_key,
-    was_refused,
-)
+from forge.hosts.logs import LogFormat, Row, State, call_signature, was_refused
+from forge.hosts.usage import UNKNOWN_MODEL, Logged, tool_key
 from forge.pricing.usage import cache_inside_input, count
 
 
 def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
-    if "sessionId" in row:  # the header or, in older versions, the whole chat
+    """Yield the response and the tool calls in one row."""
+    if "sessionId" in row:  # This is the header or, in older versions, the whole chat.
         if row.get("kind") == "subagent":
             state.update(session=path.parent.name, agent=row["sessionId"])
         else:
@@ -36,7 +29,7 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
 
 
 def _tool_calls(row: Row, state: State, where: tuple[object, object, object]) -> Iterator[Logged]:
-    """A call is logged as scheduled before its hook fires, which can so learn its id."""
+    """Yield a row's calls. Each is logged before its hook fires, so the hook can find its id."""
     waited, state["waiting"] = state.get("waiting", {}), {}
     for number, call in enumerate(row.get("toolCalls") or ()):
         key, status = tool_key(f"{row['id']}:{call.get('id', number)}"), call.get("status")
@@ -47,7 +40,10 @@ def _tool_calls(row: Row, state: State, where: tuple[object, object, object]) ->
 
 
 def related(main_log: Path, session: str) -> list[Path]:
-    """Subagents' logs, which no hook names. The log's own name ends as its session's begins."""
+    """Return the logs of a session's subagents, which no hook names.
+
+    The main log's name ends with the start of the session's id.
+    """
     start = main_log.stem.rpartition("-")[2]
     folders = main_log.parent.iterdir() if main_log.parent.is_dir() else ()
     own = [f for f in folders if f.name == session or f.name.startswith(f"{start}-")]

@@ -4,19 +4,17 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from forge.core.context import Context
+from forge.hosts.gemini.host import user_folder
+from forge.hosts.installer import Finding, Installer
 from forge.hosts.json_hooks.settings import (
     HOOK_TIMEOUT_SECONDS,
-    Finding,
     Settings,
     Setup,
     read_settings,
 )
 
 _TRUST = "start gemini here and trust the folder, or set GEMINI_CLI_TRUST_WORKSPACE=true"
-
-
-def _user_folder() -> Path:
-    return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini"
 
 
 def _next_steps(scope: str) -> list[str]:
@@ -28,25 +26,25 @@ def _next_steps(scope: str) -> list[str]:
     ]
 
 
-def _inspect(project: Path, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
+def _inspect(installer: Installer, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
     for path, values in settings.items():
         switches = values.get("hooksConfig")
         if isinstance(switches, dict) and (
             switches.get("enabled") is False or "forge-budget" in str(switches.get("disabled"))
         ):
             yield Finding("failure", f"{path} disables the hooks", "remove hooksConfig from it")
-    if "hooks run gemini" in str(settings.get(_user_folder() / "settings.json")):
+    if "hooks run gemini" in str(settings.get(installer.paths["user"])):
         return
-    if _is_trusted(project):
+    if _is_trusted(installer.project.root, installer.context):
         yield Finding("ok", "Gemini trusts this folder")
     else:
         yield Finding("failure", "Gemini does not trust this folder, so it loads no hook", _TRUST)
 
 
-def _is_trusted(project: Path) -> bool:
-    if os.environ.get("GEMINI_CLI_TRUST_WORKSPACE") == "true":
+def _is_trusted(project: Path, context: Context) -> bool:
+    if context.env.get("GEMINI_CLI_TRUST_WORKSPACE") == "true":
         return True
-    rules = read_settings(_user_folder() / "trustedFolders.json")
+    rules = read_settings(user_folder(context) / "trustedFolders.json")
     for folder in sorted(rules, key=len, reverse=True):
         reach = Path(folder).parent if rules[folder] == "TRUST_PARENT" else Path(folder)
         if project.is_relative_to(os.path.realpath(reach)):
@@ -55,11 +53,6 @@ def _is_trusted(project: Path) -> bool:
 
 
 SETUP = Setup(
-    title="Gemini CLI",
-    files=lambda project: {
-        "project": project / ".gemini/settings.json",
-        "user": _user_folder() / "settings.json",
-    },
     gating_events=("BeforeAgent", "BeforeModel", "BeforeTool"),
     other_events=("AfterTool", "AfterAgent", "SessionEnd"),
     entry_fields=lambda event, gates: {"timeout": HOOK_TIMEOUT_SECONDS * 1000},

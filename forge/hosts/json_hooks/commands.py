@@ -15,28 +15,31 @@ _NOT_INSTALLED = (
 
 
 def calls_forge(entry: object, host: str) -> bool:
+    """Return whether a hook entry runs Forge for a host, in any way."""
     return bool(re.search(rf"forge(-budget)?(\.exe)?['\"]? hooks run {host}\b", _command(entry)))
 
 
 def is_own(entry: object, host: str) -> bool:
-    """It calls Forge and does nothing else, so replacing it loses nothing of the user's."""
+    """Return whether an entry only calls Forge, so that replacing it loses nothing."""
     call = rf"([^\s'=;&|]|'[^']*'|\"'\")+( -m forge)? hooks run {host}( \|\| exit [12])?"
     shape = rf"{call}|if command -v {PROGRAM} [^;]*; then {call}; else echo [^;]*; echo [^;]*; fi"
     return calls_forge(entry, host) and bool(re.fullmatch(shape, _command(entry).strip()))
 
 
 def is_strict(entry: object, host: str) -> bool:
+    """Return whether an entry stops a teammate who has not installed Forge."""
     return _command(entry) == hook_command(host, "project", gates=True, strict=True, warns=False)
 
 
 def program_of(command: str) -> str:
-    """The program that one of Forge's hook commands starts."""
+    """Return the program that one of Forge's hook commands starts."""
     words = shlex.split(command)
     start = words.index("hooks") - 1
     return words[start - 2] if words[start - 1 : start] == ["-m"] else words[start]
 
 
 def hook_command(host: str, scope: str, *, gates: bool, strict: bool, warns: bool) -> str:
+    """Return the shell command for one hook. `gates` says that its event can stop an agent."""
     # To every host, exit 2 is an objection and exit 1 is none: so a crash closes only the gates.
     tail = f"hooks run {host} || exit {2 if gates else 1}"
     if scope != "project":
@@ -55,7 +58,7 @@ def _command(entry: object) -> str:
 
 
 def _own_program() -> str:
-    """By full path, since a host started from an editor or a launcher has another PATH."""
+    """Return Forge's full path, since a host started from an editor has another PATH."""
     for folder in (os.path.dirname(os.path.abspath(sys.argv[0])), sysconfig.get_path("scripts")):
         if found := shutil.which(PROGRAM, path=folder):
             return shlex.quote(found)

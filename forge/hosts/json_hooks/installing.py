@@ -1,127 +1,124 @@
-"""Adds Forge's hooks and guards to a host's settings, or takes them out, and keeps the rest."""
+"""Adds Forge's hooks and rules to a host's JSON settings, or takes them out, and keeps the rest."""
 
 import json
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from forge import files
+from forge.core.context import Context
 from forge.core.errors import InputError
-from forge.hosts import setup_of
-from forge.hosts.json_hooks.commands import hook_command, is_own, is_strict
+from forge.hosts.base import Host
+from forge.hosts.installer import FileEdit, Finding, Installer
+from forge.hosts.json_hooks.commands import calls_forge, hook_command, is_own, is_strict
+from forge.hosts.json_hooks.diagnosis import diagnose
 from forge.hosts.json_hooks.entries import customised_events, group_entries, hook_entries
-from forge.hosts.json_hooks.settings import MAX_SETTINGS_BYTES, Settings, read_settings
-from forge.project import Project, git
+from forge.hosts.json_hooks.settings import MAX_SETTINGS_BYTES, Settings, Setup, read_settings
+from forge.project.roots import Project
 
 
-class FileEdit(NamedTuple):
-    path: Path
-    #: None deletes the file.
-    content: str | None
+class JsonHooks(Installer):
+    """The installer for every host that lists its hooks in a JSON settings file."""
 
+    def __init__(self, host: Host, project: Project, context: Context, setup: Setup) -> None:
+        super().__init__(host, project, context)
+        self._setup = setup
 
-class Target(NamedTuple):
-    host: str
-    scope: str
-    path: Path
-    policy_dir: str
+    def plan_install(self, scope: str, policy_dir: str, *, strict: bool) -> list[FileEdit]:
+        """Return the edits that add whichever hooks, rules and files are missing."""
+        setup, name, path = self._setup, self.host.name, self.paths[scope]
+        before = read_settings(path)
+        was_strict = any(is_strict(entry, name) for _, entry in hook_entries(before))
+        if scope == "project" and was_strict and not strict:
+            self.context.note("the hooks stay strict. To change that, uninstall them first")
+            strict = True
+        customised = self._note_customised(before)
+        after = deepcopy(before)
+        hooks = _section(after, "hooks", dict, path)
+        events = (*setup.gating_events, *setup.other_events)
+        for event in [event for event in events if event not in customised]:
+            gates = event in setup.gating_events
+            command = hook_command(
+                name, scope, gates=gates, strict=strict, warns=event == events[0]
+            )
+            entry = {"type": "command", "command": command, **setup.entry_fields(event, gates)}
+            _put_own(_section(hooks, event, list, path), entry, name)
+        if rules := setup.deny_rules(scope, policy_dir):
+            denied = _section(_section(after, "permissions", dict, path), "deny", list, path)
+            denied += [rule for rule in rules if rule not in denied]
+        edits = [] if after == before else [FileEdit(path, _rendered(after, path))]
+        for extra, content in setup.extra_files.items():
+            if files.read_bytes(path.parent / extra, MAX_SETTINGS_BYTES) != content.encode():
+                edits.append(FileEdit(path.parent / extra, content))
+        for other in [] if setup.identifies_calls else self.installed_scopes():
+            if other != scope:
+                undo = f"forge hooks uninstall {name} --scope {other}"
+                self.context.note(f"with hooks in two scopes, each call counts twice. Run: {undo}")
+        return edits
 
-
-def find_target(project: Project, host: str, scope: str | None, policy_dir: str) -> Target:
-    setup = setup_of(host)
-    paths = setup.files(project.root)
-    if scope and scope not in paths:
-        raise InputError(
-            f"{setup.title} has no {scope} settings: give --scope {' or '.join(paths)}"
-        )
-    scope = scope or next(iter(paths))
-    return Target(host, scope, paths[scope], policy_dir.strip("/"))
-
-
-def plan_install(target: Target, notes: list[str], *, strict: bool) -> list[FileEdit]:
-    """The edits that are still needed."""
-    setup, before = setup_of(target.host), read_settings(target.path)
-    if target.scope == "project" and not strict:
-        strict = any(is_strict(entry, target.host) for _, entry in hook_entries(before))
-        notes += ["the hooks stay strict; to change that, uninstall them first"] * strict
-    customised = customised_events(before, target.host)
-    after = deepcopy(before)
-    hooks = _section(after, "hooks", dict, target.path)
-    events = (*setup.gating_events, *setup.other_events)
-    for event in [event for event in events if event not in customised]:
-        gates = event in setup.gating_events
-        command = hook_command(
-            target.host, target.scope, gates=gates, strict=strict, warns=event == events[0]
-        )
-        entry = {"type": "command", "command": command, **setup.entry_fields(event, gates)}
-        groups = _section(hooks, event, list, target.path)
-        # In place where possible: Codex ties its approval of every hook to that hook's position.
-        own = [
-            g
-            for g in groups
-            if group_entries(g) and all(is_own(e, target.host) for e in group_entries(g))
+    def plan_uninstall(self, scope: str, policy_dir: str) -> list[FileEdit]:
+        """Return the edits that remove Forge's hooks, rules and files."""
+        name, path = self.host.name, self.paths[scope]
+        before = read_settings(path)
+        self._note_customised(before)
+        if not any(is_own(entry, name) for _, entry in hook_entries(before)):
+            return []
+        after = deepcopy(before)
+        for event, groups in list(after["hooks"].items()):
+            if isinstance(groups, list) and groups:
+                _remove_own(groups, name)
+                _drop_if_empty(after["hooks"], event)
+        _drop_if_empty(after, "hooks")
+        permissions, rules = after.get("permissions"), self._setup.deny_rules(scope, policy_dir)
+        if rules and isinstance(permissions, dict) and isinstance(permissions.get("deny"), list):
+            permissions["deny"] = [rule for rule in permissions["deny"] if rule not in rules]
+            _drop_if_empty(permissions, "deny")
+            _drop_if_empty(after, "permissions")
+        kept = after or path.is_symlink()
+        extras = [path.parent / extra for extra in self._setup.extra_files]
+        return [
+            FileEdit(path, _rendered(after, path) if kept else None),
+            *(FileEdit(extra, None) for extra in extras if extra.exists()),
         ]
-        _remove_own(groups, target.host, keep=own[0] if own else None)
-        if own:
-            own[0].clear()
-            own[0]["hooks"] = [entry]
-        else:
-            groups.append({"hooks": [entry]})
-    if rules := setup.deny_rules(target.scope, target.policy_dir):
-        denied = _section(
-            _section(after, "permissions", dict, target.path), "deny", list, target.path
-        )
-        denied += [rule for rule in rules if rule not in denied]
-    edits = [] if after == before else [FileEdit(target.path, _rendered(after, target.path))]
-    for name, content in setup.extra_files.items():
-        if files.read_bytes(target.path.parent / name, MAX_SETTINGS_BYTES) != content.encode():
-            edits.append(FileEdit(target.path.parent / name, content))
-    return edits
+
+    def installed_scopes(self) -> list[str]:
+        """Return the scopes whose settings can be read and call Forge."""
+        scopes = []
+        for scope, path in self.paths.items():
+            with suppress(InputError, OSError):
+                entries = hook_entries(read_settings(path))
+                if any(calls_forge(entry, self.host.name) for _, entry in entries):
+                    scopes.append(scope)
+        return scopes
+
+    def next_steps(self, scope: str) -> Sequence[str]:
+        """Return what the person must know or do after installing."""
+        return self._setup.next_steps(scope)
+
+    def diagnose(self) -> Iterable[Finding]:
+        """Check the settings of every scope."""
+        return diagnose(self, self._setup)
+
+    def _note_customised(self, settings: Settings) -> list[str]:
+        events = customised_events(settings, self.host.name)
+        if events:
+            listed = ", ".join(events)
+            self.context.note(f"your own command calls Forge at {listed}, and is left as it is")
+        return events
 
 
-def plan_uninstall(target: Target) -> list[FileEdit]:
-    setup, before = setup_of(target.host), read_settings(target.path)
-    if not any(is_own(entry, target.host) for _, entry in hook_entries(before)):
-        return []
-    after = deepcopy(before)
-    for event, groups in list(after["hooks"].items()):
-        if isinstance(groups, list) and groups:
-            _remove_own(groups, target.host)
-            _drop_if_empty(after["hooks"], event)
-    _drop_if_empty(after, "hooks")
-    permissions = after.get("permissions")
-    rules = setup.deny_rules(target.scope, target.policy_dir)
-    if rules and isinstance(permissions, dict) and isinstance(permissions.get("deny"), list):
-        permissions["deny"] = [rule for rule in permissions["deny"] if rule not in rules]
-        _drop_if_empty(permissions, "deny")
-        _drop_if_empty(after, "permissions")
-    kept = after or target.path.is_symlink()
-    extras = [target.path.parent / name for name in setup.extra_files]
-    return [
-        FileEdit(target.path, _rendered(after, target.path) if kept else None),
-        *(FileEdit(path, None) for path in extras if path.exists()),
-    ]
-
-
-def apply(edits: Sequence[FileEdit]) -> None:
-    for path, content in edits:
-        if content is None:
-            path.unlink()
-        else:
-            files.replace_users_file(path, content)
-
-
-def keep_out_of_git(project: Project, path: Path) -> None:
-    """A personal file names this machine's copy of Forge, so it must not reach teammates."""
-    worktree = project.worktree
-    if worktree and not git(project.root, "check-ignore", "--no-index", str(path)):
-        exclude = worktree.common_dir / "info/exclude"
-        exclude.parent.mkdir(exist_ok=True)
-        with open(exclude, "ab") as file:
-            file.write(os.fsencode(f"\n/{path.relative_to(worktree.top).as_posix()}\n"))
+def _put_own(groups: list[Any], entry: Settings, host: str) -> None:
+    """Replace Forge's hook where it stands, because Codex ties its approval to the position."""
+    own = [g for g in groups if group_entries(g) and all(is_own(e, host) for e in group_entries(g))]
+    _remove_own(groups, host, keep=own[0] if own else None)
+    if own:
+        own[0].clear()
+        own[0]["hooks"] = [entry]
+    else:
+        groups.append({"hooks": [entry]})
 
 
 def _remove_own(groups: list[Any], host: str, keep: object = None) -> None:
@@ -134,7 +131,8 @@ def _remove_own(groups: list[Any], host: str, keep: object = None) -> None:
 
 
 def _section(parent: Settings, key: str, kind: type, path: Path) -> Any:
-    if not isinstance(section := parent.setdefault(key, kind()), kind):
+    section = parent.setdefault(key, kind())
+    if not isinstance(section, kind):
         shape = "an object" if kind is dict else "a list"
         raise InputError(f'"{key}" in {path} should be {shape}. Correct it, then try again')
     return section
@@ -146,7 +144,7 @@ def _drop_if_empty(parent: Settings, key: str) -> None:
 
 
 def _rendered(settings: Settings, path: Path) -> str:
-    """With the file's own indentation and line endings."""
+    """Return settings as text, with the file's own indentation and line endings."""
     original = files.read_bytes(path, MAX_SETTINGS_BYTES) or b""
     indented = re.search(rb'\n([ \t]+)"', original)
     text = json.dumps(settings, indent=indented[1].decode() if indented else 2, ensure_ascii=False)

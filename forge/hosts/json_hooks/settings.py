@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from forge import files
 from forge.core.errors import InputError
+from forge.hosts.installer import Finding, Installer
 
 MAX_SETTINGS_BYTES = 4 * 1024 * 1024
 HOOK_TIMEOUT_SECONDS = 10
@@ -14,17 +15,9 @@ HOOK_TIMEOUT_SECONDS = 10
 Settings = dict[str, Any]
 
 
-class Finding(NamedTuple):
-    #: ok, warning or failure.
-    level: str
-    text: str
-    fix: str = ""
-
-
 class Setup(NamedTuple):
-    title: str
-    #: The settings file of each scope that the host has, given the project. The first is default.
-    files: Callable[[Path], Mapping[str, Path]]
+    """Describes what Forge puts in one host's settings."""
+
     #: Events at which an objection stops something. The first is the one for a new prompt.
     gating_events: Sequence[str]
     #: Events that only meter or inform, and must never block.
@@ -33,9 +26,9 @@ class Setup(NamedTuple):
     entry_fields: Callable[[str, bool], Settings]
     #: What the person must know or do after installing, given the scope.
     next_steps: Callable[[str], Sequence[str]]
-    #: Whether the hooks in these settings files will run, given the project.
-    inspect: Callable[[Path, Mapping[Path, Settings]], Iterable[Finding]]
-    #: Ascending: what is wrong with a version older than each.
+    #: Whether the hooks in these settings files will run.
+    inspect: Callable[[Installer, Mapping[Path, Settings]], Iterable[Finding]]
+    #: What is wrong with a version older than each of these, oldest first.
     version_limits: Sequence[tuple[str, Finding]]
     #: `permissions.deny` rules, given the scope and the folder of policy files.
     deny_rules: Callable[[str, str], Sequence[str]] = lambda scope, policy_dir: ()
@@ -46,6 +39,7 @@ class Setup(NamedTuple):
 
 
 def read_settings(path: Path) -> Settings:
+    """Return the content of a settings file. A missing file counts as empty."""
     try:
         text = (files.read_bytes(path, MAX_SETTINGS_BYTES) or b"").decode("utf-8-sig")
         settings = json.loads(text.strip() or "{}")

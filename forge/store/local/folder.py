@@ -1,12 +1,12 @@
 """The `.forge/` folder: what is in it, its lock and its `.gitignore`."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from forge import files
+from forge.core.context import Context
 from forge.store.local.ledgers import Ledgers
 from forge.store.local.timeline import Timeline
 
@@ -23,49 +23,47 @@ OWN_FILES = (
     "/outbox/",
     "/joined*",
     "/had-policy",
+    "/sessions/",
 )
 
 
 class Folder:
-    def __init__(self, path: Path, deadline: float | None = None) -> None:
-        """`deadline`, on the monotonic clock, shortens every wait and pauses long jobs."""
+    """The folder in which one budget keeps its files."""
+
+    def __init__(self, path: Path, context: Context) -> None:
         self.path = path
-        self.deadline = deadline
-        self.timeline = Timeline(files.within(path, "timeline"))
-        self.ledgers = Ledgers(files.within(path, "changes"))
+        self.context = context
+        self.timeline = Timeline(path / "timeline")
+        self.ledgers = Ledgers(path / "changes")
 
     @property
     def index_path(self) -> Path:
-        return files.within(self.path, "index.sqlite")
+        """The SQLite index."""
+        return self.path / "index.sqlite"
 
     @property
     def joined_path(self) -> Path:
-        """Names the shared project that has adopted all local spend."""
-        return files.within(self.path, "joined")
+        """The file that names the shared project which has adopted all local spend."""
+        return self.path / "joined"
 
     @property
     def policy_mark(self) -> Path:
-        """There once a write has been judged by forge.toml, so that its absence gets noticed."""
-        return files.within(self.path, "had-policy")
-
-    def seconds_left(self, at_most: float) -> float:
-        if self.deadline is None:
-            return at_most
-        return max(0, min(at_most, self.deadline - time.monotonic()))
-
-    def out_of_time(self) -> bool:
-        return self.seconds_left(1) == 0
+        """The file that says there has been a forge.toml, so that its absence is noticed."""
+        return self.path / "had-policy"
 
     def prepare(self) -> None:
-        ignore = files.within(self.path, ".gitignore")
+        """Create the folder, and make sure that git ignores Forge's files in it."""
+        ignore = self.path / ".gitignore"
         present = files.read_bytes(ignore, 1024 * 1024) or b""
         lines = set(present.splitlines())
-        if missing := [line for line in map(str.encode, OWN_FILES) if line not in lines]:
+        missing = [line for line in map(str.encode, OWN_FILES) if line not in lines]
+        if missing:
             os.makedirs(self.path, exist_ok=True)
             files.replace(ignore, b"\n".join([*present.splitlines(), *missing, b""]), sync=False)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Keep every other writer out for as long as the block runs."""
         self.prepare()
-        with files.locked(files.within(self.path, "lock"), self.seconds_left(LOCK_TIMEOUT_SECONDS)):
+        with files.locked(self.path / "lock", self.context.seconds_left(LOCK_TIMEOUT_SECONDS)):
             yield

@@ -37,10 +37,10 @@ FAULTS = (sqlite3.Error, OSError, ValueError, TypeError, OverflowError, Attribut
 
 
 class Index:
-    """It keeps a rollback journal, since a write-ahead log cannot be read on a read-only mount."""
+    """The SQLite file. It uses a rollback journal, which can be read on a read-only mount."""
 
     def __init__(self, path: Path | None, *, writable: bool) -> None:
-        """With no path, the index lives in memory."""
+        """Open the index. With no path, it lives in memory."""
         target = f"{path.as_uri()}?mode={'rwc' if writable else 'ro'}" if path else ":memory:"
         self._db = sqlite3.connect(
             target, timeout=_BUSY_TIMEOUT_SECONDS, uri=True, isolation_level=None
@@ -59,16 +59,19 @@ class Index:
             raise
 
     def close(self) -> None:
+        """Close the connection."""
         self._db.close()
 
     def load(self, query: Query) -> Projection:
-        """The rows that `query` asks for, and the place in the timeline that they stand for."""
+        """Return the rows that `query` asks for, and the place in the timeline that they reach."""
         state, execute = Projection(), self._db.execute
         with self._db:
             execute("BEGIN")
             positions, gaps = execute("SELECT positions, gaps FROM progress").fetchone()
             state.gaps = int(gaps)
-            state.positions = {name: Position(*at) for name, at in json.loads(positions).items()}
+            state.positions = {
+                name: Position.from_json(at) for name, at in json.loads(positions).items()
+            }
             if query.changes is None:
                 ledgers = execute("SELECT * FROM ledgers").fetchall()
             else:
@@ -96,7 +99,8 @@ class Index:
             db.executemany("REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ledgers)
             db.executemany(_ADD_SUMS, [(name, *sums) for name, sums in later.sums.items()])
             db.executemany("REPLACE INTO texts VALUES (?, ?)", later.texts.items())
-            progress = json.dumps(later.positions), later.gaps
+            positions = {name: at.as_json() for name, at in later.positions.items()}
+            progress = json.dumps(positions), later.gaps
             db.execute("UPDATE progress SET positions = ?, gaps = ?", progress)
 
     def _rows(self, table_and_column: str, names: list[str]) -> list[Any]:
@@ -107,6 +111,7 @@ class Index:
 
 
 def discard(path: Path) -> None:
+    """Delete an index, so that it can be built again."""
     # The journal goes first, or it could be rolled back into the next index.
     Path(f"{path}-journal").unlink(missing_ok=True)
     path.unlink(missing_ok=True)

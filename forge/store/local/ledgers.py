@@ -6,30 +6,36 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from forge import files
-from forge.core.amounts import MAX_TOTAL, format_usd, parse_measure
+from forge.core.amounts import MAX_TOTAL, parse_count
 from forge.core.errors import DamagedLedgerError, InputError
+from forge.core.measures import MEASURES
 from forge.core.names import folder_name
 from forge.core.spend import Spend
 from forge.core.text import change_flag, shown
 
 MAX_LEDGER_BYTES = 16 * 1024
 _MAX_BRACKETS = 32
-_KEYS = ("tokens", "usd", "tool_calls", "records")
+_PARSERS = {**{measure.name: measure.parse for measure in MEASURES}, "records": parse_count}
+_KEYS = tuple(_PARSERS)
 
 
 class Ledgers:
+    """Reads and writes the ledger files."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def path(self, change: str) -> Path:
-        return files.within(self.folder, folder_name(change), "budget.yaml")
+        """Return where a change's ledger is kept."""
+        return self.folder / folder_name(change) / "budget.yaml"
 
     def changes(self) -> list[str]:
-        """The changes that have a ledger file, but for those whose names were shortened."""
+        """Return the changes that have a ledger file, except those with shortened names."""
         names = {path.parent.name for path in self.folder.glob("*/budget.yaml")}
         return sorted(unquote(name) for name in names if folder_name(unquote(name)) == name)
 
     def read(self, change: str) -> Spend | None:
+        """Return the totals in a change's ledger file, or None if it has none."""
         path = self.path(change)
         try:
             content = files.read_bytes(path, MAX_LEDGER_BYTES)
@@ -45,6 +51,7 @@ class Ledgers:
             ) from None
 
     def holds(self, change: str, spend: Spend) -> bool:
+        """Return whether a change's ledger file has exactly these totals."""
         try:
             # The usual case needs no YAML parser, which takes 15 ms to import.
             if files.read_bytes(self.path(change), MAX_LEDGER_BYTES) == _render(spend):
@@ -54,6 +61,7 @@ class Ledgers:
             return False
 
     def write(self, change: str, spend: Spend, *, sync: bool = True) -> None:
+        """Replace a change's ledger file atomically."""
         path = self.path(change)
         try:
             files.replace(path, _render(spend), sync=sync)
@@ -62,7 +70,7 @@ class Ledgers:
             files.replace(path, _render(spend), sync=sync)
 
     def write_copy(self, change: str, spend: Spend) -> None:
-        """For totals that a server holds, which need no atomic rename, nor its cost."""
+        """Overwrite a ledger in place. That is faster, and safe when a server has the totals."""
         content = _render(spend)
         with suppress(FileNotFoundError), open(self.path(change), "r+b", buffering=0) as file:
             if os.fstat(file.fileno()).st_size == len(content):
@@ -72,7 +80,7 @@ class Ledgers:
 
 
 def _render(spend: Spend) -> bytes:
-    values = (spend.tokens, format_usd(spend.usd_nanos), spend.tool_calls, spend.records)
+    values = [*(measure.format(measure.of(spend)) for measure in MEASURES), spend.records]
     return "".join(f"{key}: {value}\n" for key, value in zip(_KEYS, values, strict=True)).encode()
 
 
@@ -94,7 +102,7 @@ def _parse(content: bytes) -> Spend:
         key = key_node.value.lower() if isinstance(key_node, yaml.ScalarNode) else "?"
         if key not in _KEYS or key in values:
             raise InputError(f"{'repeated' if key in values else 'unknown'} key {shown(key)}")
-        values[key] = parse_measure(key, value_node.value, key, MAX_TOTAL)
+        values[key] = _PARSERS[key](value_node.value, key, MAX_TOTAL)
     if missing := [key for key in _KEYS if key not in values]:
         raise InputError(f"missing {', '.join(missing)}")
     return Spend(*(values[key] for key in _KEYS))

@@ -4,52 +4,40 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from forge.core.errors import StoreError
-from forge.core.events import Event, parse_event
-from forge.core.text import note_once
+from forge.core.events import Event
 from forge.store.local import index
 from forge.store.local.folder import Folder
 from forge.store.local.index import Index
 from forge.store.projection import Position, Projection, Query
+from forge.timeline.parsing import note_damage, parse_event
 
 BATCH_LINES = 10_000
-_MAX_DAMAGE_NOTES = 20
-
-
-def note_damage(notes: list[str], place: str) -> None:
-    noted = sum(" is damaged and was left out" in note for note in notes)
-    if noted < _MAX_DAMAGE_NOTES:
-        note = (
-            f"{place} is damaged and was left out. Repair that line, or delete it and record "
-            "again any spend that it held"
-        )
-    else:
-        note = "more timeline lines are damaged: repair those above, and run this again"
-    note_once(notes, note)
 
 
 def read_indexed(folder: Folder, query: Query) -> Projection:
-    """What the index alone says; nothing if it cannot be read."""
+    """Return what the index alone says, or nothing if it cannot be read."""
     with suppress(*index.FAULTS), closing(Index(folder.index_path, writable=False)) as opened:
         return opened.load(query)
     return Projection()
 
 
-def read_current(folder: Folder, query: Query, notes: list[str]) -> Projection:
-    """Catch up in memory, with no lock and no write."""
+def read_current(folder: Folder, query: Query) -> Projection:
+    """Return the present state. It catches up in memory, with no lock and no write."""
     state = read_indexed(folder, query)
     names = folder.timeline.names()
-    if (unread := _unread(folder, state, names, notes)) is None:
+    unread = _unread(folder, state, names)
+    if unread is None:
         state, unread = Projection(), names
     _forget_deleted(state, names)
-    for _ in _replay(folder, state, unread, notes):
+    for _ in _replay(folder, state, unread):
         state.narrow(query)
     return state
 
 
 @contextmanager
-def locked_index(folder: Folder, notes: list[str]) -> Iterator["IndexWriter"]:
-    """The lock, and the index brought level with the timeline."""
-    with folder.locked(), closing(IndexWriter(folder, notes)) as writer:
+def locked_index(folder: Folder) -> Iterator["IndexWriter"]:
+    """Take the lock, and bring the index up to date with the timeline."""
+    with folder.locked(), closing(IndexWriter(folder)) as writer:
         writer.open()
         yield writer
 
@@ -57,31 +45,34 @@ def locked_index(folder: Folder, notes: list[str]) -> Iterator["IndexWriter"]:
 class IndexWriter:
     """Keeps the index level with the timeline."""
 
-    def __init__(self, folder: Folder, notes: list[str]) -> None:
-        self._folder, self._notes = folder, notes
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
         self.names = folder.timeline.names()
         self._index: Index | None = None
         #: What has been read from the timeline and is not in the index yet.
         self._pending = Projection()
 
     def open(self) -> None:
+        """Open the index and bring it up to date, or build it again if it does not fit."""
         try:
             self._index = Index(self._folder.index_path, writable=True)
             self._pending = self._index.load(Query())
         except index.FAULTS:
             self._rebuild()
             return
-        unread = _unread(self._folder, self._pending, self.names, self._notes)
+        unread = _unread(self._folder, self._pending, self.names)
         if unread is None:
             self._rebuild()
         else:
             self._catch_up(unread)
 
     def close(self) -> None:
+        """Close the index."""
         if self._index:
             self._index.close()
 
     def load(self, query: Query) -> Projection:
+        """Return what `query` asks for, including whatever could not be saved."""
         try:
             state = self._opened().load(query)
         except index.FAULTS:
@@ -91,16 +82,14 @@ class IndexWriter:
         return state
 
     def add_events(self, events: Sequence[Event], name: str, size: int) -> None:
+        """Take in events that were just appended to the file `name`, now `size` bytes long."""
+        now = self._folder.context.now()
         for event in events:
-            self._pending.apply(event)
+            self._pending.apply(event, now)
         start, timeline = self._pending.positions.get(name, Position()), self._folder.timeline
         self._pending.positions[name] = timeline.advanced(
             name, start, size, start.lines + len(events)
         )
-        self._save()
-
-    def add_text(self, name: str, text: str) -> None:
-        self._pending.texts[name] = text
         self._save()
 
     def _opened(self) -> Index:
@@ -124,9 +113,9 @@ class IndexWriter:
         if not unread:
             return
         self._folder.timeline.sync(unread[-1])
-        for _ in _replay(self._folder, self._pending, unread, self._notes):
+        for _ in _replay(self._folder, self._pending, unread):
             self._save()
-            if self._folder.out_of_time():
+            if self._folder.context.out_of_time():
                 raise StoreError(
                     "the index is being rebuilt from a long timeline. Each try carries on from "
                     "the last; to finish it now, run: forge doctor"
@@ -146,21 +135,20 @@ class IndexWriter:
 
     def _note_fault(self, error: Exception) -> None:
         note = f"{self._folder.index_path} was not updated ({error}); totals are not affected"
-        note_once(self._notes, note)
+        self._folder.context.note(note)
 
 
-def _unread(
-    folder: Folder, state: Projection, names: Sequence[str], notes: list[str]
-) -> list[str] | None:
-    """The files that `state` is behind on; None if it no longer fits them at all."""
+def _unread(folder: Folder, state: Projection, names: Sequence[str]) -> list[str] | None:
+    """Return the files that `state` is behind on, or None if it no longer fits them at all."""
     timeline = folder.timeline
-    if (unread := timeline.unread(state.positions, names)) is None:
+    unread = timeline.unread(state.positions, names)
+    if unread is None:
         note = f"{timeline.folder} was edited or cut short, so totals now follow what it holds"
-        note_once(notes, note)
+        folder.context.note(note)
         return None
     for name, position in state.positions.items():
         if position.damage_line and name in names:
-            note_damage(notes, f"{timeline.folder / name} line {position.damage_line}")
+            note_damage(folder.context, f"{timeline.folder / name} line {position.damage_line}")
     return unread
 
 
@@ -171,21 +159,19 @@ def _forget_deleted(state: Projection, names: Sequence[str]) -> None:
     state.positions = {name: at for name, at in state.positions.items() if name in names}
 
 
-def _replay(
-    folder: Folder, state: Projection, unread: Sequence[str], notes: list[str]
-) -> Iterator[None]:
+def _replay(folder: Folder, state: Projection, unread: Sequence[str]) -> Iterator[None]:
     """Apply new lines to `state`, pausing after each batch with its positions up to date."""
-    timeline = folder.timeline
+    timeline, now = folder.timeline, folder.context.now()
     for name in unread:
         start = state.positions.get(name, Position())
-        offset, number = start[:2]
+        offset, number = start.offset, start.lines
         for line in timeline.lines(name, offset):
             offset, number = offset + len(line), number + 1
             if event := parse_event(line):
-                state.apply(event)
+                state.apply(event, now)
             elif line.strip():
                 state.gaps += 1
-                note_damage(notes, f"{timeline.folder / name} line {number}")
+                note_damage(folder.context, f"{timeline.folder / name} line {number}")
                 if not start.damage_line:
                     start = start._replace(damage_offset=offset - len(line), damage_line=number)
             if number % BATCH_LINES == 0:

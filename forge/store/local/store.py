@@ -2,23 +2,23 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from operator import lt
 
 from forge.core.errors import DamagedLedgerError, describe
-from forge.core.events import Event, EventFilter, parse_event, totals_of
+from forge.core.events import Event, EventFilter, Line, totals_of
 from forge.core.keys import Span
 from forge.core.spend import Counted, Ledger, Spend
 from forge.core.text import change_flag
 from forge.store.base import AllLedgers, Totals
 from forge.store.local.folder import Folder
-from forge.store.local.replay import IndexWriter, locked_index, note_damage, read_current
+from forge.store.local.replay import IndexWriter, locked_index, read_current
 from forge.store.projection import Projection, Query
+from forge.timeline.parsing import note_damage, parse_event
 
 
 class _LocalReader:
-    def __init__(self, folder: Folder, notes: list[str]) -> None:
-        self.folder, self.notes = folder, notes
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
 
     def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
         state = self._load(Query([change], spans))
@@ -37,15 +37,20 @@ class _LocalReader:
         return found
 
     def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
-        state = self._load(query := Query(listed=spans))
+        query = Query(listed=spans)
+        state = self._load(query)
         state.narrow(query)
         return {name: Spend._make(sums[:4]) for name, sums in state.sums.items()}
 
     def _load(self, query: Query) -> Projection:
-        return read_current(self.folder, query, self.notes)
+        return read_current(self.folder, query)
 
     def _ledger(self, change: str, state: Projection) -> Ledger:
-        """The timeline's totals; the file's with no history, or if higher after a gap in it."""
+        """Return the timeline's totals.
+
+        The ledger file wins only if there is no history, or if it is higher after a gap in the
+        history.
+        """
         known, gaps = state.ledgers.get(change, (None, None))
         if known and gaps == state.gaps:
             return known
@@ -63,13 +68,16 @@ class _LocalReader:
 
 
 class LocalStore(_LocalReader):
+    """A budget that is kept in a folder on this machine."""
+
     @contextmanager
     def transaction(self) -> Iterator["LocalTransaction"]:
-        import_module("forge.timeline.pipeline")  # slow, so not while others wait for the lock
-        with locked_index(self.folder, self.notes) as index:
-            yield LocalTransaction(self.folder, self.notes, index)
+        """Lock the folder, and let the block read and append."""
+        with locked_index(self.folder) as index:
+            yield LocalTransaction(self.folder, index)
 
     def events(self, wanted: EventFilter) -> Iterator[Event]:
+        """Yield the selected events, and add a note for each damaged line."""
         timeline = self.folder.timeline
         for name in timeline.names():
             for number, line in enumerate(timeline.lines(name), 1):
@@ -79,37 +87,41 @@ class LocalStore(_LocalReader):
                     if wanted.matches(event):
                         yield event
                 elif line.strip():
-                    note_damage(self.notes, f"{timeline.folder / name} line {number}")
+                    note_damage(self.folder.context, f"{timeline.folder / name} line {number}")
 
 
 class LocalTransaction(_LocalReader):
-    def __init__(self, folder: Folder, notes: list[str], index: IndexWriter) -> None:
-        super().__init__(folder, notes)
+    """Reads and appends while the folder is locked."""
+
+    def __init__(self, folder: Folder, index: IndexWriter) -> None:
+        super().__init__(folder)
         self.index = index
         self._asked: dict[str, Ledger] = {}
 
     def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
+        """Return the totals, and remember to check that change's ledger file afterwards."""
         totals = super().totals(change, spans)
         self._asked[change] = totals.ledger
         return totals
 
-    def append(self, events: Sequence[Event], already_stored: Sequence[Event] = ()) -> None:
-        from forge.timeline.pipeline import echo, render
-
-        timeline, names, lines = self.folder.timeline, self.index.names, render(events)
+    def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
+        """Append events to the timeline and sync it, then update the index and the ledgers."""
+        timeline, names = self.folder.timeline, self.index.names
+        events = [line.event for line in lines]
         if events:
             name = timeline.current_name(events[0]["timestamp"], names)
             if names and name not in names:
                 self._level_all_ledgers()
             self.folder.joined_path.unlink(missing_ok=True)
-            size = timeline.append(name, lines, names, sync=True)
-            echo(lines)
+            size = timeline.append(name, [line.text for line in lines], names, sync=True)
         try:
             if events:
                 self.index.add_events(events, name, size)
             self._update_ledgers(events)
-        except Exception as error:  # the spend is stored, so nothing may now say otherwise
-            self.notes.append(f"the timeline is up to date, but not the ledger: {describe(error)}")
+        except Exception as error:  # The spend is stored, so nothing may now say otherwise.
+            self.folder.context.note(
+                f"the timeline is up to date, but not the ledger: {describe(error)}"
+            )
 
     def _load(self, query: Query) -> Projection:
         return self.index.load(query)
@@ -120,12 +132,11 @@ class LocalTransaction(_LocalReader):
             if before == Ledger() or ledgers.holds(change, before.spend):
                 continue
             moved.setdefault(change, before.spend)
-            held = ""
+            on_file = None
             with suppress(DamagedLedgerError):
-                held = (
-                    f" (it held {on_file.summary()})" if (on_file := ledgers.read(change)) else ""
-                )
-            self.notes.append(
+                on_file = ledgers.read(change)
+            held = f" (it held {on_file.summary()})" if on_file else ""
+            self.folder.context.note(
                 f"{ledgers.path(change)} did not match the timeline{held}, so it was rewritten. "
                 f"To start from zero, run: forge budget reset {change_flag(change)}"
             )
@@ -133,7 +144,7 @@ class LocalTransaction(_LocalReader):
             ledgers.write(change, spend)
 
     def _level_all_ledgers(self) -> None:
-        """Once a month closes its file may be deleted, leaving only ledgers to carry totals."""
+        """Bring every ledger up to date, since a closed month's file may be deleted."""
         state = self._load(Query(None))
         for change in state.ledgers:
             spend = self._ledger(change, state).spend
@@ -141,9 +152,10 @@ class LocalTransaction(_LocalReader):
                 try:
                     self.folder.ledgers.write(change, spend)
                 except OSError as error:
-                    self.notes.append(f"a ledger is behind the timeline: {describe(error)}")
+                    self.folder.context.note(f"a ledger is behind the timeline: {describe(error)}")
 
 
 def last_totals(events: Sequence[Event]) -> dict[str, Spend]:
+    """Return the totals that each change has after these events."""
     last = {event["change"]: event for event in events if "total_tokens" in event}
     return {change: totals_of(event) for change, event in last.items()}

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from forge import files
-from forge.core.events import parse_event
 from forge.store.projection import Position
+from forge.timeline.parsing import parse_event
 
 MAX_LINE_BYTES = 1024 * 1024
 _FILE_NAME = re.compile(r"\d{4}-\d\d\.jsonl")
@@ -17,18 +17,21 @@ _BLOCK_BYTES = 8192
 
 
 class Timeline:
+    """Reads and appends to the files in `timeline/`."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def names(self) -> list[str]:
+        """Return the names of the monthly files, oldest first."""
         try:
             return sorted(filter(_FILE_NAME.fullmatch, os.listdir(self.folder)))
         except FileNotFoundError:
             return []
 
     def lines(self, name: str, offset: int = 0) -> Iterator[bytes]:
-        """Whole lines from `offset` on. One that is too long comes in pieces, none of them JSON."""
-        with open(files.within(self.folder, name), "rb") as file:
+        """Yield whole lines from `offset` on. One that is too long comes in pieces."""
+        with open(self.folder / name, "rb") as file:
             # Fixed first: a writer may cut off and replace whatever follows the last newline.
             remaining = _end_of_last_line(file) - offset
             file.seek(offset)
@@ -37,21 +40,22 @@ class Timeline:
                 yield line
 
     def advanced(self, name: str, start: Position, offset: int, lines: int) -> Position:
-        with open(files.within(self.folder, name), "rb", buffering=0) as file:
+        """Return a position that has moved on to `offset`."""
+        with open(self.folder / name, "rb", buffering=0) as file:
             checksum = files.checksum_before(file, offset)
         return start._replace(offset=offset, lines=lines, checksum=checksum)
 
     def unread(self, positions: Mapping[str, Position], names: Sequence[str]) -> list[str] | None:
-        """The files with lines past `positions`; None if what was already read has changed."""
+        """Return the files with lines past `positions`, or None if what was read has changed."""
         last_read, unread = max(positions, default=""), []
         for name in names:
             offset, _, checksum, damage_offset, damage_line = positions.get(name, Position())
-            with open(files.within(self.folder, name), "rb", buffering=0) as file:
+            with open(self.folder / name, "rb", buffering=0) as file:
                 end = _end_of_last_line(file)
                 if end < offset or files.checksum_before(file, offset) != checksum:
                     return None
             if damage_line and parse_event(next(self.lines(name, damage_offset), b"")):
-                return None  # repaired in place
+                return None  # The damaged line has been repaired in place.
             if end > offset:
                 if name < last_read:
                     return None
@@ -59,7 +63,7 @@ class Timeline:
         return unread
 
     def current_name(self, timestamp: str, names: Sequence[str]) -> str:
-        """File order is event order, so a clock that went back must not reopen an old file."""
+        """Return the file to append to. A clock that went back must not reopen an old one."""
         return max([f"{timestamp[:7]}.jsonl", *names])
 
     def append(self, name: str, lines: Sequence[str], names: Sequence[str], *, sync: bool) -> int:
@@ -70,7 +74,7 @@ class Timeline:
                 with open(self.folder / previous, "r+b", buffering=0) as file:
                     _cut_unfinished_line(file)
         content = "".join(f"{line}\n" for line in lines).encode()
-        with open(files.within(self.folder, name), "a+b", buffering=0) as file:
+        with open(self.folder / name, "a+b", buffering=0) as file:
             start = _cut_unfinished_line(file)
             try:
                 files.write_all(file, content)
@@ -87,8 +91,8 @@ class Timeline:
         return start + len(content)
 
     def sync(self, name: str) -> None:
-        """Make lines durable that a writer left behind when it died."""
-        with open(files.within(self.folder, name), "ab", buffering=0) as file:
+        """Sync the lines that a writer left behind when it died."""
+        with open(self.folder / name, "ab", buffering=0) as file:
             os.fsync(file.fileno())
 
 
@@ -103,7 +107,8 @@ def _end_of_last_line(file: BinaryIO) -> int:
     end = file.seek(0, os.SEEK_END)
     while end > 0:
         start = file.seek(max(0, end - _BLOCK_BYTES))
-        if (newline := file.read(end - start).rfind(b"\n")) >= 0:
+        newline = file.read(end - start).rfind(b"\n")
+        if newline >= 0:
             return start + newline + 1
         end = start
     return 0

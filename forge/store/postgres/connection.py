@@ -33,6 +33,8 @@ _BAD_URL = (
 
 
 class ServerError(StoreError):
+    """The server refused a statement, or could not be reached."""
+
     def __init__(self, reason: str, sqlstate: str = "") -> None:
         step = "Check FORGE_STORE_URL and the server"
         if sqlstate == _NO_PRIVILEGE:
@@ -56,10 +58,11 @@ class Connection:
         self.reused = False
 
     def quote(self, text: str) -> str:
+        """Return text as an SQL literal."""
         return self._escaping.escape_literal(text.encode()).decode()
 
     def run(self, script: str, timeout_seconds: float) -> list[list[Row]]:
-        """The rows of each statement that returns rows, with every value as text."""
+        """Send a script, and return the rows of each statement that has rows, as text."""
         deadline, pgconn = time.monotonic() + timeout_seconds, self._pgconn
         tables, failure = [], None
         try:
@@ -83,9 +86,11 @@ class Connection:
         return tables
 
     def is_idle(self) -> bool:
+        """Return whether the connection works and is outside any transaction."""
         return self._pgconn.transaction_status == pq.TransactionStatus.IDLE
 
     def close(self) -> None:
+        """Close the connection."""
         self._connection.close()
 
     def _next_result(self, deadline: float) -> pq.abc.PGresult | None:
@@ -100,13 +105,13 @@ class Connection:
         self._pgconn.consume_input()
 
 
-# By process too: a forked child must not talk on its parent's socket.
+# These are kept by process too, because a forked child must not use its parent's socket.
 _idle: dict[tuple[int, str], list[Connection]] = {}
 
 
 @contextmanager
 def connected(url: str, timeout_seconds: float) -> Iterator[Connection]:
-    """A connection that goes back for reuse unless it is broken or left in a transaction."""
+    """Lend a connection. It is kept for reuse unless it is broken or left in a transaction."""
     idle = _idle.setdefault((os.getpid(), url), [])
     try:
         connection = idle.pop()
@@ -124,6 +129,7 @@ def connected(url: str, timeout_seconds: float) -> Iterator[Connection]:
 
 @atexit.register
 def close_idle() -> None:
+    """Close every connection that this process is keeping for reuse."""
     for (process, _), idle in list(_idle.items()):
         with suppress(IndexError):
             while process == os.getpid():
@@ -131,7 +137,7 @@ def close_idle() -> None:
 
 
 def address(url: str) -> str:
-    """Where the URL points, fit to print."""
+    """Return where the URL points, without its password."""
     options = _options(url)
     host, port = options.get("host", "localhost"), options.get("port", 5432)
     return _redacted(f"{host}:{port}/{options.get('dbname', '')}", url)
@@ -146,7 +152,7 @@ def _options(url: str) -> dict[str, Any]:
         return conninfo_to_dict(url)
     except (psycopg.Error, ValueError) as error:
         option = re.search(r'invalid URI query parameter: "(\w+)"', str(error))
-        if option and "@" not in url.partition("?")[2]:  # or it could be part of the password
+        if option and "@" not in url.partition("?")[2]:  # It could be part of the password.
             raise StoreError(
                 f"FORGE_STORE_URL has an option that libpq lacks, {option[1]}. Correct or remove it"
             ) from None
@@ -164,7 +170,7 @@ def _connect(url: str, timeout_seconds: float) -> psycopg.Connection[Any]:
         except Exception as error:
             outcome.set_exception(error)
 
-    # A thread, because `connect_timeout` covers neither name lookup nor a list of hosts.
+    # It takes a thread, because `connect_timeout` covers neither name lookup nor a list of hosts.
     threading.Thread(target=connect, daemon=True).start()
     try:
         return outcome.result(timeout_seconds)

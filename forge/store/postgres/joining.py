@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from forge.core import clock, events, keys
+from forge.core import events, keys
 from forge.core.errors import StoreError
 from forge.core.events import Event, EventFilter, Origin
 from forge.core.spend import Ledger, Spend
@@ -22,25 +22,30 @@ _NOT_COPIED = {*events.total_fields(Spend(), 0), "status"}
 
 
 class Step(NamedTuple):
+    """One local event that the server may lack."""
+
     event: Event
-    #: What it added to its local ledger; None if a local reset has cleared that since.
+    #: What it added to its local ledger. It is None if a local reset has cleared that since.
     moved: Spend | None
 
 
 class Joining:
+    """Works out what the server lacks of this machine's earlier spend."""
+
     def __init__(self, local: LocalStore, origin: Origin) -> None:
         self._local, self._origin = local, origin
-        #: By key: whether the spend under it is this machine's own, not known from another.
+        #: For each key, whether its spend is this machine's own and not known from another.
         self._own_keys: dict[str, bool] = {}
         self._left_out: set[str] = set()
 
     def batches(self) -> Iterator[list[Step]]:
+        """Yield the local events to hand over, as many at a time as one commit should hold."""
         steps = self._steps()
         while batch := list(islice(steps, _BATCH_EVENTS)):
             yield batch
 
     def unadopted(self, change: str, server: Reader) -> Spend:
-        """What joining would add to the change's ledger."""
+        """Return what joining would add to a change's ledger."""
         total = Spend()
         for batch in self.batches():
             for event, moved in self._fresh(batch, server):
@@ -49,19 +54,19 @@ class Joining:
         return total
 
     def events_for(self, batch: Sequence[Step], server: Reader) -> list[Event]:
-        """What the server lacks of `batch`."""
+        """Return the events that give the server what it lacks of `batch`."""
         by_change: dict[str, list[Step]] = {}
         for step in self._fresh(batch, server):
             by_change.setdefault(step.event["change"], []).append(step)
         return [
-            event | {"project": self._origin.project, "store": "shared"}
+            event | {"project": self._origin.project}
             for change, steps in by_change.items()
             for event in self._adopt(change, steps, server.totals(change).ledger)
         ]
 
     def _adopt(self, change: str, steps: Sequence[Step], ledger: Ledger) -> Iterator[Event]:
-        def adoption(event_id: str = "") -> Event:
-            event = self._origin.event(events.ADOPTED, change, clock.stamp(clock.now()), event_id)
+        def adoption() -> Event:
+            event = events.draft(events.ADOPTED, change)
             never_negative = Spend(*(max(0, amount) for amount in total))
             return event | events.total_fields(never_negative, ledger.resets)
 
@@ -69,7 +74,7 @@ class Joining:
         for event, moved in steps:
             total = total.plus(moved or Spend())
             if event["event"] == events.ADOPTED:
-                yield adoption(event["id"])  # by which the server knows it next time
+                yield adoption() | {"id": event["id"]}  # The server knows it by this next time.
                 stored = total
             else:
                 copy = {name: value for name, value in event.items() if name not in _NOT_COPIED}
@@ -95,7 +100,7 @@ class Joining:
         last_shared, last_reset = -1, {}
         for number, event in enumerate(self._local.events(_MOVING)):
             if event.get("store") == "shared":
-                last_shared = number  # joining comes before any shared write
+                last_shared = number  # Joining comes before any shared write.
             elif event["event"] == events.RESET:
                 last_reset[event["change"]] = number
         totals: dict[str, Spend] = {}
@@ -105,19 +110,19 @@ class Joining:
             if number <= last_shared or event["event"] == events.RESET:
                 continue
             if before is None and last_shared >= 0 and event["event"] != events.ADOPTED:
-                moved = events.spend_of(event)  # its running totals may be the team's
+                moved = events.spend_of(event)  # Its running totals may be the team's.
             else:
-                moved = totals[change].plus((before or Spend()).negated())
+                moved = totals[change].minus(before or Spend())
             if number > last_reset.get(change, -1):
                 yield Step(event, moved)
             elif event["event"] != events.ADOPTED:
                 yield Step(event, None)
         for event in self._ledger_adoptions():
             spend = events.totals_of(event)
-            yield Step(event, spend.plus(totals.get(event["change"], Spend()).negated()))
+            yield Step(event, spend.minus(totals.get(event["change"], Spend())))
 
     def _ledger_adoptions(self) -> Iterator[Event]:
-        """Ledger files with no history. Copies of one in several clones share an id."""
+        """Yield an event for each ledger with no history. Copies in several clones share an id."""
         ledgers, damaged = self._local.ledgers()
         if damaged:
             path = self._local.folder.ledgers.path(next(iter(damaged)))
@@ -128,7 +133,7 @@ class Joining:
         for change, ledger in ledgers.items():
             if ledger.unadopted:
                 digest = hashlib.sha256(repr((change, *ledger.spend)).encode()).hexdigest()
-                event = self._origin.event(events.ADOPTED, change, "", digest[:20])
+                event = events.draft(events.ADOPTED, change) | {"id": digest[:20]}
                 yield event | events.total_fields(ledger.spend, 0)
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from forge.core.context import Context
 from forge.core.errors import StoreError
-from forge.core.events import Event
+from forge.core.events import Line
 from forge.core.keys import Span
 from forge.core.spend import Counted, Ledger, Spend
 from forge.store.base import Totals, UnconfirmedError
-from forge.store.local.folder import Folder
 from forge.store.postgres import statements
 from forge.store.postgres.connection import Connection, Row, ServerError, close_idle, connected
 from forge.store.postgres.statements import SCHEMA_VERSION, Statements
@@ -24,12 +24,15 @@ Script = Callable[[Statements], str]
 
 
 class Server(NamedTuple):
+    """One project's budget on one server."""
+
     url: str
     project: str
-    folder: Folder
+    context: Context
 
     @contextmanager
     def exchange(self, *, exclusive: bool) -> Iterator["Exchange"]:
+        """Talk to the server for as long as the block runs."""
         with ExitStack() as cleanup:
             yield Exchange(self, cleanup, exclusive=exclusive)
 
@@ -45,6 +48,7 @@ class Exchange:
         self._connection: Connection | None = None
 
     def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
+        """Return a change's ledger and the sum over each span."""
         ledgers, *sums = self.run(
             lambda sql: sql.ledgers(change) + "".join(map(sql.sum_over, spans))
         )
@@ -52,21 +56,25 @@ class Exchange:
         return Totals(ledger, [_spend(table[0]) for table in sums])
 
     def seen(self, keys: Collection[str]) -> dict[str, Counted]:
+        """Return what is recorded under those of `keys` that have been used."""
         tables = self.run(lambda sql: sql.seen(keys)) if keys else []
         return {name: as_counted([*map(int, sums)]) for rows in tables for name, *sums in rows}
 
     def ledgers(self) -> dict[str, Ledger]:
+        """Return the ledger of every change."""
         return _ledgers(self.run(lambda sql: sql.ledgers(None))[0])
 
     def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
+        """Return what is recorded under each name within `spans`."""
         tables = self.run(lambda sql: "".join(map(sql.rows_within, spans)))
         return {name: _spend(amounts) for rows in tables for name, *amounts in rows}
 
-    def commit(self, events: Sequence[Event], lines: Sequence[str]) -> None:
+    def commit(self, lines: Sequence[Line]) -> None:
+        """Store the events and end the transaction."""
         if not self._connection:
-            self.run(lambda _: "")  # a failure to connect leaves no doubt about the commit
+            self.run(lambda _: "")  # A failure to connect leaves no doubt about the commit.
         try:
-            self.run(lambda sql: sql.append(events, lines) + "COMMIT")
+            self.run(lambda sql: sql.append(lines, self._server.context.now()) + "COMMIT")
         except ServerError as error:
             if error.sqlstate not in _SERVER_WENT_AWAY:
                 raise
@@ -74,10 +82,11 @@ class Exchange:
                 f"the shared store did not confirm the write: {error.reason}. "
                 "Once it is back, forge timeline shows whether it was stored"
             )
-            unconfirmed.events = events
+            unconfirmed.events = [line.event for line in lines]
             raise unconfirmed from None
 
     def run(self, script: Script) -> list[list[Row]]:
+        """Run a script. The first one also begins the transaction, and creates a missing schema."""
         if self._connection and self._exclusive:
             return self._connection.run(script(self._sql(self._connection)), self._timeout())
         try:
@@ -87,7 +96,7 @@ class Exchange:
             if error.sqlstate == _UNDEFINED_TABLE:
                 self._create_schema()
             elif was_idle and error.sqlstate in _SERVER_WENT_AWAY:
-                close_idle()  # the server may only have restarted since they were last used
+                close_idle()  # The server may only have restarted since they were last used.
             else:
                 raise
         return self._begin(script)
@@ -99,7 +108,7 @@ class Exchange:
         try:
             version, *tables = connection.run(text + ("" if self._exclusive else "COMMIT"), timeout)
         except ServerError as error:
-            if error.sqlstate.startswith("42"):  # our SQL does not fit: is the schema newer?
+            if error.sqlstate.startswith("42"):  # The SQL does not fit, so the schema may be newer.
                 self._refuse_newer_schema()
             raise
         _check_version(version)
@@ -123,7 +132,7 @@ class Exchange:
     def _connect(self) -> Connection:
         self._cleanup.close()
         self._connection = None
-        timeout = self._server.folder.seconds_left(CONNECT_TIMEOUT_SECONDS)
+        timeout = self._server.context.seconds_left(CONNECT_TIMEOUT_SECONDS)
         self._connection = self._cleanup.enter_context(connected(self._server.url, timeout))
         return self._connection
 
@@ -131,7 +140,7 @@ class Exchange:
         return Statements(self._server.project, connection.quote)
 
     def _timeout(self) -> float:
-        return self._server.folder.seconds_left(STATEMENT_TIMEOUT_SECONDS)
+        return self._server.context.seconds_left(STATEMENT_TIMEOUT_SECONDS)
 
 
 def _check_version(rows: list[Row]) -> None:

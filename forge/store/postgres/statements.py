@@ -1,9 +1,10 @@
 """The SQL of the shared store. Every text in it passes through the connection's own quoting."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
 from importlib.resources import files
 
-from forge.core.events import Event, EventFilter
+from forge.core.events import EventFilter, Line
 from forge.core.keys import Span, event_key
 from forge.store.projection import SUM_FIELDS, Projection
 
@@ -24,18 +25,21 @@ LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = 'version' WHERE n
 
 
 def create_schema(*, namespace_exists: bool) -> str:
+    """Return the script that creates Forge's tables."""
     # Not IF NOT EXISTS: that needs the right to create schemas even when there is one.
     tables = files(__package__).joinpath("schema.sql").read_text(encoding="utf-8")
     return ("" if namespace_exists else "CREATE SCHEMA forge;") + tables
 
 
 class Statements:
+    """Writes the SQL for one project."""
+
     def __init__(self, project: str, quote: Callable[[str], str]) -> None:
         self._quote = quote
         self._project = quote(project)
 
     def begin(self, timeout_seconds: float, *, exclusive: bool) -> str:
-        """Returns one table: the schema's version."""
+        """Return the script that begins a transaction and selects the schema's version."""
         # A writer must see what the last lock holder committed; a reader, one single moment.
         level = "READ COMMITTED" if exclusive else "REPEATABLE READ READ ONLY"
         lock = f", pg_advisory_xact_lock({_LOCK_CLASS}, hashtext({self._project}))"
@@ -47,19 +51,22 @@ class Statements:
         )
 
     def ledgers(self, change: str | None) -> str:
+        """Return the query for one change's ledger, or for all with None."""
         one = "" if change is None else f" AND change = {self._quote(change)}"
         columns = ", ".join(_LEDGER_COLUMNS)
         return f"SELECT change, {columns} FROM forge.ledgers WHERE project = {self._project}{one};"
 
     def sum_over(self, span: Span) -> str:
+        """Return the query for the sum over a span."""
         sums = "sum(tokens), sum(usd_nanos), sum(tool_calls), sum(records)"
         return f"SELECT {sums} {self._within(span)}"
 
     def rows_within(self, span: Span) -> str:
+        """Return the query for each row within a span."""
         return f"SELECT name, tokens, usd_nanos, tool_calls, records {self._within(span)}"
 
     def seen(self, keys: Collection[str]) -> str:
-        """Returns up to two tables of keys with their sums."""
+        """Return up to two queries for keys and their sums."""
         prefix = event_key("")
         ids = [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
         names = [key for key in keys if not key.startswith(prefix)]
@@ -71,14 +78,15 @@ class Statements:
             script += self._look_up(f"'{prefix}' || id{zeros}", "events", "id", ids)
         return script
 
-    def append(self, events: Sequence[Event], lines: Sequence[str]) -> str:
-        if not events:
+    def append(self, lines: Sequence[Line], now: datetime) -> str:
+        """Return the script that stores events and updates what they add up to."""
+        if not lines:
             return ""
         quote, state = self._quote, Projection()
         rows = []
-        for event, line in zip(events, lines, strict=True):
-            state.apply(event)
-            rows.append(map(quote, (event["id"], event["change"], event["event"], line)))
+        for event, text in lines:
+            state.apply(event, now)
+            rows.append(map(quote, (event["id"], event["change"], event["event"], text)))
         script = (
             f"INSERT INTO forge.events (project, id, change, event, line) {self._values(rows)};"
         )
@@ -96,7 +104,10 @@ class Statements:
         return script
 
     def page(self, wanted: EventFilter, after: int) -> str:
-        """Positions are given out under the lock, so paging by them skips nothing."""
+        """Return the query for the next events.
+
+        Positions are given out under the lock, so paging by them skips nothing.
+        """
         quote = self._quote
         where = f"project = {self._project} AND position > {after}"
         where += f" AND event IN ({', '.join(map(quote, wanted.kinds))})"

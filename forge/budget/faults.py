@@ -1,0 +1,39 @@
+"""Turns failures into sentences, and keeps the traceback of a crash where it can be found."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from forge.core.context import Context
+from forge.core.errors import ForgeError, StoreError, describe
+from forge.core.version import __version__
+from forge.project.user import state_folder
+
+_MAX_CRASH_LOG_BYTES = 1024 * 1024
+
+
+@contextmanager
+def storage_faults() -> Iterator[None]:
+    """Raise a `StoreError` for whichever system call fails in the block."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(describe(error)) from error
+
+
+def explain(error: Exception, context: Context) -> str:
+    """Describe a failure. If it is a bug in Forge, save its traceback and name the file."""
+    if isinstance(error, ForgeError | OSError):
+        return describe(error)
+    import traceback
+
+    path = state_folder(context) / "crash.log"
+    report = f"\n{context.timestamp()} forge-budget {__version__}\n"
+    report += "".join(traceback.format_exception(error))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        is_full = path.exists() and path.stat().st_size > _MAX_CRASH_LOG_BYTES
+        with open(path, "w" if is_full else "a", encoding="utf-8", errors="replace") as file:
+            file.write(report)
+    except OSError as failure:
+        return f"{describe(error)}. Its traceback could not be saved: {describe(failure)}"
+    return f"{describe(error)}, with the traceback in {path}"

@@ -1,0 +1,100 @@
+"""What one call to Forge knows about its surroundings, and what it has to tell the person."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, NamedTuple, TextIO
+
+from forge.core import clock
+from forge.core.errors import InputError
+
+NoteKind = Literal["advice", "damage", "policy"]
+
+
+class Notes:
+    """Collects what the person should be told besides the result. Each text is kept once.
+
+    Lower layers only add notes. Whoever started the call decides how to show them.
+    """
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, NoteKind] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._kinds))
+
+    def add(self, text: str, kind: NoteKind = "advice") -> None:
+        """Add a note, unless the same text is already here."""
+        self._kinds.setdefault(text, kind)
+
+    def count(self, kind: NoteKind) -> int:
+        """Return how many notes of one kind there are."""
+        return list(self._kinds.values()).count(kind)
+
+
+class Context(NamedTuple):
+    """Holds the environment, folder, clock, deadline and notes of one call.
+
+    Code below the command line and the API reads these from here, and never from the process.
+    That lets one process serve calls from different sessions without mixing them up.
+    """
+
+    env: Mapping[str, str]
+    #: This is None if the folder has been deleted.
+    folder: str | None
+    stderr: TextIO | None
+    notes: Notes
+    #: A time on the monotonic clock. It shortens every wait, and pauses long jobs.
+    deadline: float | None = None
+
+    @classmethod
+    def of_process(cls) -> "Context":
+        """Return a new context for a call that this process makes on its own behalf."""
+        try:
+            folder = os.getcwd()
+        except FileNotFoundError:
+            folder = None
+        return cls(os.environ, folder, sys.stderr, Notes())
+
+    def cwd(self) -> Path:
+        """Return the folder in which the call was made."""
+        if self.folder is None:
+            raise InputError("the current folder has been deleted. Change to one that exists")
+        return Path(self.folder)
+
+    def home(self) -> Path:
+        """Return the caller's home folder."""
+        return Path(self.env.get("HOME") or os.path.expanduser("~"))
+
+    def now(self) -> datetime:
+        """Return the present time in UTC."""
+        return clock.now()
+
+    def timestamp(self) -> str:
+        """Return the present time as events write it."""
+        return clock.stamp(self.now())
+
+    def note(self, text: str, kind: NoteKind = "advice") -> None:
+        """Add something that the person should be told."""
+        self.notes.add(text, kind)
+
+    def with_own_notes(self) -> "Context":
+        """Return the same context with no notes, for a step that shows its notes itself."""
+        return self._replace(notes=Notes())
+
+    def with_deadline(self, seconds: float) -> "Context":
+        """Return the same context with a deadline that many seconds from now."""
+        return self._replace(deadline=time.monotonic() + seconds)
+
+    def seconds_left(self, at_most: float) -> float:
+        """Return how long a step may wait, given that it never needs more than `at_most`."""
+        if self.deadline is None:
+            return at_most
+        return max(0, min(at_most, self.deadline - time.monotonic()))
+
+    def out_of_time(self) -> bool:
+        """Return whether the deadline has passed."""
+        return self.seconds_left(1) == 0

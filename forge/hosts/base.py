@@ -1,0 +1,56 @@
+"""Every agent host implements this interface. The rest of Forge uses only these methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from forge.core.context import Context
+from forge.hosts.calls import Answer, HookCall, Payload, Reply
+from forge.hosts.usage import UsageSource
+from forge.project.roots import Project
+
+if TYPE_CHECKING:
+    from forge.hosts.installer import Installer
+
+
+class Host(ABC):
+    """Knows how to answer one host, where it reports usage, and how to install Forge into it."""
+
+    #: The name on Forge's command line, which is also the name of the host's own program.
+    name: str
+    #: What people call it.
+    title: str
+    #: The event that asks whether a tool may run. An unreadable payload is answered as this.
+    tool_event: str
+    #: The variable that holds the folder in which the session began, if the host sets one.
+    project_variable: str = ""
+    #: The host may hide variables from its hooks, but never those that begin with this.
+    kept_prefix: str = ""
+
+    @abstractmethod
+    def read_call(self, payload: Payload, context: Context) -> HookCall | None:
+        """Translate a hook's payload. Return None for an event that Forge has no use for."""
+
+    @abstractmethod
+    def reply(self, call: HookCall, answer: Answer, context: Context) -> Reply:
+        """Put Forge's answer in the form that this host obeys."""
+
+    def after_stop(self, call: HookCall, context: Context) -> None:  # noqa: B027
+        """Do whatever else it takes to stop this host. It is called after the reply is sent."""
+
+    @abstractmethod
+    def usage(self) -> UsageSource:
+        """Return the reader for the place where this host reports its model responses."""
+
+    @abstractmethod
+    def hook_files(self, project: Project, context: Context) -> Mapping[str, Path]:
+        """Return the file that holds Forge's hooks in each scope. The first is the default."""
+
+    def protected_files(self, project: Project, context: Context) -> list[Path]:
+        """Return the files that an agent must not change, because that could switch hooks off."""
+        return list(self.hook_files(project, context).values())
+
+    @abstractmethod
+    def installer(self, project: Project, context: Context) -> "Installer":
+        """Return what installs, removes and diagnoses this host's hooks for a project."""

@@ -1,0 +1,106 @@
+"""Claude Code's hook payloads and replies."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from forge.core.context import Context
+from forge.core.errors import InputError
+from forge.hosts.base import Host
+from forge.hosts.calls import Answer, HookCall, Payload, Reply, text_of
+from forge.hosts.json_hooks import payloads
+from forge.hosts.log_files import LogFiles
+from forge.hosts.usage import UsageSource
+from forge.project.roots import Project
+
+_EDITING_TOOLS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
+_SETTLING_EVENTS = ("Stop", "StopFailure", "SubagentStop", "SessionEnd", "PostToolUseFailure")
+
+
+if TYPE_CHECKING:
+    from forge.hosts.installer import Installer
+
+
+class ClaudeCode(Host):
+    """Claude Code obeys a stop at a prompt, at a tool and after each batch of tools."""
+
+    name = "claude"
+    title = "Claude Code"
+    tool_event = "PreToolUse"
+    project_variable = "CLAUDE_PROJECT_DIR"
+
+    def read_call(self, payload: Payload, context: Context) -> HookCall | None:
+        """Translate a payload, and say what Forge may do at its event."""
+        call = payloads.basic_call(payload)
+        gating = call._replace(can_stop=True, can_tell_model=True)
+        if call.event == "PreToolUse":
+            tool_call = payloads.basic_tool_call(payload, _EDITING_TOOLS)
+            return gating._replace(tool_calls=(tool_call,), gates_tool=True)
+        if call.event == "PostToolBatch":
+            # The only event that names invalid calls, and the last one before the next request.
+            listed = payload.get("tool_calls")
+            batch = (
+                [payloads.basic_tool_call(each, ()) for each in listed if each]
+                if isinstance(listed, list)
+                else []
+            )
+            return gating._replace(tool_calls=tuple(c for c in batch if c.id), awaits_log=True)
+        if call.event in ("UserPromptSubmit", "PostToolUse"):
+            return gating
+        if call.event == "PreCompact":
+            return call._replace(can_stop=True)
+        if call.event == "SessionStart":
+            return call._replace(replays=payload.get("source") == "fork")
+        if call.event == "ConfigChange" and _disables_hooks(text_of(payload, "file_path")):
+            return call._replace(objection="disableAllHooks would switch off the Forge budget")
+        return call if call.event in _SETTLING_EVENTS else None
+
+    def reply(self, call: HookCall, answer: Answer, context: Context) -> Reply:
+        """Return the reply. It takes both a denial and a stop to end the loop at a tool."""
+        fields = payloads.telling(call, answer)
+        reason = answer.stop or answer.deny
+        if call.event == "SessionEnd":
+            # `claude -p` prints no stop reason, but it does print a failed SessionEnd's stderr.
+            headless = context.env.get("CLAUDE_CODE_SESSION_ATTENDED") == "0"
+            return Reply(fields, answer.to_person if headless and answer.over_budget else None)
+        if reason and call.event in ("PreCompact", "ConfigChange"):
+            return Reply(fields | {"decision": "block", "reason": reason})
+        if reason and call.gates_tool:  # A stop alone would let this tool run.
+            fields |= payloads.denying(call, reason)
+        if answer.stop:
+            fields |= {"continue": False, "stopReason": answer.stop}
+        return Reply(fields)
+
+    def usage(self) -> UsageSource:
+        """Return the reader for this host's logs."""
+        from forge.hosts.claude.log import FORMAT
+
+        return LogFiles(FORMAT)
+
+    def hook_files(self, project: Project, context: Context) -> Mapping[str, Path]:
+        """Return the settings file of each scope."""
+        user_folder = Path(context.env.get("CLAUDE_CONFIG_DIR") or context.home() / ".claude")
+        return {
+            "local": project.root / ".claude/settings.local.json",
+            "project": project.root / ".claude/settings.json",
+            "user": user_folder / "settings.json",
+        }
+
+    def installer(self, project: Project, context: Context) -> "Installer":
+        """Return the installer that edits this host's settings."""
+        from forge.hosts.claude.setup import SETUP
+        from forge.hosts.json_hooks.installing import JsonHooks
+
+        return JsonHooks(self, project, context, SETUP)
+
+
+def _disables_hooks(path: str | None) -> bool:
+    from forge.hosts.json_hooks.settings import read_settings
+
+    with suppress(OSError, InputError):  # The host cannot read such a file either.
+        return bool(path and read_settings(Path(path)).get("disableAllHooks"))
+    return False
+
+
+HOST = ClaudeCode()

@@ -1,0 +1,88 @@
+"""Gemini CLI's hook payloads and replies."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from forge.core.context import Context
+from forge.hosts.base import Host
+from forge.hosts.calls import Answer, HookCall, Payload, Reply
+from forge.hosts.json_hooks import payloads
+from forge.hosts.log_files import LogFiles
+from forge.hosts.logs import call_signature
+from forge.hosts.usage import UsageSource
+from forge.project.roots import Project
+
+_EDITING_TOOLS = ("write_file", "replace")
+
+
+if TYPE_CHECKING:
+    from forge.hosts.installer import Installer
+
+
+class GeminiCli(Host):
+    """Gemini CLI obeys a stop before each model request and each tool."""
+
+    name = "gemini"
+    title = "Gemini CLI"
+    tool_event = "BeforeTool"
+    project_variable = "GEMINI_PROJECT_DIR"
+    kept_prefix = "GEMINI_CLI_"
+
+    def read_call(self, payload: Payload, context: Context) -> HookCall | None:
+        """Translate a payload, and say what Forge may do at its event."""
+        call = payloads.basic_call(payload)
+        if call.event == "BeforeTool":
+            tool_call = payloads.basic_tool_call(payload, _EDITING_TOOLS)
+            signature = call_signature(tool_call.name, payload.get("tool_input"))
+            tool_call = tool_call._replace(signature=signature)
+            return call._replace(tool_calls=(tool_call,), gates_tool=True, can_stop=True)
+        if call.event == "BeforeModel":  # This is the only stop that holds inside a subagent.
+            return call._replace(can_stop=True)
+        if call.event == "BeforeAgent":
+            return call._replace(can_stop=True, can_tell_model=True)
+        if call.event == "AfterTool":
+            return call._replace(can_tell_model=True)
+        if call.event == "SessionStart":  # On resume, it names a log that does not last.
+            return call._replace(logs=(), replays=payload.get("source") == "resume")
+        return call if call.event in ("AfterAgent", "SessionEnd") else None
+
+    def reply(self, call: HookCall, answer: Answer, context: Context) -> Reply:
+        """Return the reply, with the reason where a headless run prints it."""
+        fields = payloads.telling(call, answer)
+        reason = answer.stop or answer.deny
+        if call.gates_tool and reason:
+            fields |= {"decision": "deny", "reason": reason}
+        if answer.stop:
+            # Headless, `stopReason` is printed nowhere, but `systemMessage` reaches stderr.
+            message = "\n".join(filter(None, (answer.stop, answer.to_person)))
+            fields |= {"continue": False, "stopReason": answer.stop, "systemMessage": message}
+        return Reply(fields)
+
+    def usage(self) -> UsageSource:
+        """Return the reader for this host's logs."""
+        from forge.hosts.gemini.log import FORMAT
+
+        return LogFiles(FORMAT)
+
+    def hook_files(self, project: Project, context: Context) -> Mapping[str, Path]:
+        """Return the settings file of each scope."""
+        return {
+            "project": project.root / ".gemini/settings.json",
+            "user": user_folder(context) / "settings.json",
+        }
+
+    def installer(self, project: Project, context: Context) -> "Installer":
+        """Return the installer that edits this host's settings."""
+        from forge.hosts.gemini.setup import SETUP
+        from forge.hosts.json_hooks.installing import JsonHooks
+
+        return JsonHooks(self, project, context, SETUP)
+
+
+def user_folder(context: Context) -> Path:
+    """Return the folder that holds the user's own Gemini settings and logs."""
+    return Path(context.env.get("GEMINI_CLI_HOME") or context.home()) / ".gemini"
+
+
+HOST = GeminiCli()

@@ -1,0 +1,98 @@
+"""Checks whether the hooks in a host's JSON settings are complete, reachable and trusted."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from forge import files
+from forge.core.errors import InputError, describe
+from forge.hosts.installer import Finding, Installer
+from forge.hosts.json_hooks.commands import calls_forge, program_of
+from forge.hosts.json_hooks.entries import hook_entries, narrowed_events
+from forge.hosts.json_hooks.settings import MAX_SETTINGS_BYTES, Settings, Setup, read_settings
+from forge.hosts.programs import check_reach, check_version
+
+_BARE_RECORD = re.compile(r"forge(-budget)?['\"]? budget (record|check)")
+
+
+def diagnose(installer: Installer, setup: Setup) -> Iterator[Finding]:
+    """Yield what is right and what is wrong with a host's settings, in every scope."""
+    host = installer.host.name
+    settings, findings = _readable_settings(installer)
+    yield from findings
+    yield from _bare_hooks(host, settings)
+    if any(_own_commands(host, values) for values in settings.values()):
+        try:
+            yield from _examine(installer, setup, settings)
+        except (InputError, OSError) as error:
+            yield Finding("failure", describe(error), "repair that file")
+
+
+def _readable_settings(installer: Installer) -> tuple[dict[Path, Settings], list[Finding]]:
+    settings, findings = {}, []
+    for path in installer.paths.values():
+        try:
+            settings[path] = read_settings(path)
+        except (InputError, OSError) as error:
+            holds_hooks = False
+            with suppress(OSError):
+                holds_hooks = b" hooks run " in (files.read_bytes(path, MAX_SETTINGS_BYTES) or b"")
+            text, fix = describe(error), "repair that file"
+            findings.append(Finding("failure" if holds_hooks else "warning", text, fix))
+    return settings, findings
+
+
+def _own_commands(host: str, settings: Settings) -> dict[str, str]:
+    return {
+        event: entry["command"]
+        for event, entry in hook_entries(settings)
+        if calls_forge(entry, host)
+    }
+
+
+def _bare_hooks(host: str, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
+    for path, values in settings.items():
+        for event, entry in hook_entries(values):
+            if bare := _BARE_RECORD.search(str(entry.get("command"))):
+                text = (
+                    f"the {event} hook in {path} runs `budget {bare[2]}`, which cannot stop {host}"
+                )
+                yield Finding("failure", text, f"delete it, and run: forge hooks install {host}")
+
+
+def _examine(
+    installer: Installer, setup: Setup, settings: Mapping[Path, Settings]
+) -> Iterator[Finding]:
+    host = installer.host.name
+    reinstall = f"forge hooks install {host}"
+    commands = {path: _own_commands(host, values) for path, values in settings.items()}
+    installed = {path: own for path, own in commands.items() if own}
+    places = ", ".join(map(str, installed))
+    hooked = {event for own in installed.values() for event in own}
+    missing = [e for e in (*setup.gating_events, *setup.other_events) if e not in hooked]
+    if missing:
+        text, gates = f"{places} has no hook for {', '.join(missing)}", setup.gating_events
+        yield Finding("failure" if set(missing) & set(gates) else "warning", text, reinstall)
+    else:
+        yield Finding("ok", f"hooks are installed in {places}")
+    if len(installed) > 1 and not setup.identifies_calls:
+        text = "hooks are installed in two scopes, so each tool call counts twice"
+        yield Finding("failure", text, f"forge hooks uninstall {host} --scope project")
+    for path, values in settings.items():
+        for event in narrowed_events(values, host):
+            text = f"the {event} hook in {path} has a matcher, so some calls get past it"
+            yield Finding("failure", text, f"delete that matcher, or run: {reinstall}")
+    for program in _programs(installed):
+        yield check_reach(program, installer.host, installer.project, installer.context)
+    yield from setup.inspect(installer, settings)
+    yield check_version(installer.host, setup.version_limits, installer.context)
+
+
+def _programs(installed: Mapping[Path, Mapping[str, str]]) -> list[str]:
+    programs = set()
+    for own in installed.values():
+        for command in own.values():
+            with suppress(ValueError):  # The user may have written the command.
+                programs.add(program_of(command))
+    return sorted(programs)

@@ -1,0 +1,170 @@
+"""The usage source for hosts that append their responses to log files."""
+
+import os
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
+from functools import lru_cache
+from pathlib import Path
+
+from forge.core.context import Context
+from forge.core.text import counted
+from forge.hosts.calls import HookCall
+from forge.hosts.logs import Bookmark, LogFormat, LogReader, size_of
+from forge.hosts.usage import (
+    Baseline,
+    BaselineLookup,
+    Cursor,
+    Logged,
+    Passage,
+    Reading,
+    UsageSource,
+    tool_key,
+)
+
+_READ_SECONDS = 1.2
+_MAX_ITEMS = 5000
+#: Reading this much again is cheaper than saving the fact that it held no spend.
+_REREAD_BYTES = 256 * 1024
+_REMEMBERED_CALLS = 100
+#: This keeps the `session.started` event under 8 KB.
+_MAX_LISTED_LOGS = 150
+_PASSAGE_ITEMS = 500
+
+
+class LogFiles(UsageSource):
+    """Reads logs in one format. Its cursor holds a bookmark for each log of the session."""
+
+    def __init__(self, log_format: LogFormat) -> None:
+        self._format = log_format
+
+    def baseline(self, call: HookCall, context: Context) -> Baseline:
+        """Return the present size of each log, as words of the form CHECKSUM-OF-NAME:SIZE."""
+        sizes = {log: size_of(log) for log in _with_related(self._format, call.logs, call.session)}
+        logs = [log for log, size in sizes.items() if size]
+        words = [f"{_short_name(log)}:{sizes[log]}" for log in logs[:_MAX_LISTED_LOGS]]
+        # A log that is one JSON document is rewritten whole, so its size marks nothing.
+        by_time = len(logs) > len(words) or any(log.suffix == ".json" for log in logs)
+        return Baseline(context.timestamp(), " ".join(words), call.replays or by_time)
+
+    def read(self, call: HookCall, baseline: Baseline, cursor: Cursor, context: Context) -> Reading:
+        """Return what the session's logs have gained since their bookmarks."""
+        return _LiveReading(self._format, baseline, cursor, context).read(call)
+
+    def find_history(self, path: Path) -> list[Path]:
+        """Return every log below a folder, or a session's log together with its subagents'."""
+        if path.is_dir():
+            return sorted(_logs_below(path, self._format.patterns))
+        related = *self._format.related(path, path.stem), *self._format.searched(path.resolve())
+        return [path, *sorted(related)]
+
+    def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[Passage]:
+        """Yield a whole log, a few hundred items at a time."""
+        reader, start = LogReader(self._format, path), 0
+        items: list[Logged] = []
+        for offset, item in reader.read(finished=True):
+            # Hooks count a watched session's calls, since some have no id and some were refused.
+            baseline = None if item.response else baseline_of(item.session)
+            if not (baseline and _came_after(baseline, path, offset, item)):
+                items.append(item)
+            if len(items) >= _PASSAGE_ITEMS:
+                yield Passage(items, offset - start)
+                items, start = [], offset
+        yield Passage(items, reader.offset - start, reader.damaged_lines)
+
+
+class _LiveReading:
+    """Reads the logs of one session once, for as long as a hook can spare."""
+
+    def __init__(
+        self, log_format: LogFormat, baseline: Baseline, cursor: Cursor, context: Context
+    ) -> None:
+        self._format, self._baseline, self._context = log_format, baseline, context
+        self._known_logs: list[str] = cursor.get("logs", [])
+        self._bookmarks = {log: Bookmark(**at) for log, at in cursor.get("bookmarks", {}).items()}
+        self._logged_calls: list[str] = list(cursor.get("calls", ()))
+        self._items: list[Logged] = []
+        self._waiting_calls: dict[str, str] = {}
+        self._worth_saving = False
+        self._deadline = time.monotonic() + _READ_SECONDS
+
+    def read(self, call: HookCall) -> Reading:
+        named = list(dict.fromkeys([*self._known_logs, *call.logs]))
+        for path in _with_related(self._format, named, call.session):
+            reader = LogReader(self._format, path, self._bookmarks.get(str(path)))
+            if size_of(path) not in (None, reader.offset):
+                self._read_log(reader)
+            self._waiting_calls |= reader.waiting_calls()
+        awaited = {tool_key(each.id) for each in call.tool_calls if each.id and call.awaits_log}
+        if call.logs:
+            reports_usage = not call.awaits_log or os.path.exists(call.logs[0])
+        else:
+            reports_usage = not call.tool_calls
+        cursor = {
+            "logs": named,
+            "bookmarks": {log: at._asdict() for log, at in self._bookmarks.items()},
+            "calls": self._logged_calls[-_REMEMBERED_CALLS:],
+        }
+        return Reading(
+            self._items,
+            cursor,
+            worth_saving=self._worth_saving or named != self._known_logs,
+            caught_up=not call.logs or awaited.issubset(self._logged_calls),
+            reports_usage=reports_usage,
+            waiting_calls=self._waiting_calls,
+        )
+
+    def _read_log(self, reader: LogReader) -> None:
+        path, start = reader.path, reader.offset
+        for offset, item in reader.read(pause=lambda: self._must_pause(path)):
+            if not item.response:
+                self._logged_calls.append(item.key)
+            if (item.response or item.ended) and _came_after(self._baseline, path, offset, item):
+                self._items.append(item)
+        self._bookmarks[str(path)] = reader.bookmark()
+        damaged = reader.damaged_lines
+        self._worth_saving |= bool(damaged) or abs(reader.offset - start) > _REREAD_BYTES
+        if damaged:
+            self._context.note(
+                f"{path} has {counted(len(damaged), 'damaged line')}, from line {damaged[0]}. "
+                "Any spend there is not counted"
+            )
+
+    def _must_pause(self, path: Path) -> bool:
+        if time.monotonic() <= self._deadline and len(self._items) < _MAX_ITEMS:
+            return False
+        self._context.note(f"{path} is long, so the next hook will read the rest")
+        return True
+
+
+def _with_related(log_format: LogFormat, names: Iterable[str], session: str) -> list[Path]:
+    named = [Path(name) for name in names]
+    related = [path for log in named for path in log_format.related(log, session)]
+    return list(dict.fromkeys([*named, *related]))
+
+
+def _came_after(baseline: Baseline, log: Path, offset: int, item: Logged) -> bool:
+    return offset >= _earlier_bytes(baseline, log) and not baseline.predates(item)
+
+
+@lru_cache(maxsize=64)
+def _earlier_bytes(baseline: Baseline, log: Path) -> int:
+    sizes = dict(word.partition(":")[::2] for word in baseline.log_sizes.split())
+    size = sizes.get(_short_name(log), "")
+    return int(size) if size.isdecimal() and log.suffix != ".json" else 0
+
+
+def _short_name(log: Path) -> str:
+    return f"{zlib.crc32(log.name.encode(errors='replace')):08x}"
+
+
+def _logs_below(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
+    def refuse_unreadable(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=refuse_unreadable):
+        folders[:] = [name for name in folders if name != ".forge"]
+        for name in names:
+            if any(fnmatch(name, pattern) for pattern in patterns):
+                yield Path(parent, name)

@@ -1,0 +1,27 @@
+"""Knows who the user is, and where Forge keeps files of theirs that belong to no project."""
+
+import os
+from pathlib import Path
+
+from forge.core.context import Context
+
+_NAME_VARIABLES = ("LOGNAME", "USER", "LNAME", "USERNAME")
+
+
+def state_folder(context: Context) -> Path:
+    """Return the folder in which Forge keeps what it remembers for this user."""
+    return Path(
+        context.env.get("XDG_STATE_HOME") or context.home() / ".local/state", "forge-budget"
+    )
+
+
+def user_name(context: Context) -> str:
+    """Return the name under which the caller is logged in."""
+    if name := next(filter(None, map(context.env.get, _NAME_VARIABLES)), None):
+        return name
+    try:
+        import pwd
+
+        return pwd.getpwuid(os.getuid()).pw_name
+    except (ImportError, KeyError):  # A container's user may have no name.
+        return "unknown"
