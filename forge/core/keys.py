@@ -1,10 +1,13 @@
 """The names under which a store keeps sums. Every one can be worked out again from events."""
 
+import re
 from datetime import datetime, timedelta
 from functools import lru_cache
 
 from forge.core.clock import stamp
 from forge.core.events import Event
+
+_RANDOM_PART = re.compile(r"[0-9A-Za-z]{20}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 #: The first and last name of a range, both included.
 Span = tuple[str, str]
@@ -22,6 +25,14 @@ def record_key(change: str, key: str, host: str | None) -> str:
     A host's id counts once in the project, and a caller's `--id` counts once in its change.
     """
     return f"log:{host}:{key}" if host else f"id:{len(change)}:{change}:{key}"
+
+
+def looks_unique(host_id: str) -> bool:
+    """Return whether an id has a long random part, as providers' own ids do.
+
+    Gateways and open models often give ids such as `Bash:0`, which every session repeats.
+    """
+    return _RANDOM_PART.search(host_id) is not None
 
 
 def event_key(event_id: str) -> str:

@@ -67,3 +67,20 @@ class Counted(NamedTuple):
 
     spend: Spend
     usage: Usage
+
+
+def same_prompt(one: Usage, other: Usage) -> bool:
+    """Return whether two usages agree on all but the output, as the rows of one response do."""
+    return (one.input_tokens, one.cache_read_tokens, one.cache_write_tokens) == (
+        other.input_tokens,
+        other.cache_read_tokens,
+        other.cache_write_tokens,
+    )
+
+
+def updated_usage(earlier: Usage, later: Usage, *, final: bool) -> Usage:
+    """Return a response's usage once a later row has described it again.
+
+    Usage only grows, unless the provider's final figures replace a gateway's guess at the prompt.
+    """
+    return later if final and not same_prompt(earlier, later) else later.at_least(earlier)

@@ -42,11 +42,16 @@ def clip(text: str, limit_bytes: int) -> str:
     text = storable(text)
     if json_size(text) <= limit_bytes:
         return text
-    ending = f"...{zlib.crc32(text.encode()):08x}"
+    ending = f"...{checksum(text)}"
     text = text[: limit_bytes - len(ending)]
     while (excess := json_size(text) + len(ending) - limit_bytes) > 0:
         text = text[: -max(1, excess // 12)]
     return text + ending
+
+
+def checksum(text: str) -> str:
+    """Return eight characters that tell one text from another."""
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
 
 
 def printable(text: str) -> str:

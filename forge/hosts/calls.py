@@ -1,10 +1,11 @@
 """Describes a hook call and Forge's answer in terms that suit every host."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from forge.core.entries import label
-from forge.core.text import storable
+from forge.core.text import checksum, storable
 
 Payload = Mapping[str, Any]
 #: This stands for the session when a payload names none.
@@ -15,13 +16,17 @@ class ToolCall(NamedTuple):
     """One use of a tool by an agent."""
 
     name: str
-    #: The host's id for it, which its log uses too.
+    #: The host's id for it, which its log uses too. A gateway may give many calls the same one.
     id: str | None = None
     #: The shell command that it runs, and the files that it edits.
     command: str = ""
     edits: tuple[str, ...] = ()
-    #: If the host gives no id, this finds the call among those that wait in the log.
-    signature: str | None = None
+    #: What `call_signature` returns for it. This is equal for calls with the same input.
+    signature: str = ""
+    #: When the host asked about it. With no id, this shows that two hooks mean the same call.
+    asked_at: str | None = None
+    #: Whether it failed. This is None if it has yet to run, or if the host does not say.
+    failed: bool | None = None
 
 
 class HookCall(NamedTuple):
@@ -34,6 +39,7 @@ class HookCall(NamedTuple):
     logs: tuple[str, ...]
     agent: str | None
     payload: Payload
+    #: The call that waits for permission if `gates_tool` is set, and otherwise calls that ended.
     tool_calls: tuple[ToolCall, ...] = ()
     #: Whether its tool call has yet to run.
     gates_tool: bool = False
@@ -44,6 +50,8 @@ class HookCall(NamedTuple):
     awaits_log: bool = False
     #: Whether the session's log will repeat responses from before the session began.
     replays: bool = False
+    #: Whether the person has just sent a prompt, which clears a tripped breaker.
+    from_person: bool = False
     #: Why the host must not do what it is about to do, whatever the budget says.
     objection: str | None = None
 
@@ -78,3 +86,8 @@ def label_of(fields: object, name: str) -> str | None:
     """Return a payload's text field, shortened to fit in an event."""
     value = text_of(fields, name)
     return value and label(value)
+
+
+def call_signature(name: object, arguments: object) -> str:
+    """Return a tool's name with a checksum of its input. None of the input itself is kept."""
+    return f"{name} {checksum(json.dumps(arguments, sort_keys=True))}"

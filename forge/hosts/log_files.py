@@ -2,14 +2,14 @@
 
 import os
 import time
-import zlib
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from functools import lru_cache
 from pathlib import Path
 
+from forge.core import clock
 from forge.core.context import Context
-from forge.core.text import counted
+from forge.core.text import checksum, counted
 from forge.hosts.calls import HookCall
 from forge.hosts.logs import Bookmark, LogFormat, LogReader, size_of
 from forge.hosts.usage import (
@@ -20,14 +20,10 @@ from forge.hosts.usage import (
     Passage,
     Reading,
     UsageSource,
-    tool_key,
 )
 
 _READ_SECONDS = 1.2
 _MAX_ITEMS = 5000
-#: Reading this much again is cheaper than saving the fact that it held no spend.
-_REREAD_BYTES = 256 * 1024
-_REMEMBERED_CALLS = 100
 #: This keeps the `session.started` event under 8 KB.
 _MAX_LISTED_LOGS = 150
 _PASSAGE_ITEMS = 500
@@ -43,7 +39,7 @@ class LogFiles(UsageSource):
         """Return the present size of each log, as words of the form CHECKSUM-OF-NAME:SIZE."""
         sizes = {log: size_of(log) for log in _with_related(self._format, call.logs, call.session)}
         logs = [log for log, size in sizes.items() if size]
-        words = [f"{_short_name(log)}:{sizes[log]}" for log in logs[:_MAX_LISTED_LOGS]]
+        words = [f"{checksum(log.name)}:{sizes[log]}" for log in logs[:_MAX_LISTED_LOGS]]
         # A log that is one JSON document is rewritten whole, so its size marks nothing.
         by_time = len(logs) > len(words) or any(log.suffix == ".json" for log in logs)
         return Baseline(context.timestamp(), " ".join(words), call.replays or by_time)
@@ -51,6 +47,10 @@ class LogFiles(UsageSource):
     def read(self, call: HookCall, baseline: Baseline, cursor: Cursor, context: Context) -> Reading:
         """Return what the session's logs have gained since their bookmarks."""
         return _LiveReading(self._format, baseline, cursor, context).read(call)
+
+    def usual_places(self, context: Context) -> list[Path]:
+        """Return the host's own log folders, as far as they exist."""
+        return [path for path in self._format.usual_places(context) if path.is_dir()]
 
     def find_history(self, path: Path) -> list[Path]:
         """Return every log below a folder, or a session's log together with its subagents'."""
@@ -66,8 +66,10 @@ class LogFiles(UsageSource):
         for offset, item in reader.read(finished=True):
             # Hooks count a watched session's calls, since some have no id and some were refused.
             baseline = None if item.response else baseline_of(item.session)
-            if not (baseline and _came_after(baseline, path, offset, item)):
-                items.append(item)
+            if baseline is None:
+                items.append(item if item.response or item.session else _by_key_alone(item))
+            elif not _is_new(baseline, path, offset, item):
+                items.append(_by_key_alone(item) if baseline.predates(item) else item)
             if len(items) >= _PASSAGE_ITEMS:
                 yield Passage(items, offset - start)
                 items, start = [], offset
@@ -83,10 +85,9 @@ class _LiveReading:
         self._format, self._baseline, self._context = log_format, baseline, context
         self._known_logs: list[str] = cursor.get("logs", [])
         self._bookmarks = {log: Bookmark(**at) for log, at in cursor.get("bookmarks", {}).items()}
-        self._logged_calls: list[str] = list(cursor.get("calls", ()))
         self._items: list[Logged] = []
         self._waiting_calls: dict[str, str] = {}
-        self._worth_saving = False
+        self._complete = True
         self._deadline = time.monotonic() + _READ_SECONDS
 
     def read(self, call: HookCall) -> Reading:
@@ -96,35 +97,29 @@ class _LiveReading:
             if size_of(path) not in (None, reader.offset):
                 self._read_log(reader)
             self._waiting_calls |= reader.waiting_calls()
-        awaited = {tool_key(each.id) for each in call.tool_calls if each.id and call.awaits_log}
         if call.logs:
             reports_usage = not call.awaits_log or os.path.exists(call.logs[0])
         else:
-            reports_usage = not call.tool_calls
+            reports_usage = not call.gates_tool
         cursor = {
             "logs": named,
             "bookmarks": {log: at._asdict() for log, at in self._bookmarks.items()},
-            "calls": self._logged_calls[-_REMEMBERED_CALLS:],
         }
         return Reading(
             self._items,
             cursor,
-            worth_saving=self._worth_saving or named != self._known_logs,
-            caught_up=not call.logs or awaited.issubset(self._logged_calls),
+            complete=self._complete,
             reports_usage=reports_usage,
             waiting_calls=self._waiting_calls,
         )
 
     def _read_log(self, reader: LogReader) -> None:
-        path, start = reader.path, reader.offset
+        path = reader.path
         for offset, item in reader.read(pause=lambda: self._must_pause(path)):
-            if not item.response:
-                self._logged_calls.append(item.key)
-            if (item.response or item.ended) and _came_after(self._baseline, path, offset, item):
+            if _is_new(self._baseline, path, offset, item):
                 self._items.append(item)
         self._bookmarks[str(path)] = reader.bookmark()
         damaged = reader.damaged_lines
-        self._worth_saving |= bool(damaged) or abs(reader.offset - start) > _REREAD_BYTES
         if damaged:
             self._context.note(
                 f"{path} has {counted(len(damaged), 'damaged line')}, from line {damaged[0]}. "
@@ -134,6 +129,7 @@ class _LiveReading:
     def _must_pause(self, path: Path) -> bool:
         if time.monotonic() <= self._deadline and len(self._items) < _MAX_ITEMS:
             return False
+        self._complete = False
         self._context.note(f"{path} is long, so the next hook will read the rest")
         return True
 
@@ -144,19 +140,26 @@ def _with_related(log_format: LogFormat, names: Iterable[str], session: str) -> 
     return list(dict.fromkeys([*named, *related]))
 
 
-def _came_after(baseline: Baseline, log: Path, offset: int, item: Logged) -> bool:
-    return offset >= _earlier_bytes(baseline, log) and not baseline.predates(item)
+def _is_new(baseline: Baseline, log: Path, offset: int, item: Logged) -> bool:
+    """Return whether an item was spent after Forge first saw its session."""
+    if baseline.predates(item):
+        return False
+    if offset >= _earlier_bytes(baseline, log):
+        return True
+    # The log may have been cut short or rewritten since, and then only the item's time can tell.
+    return (clock.restamp(item.timestamp) or "") > baseline.started_at
+
+
+def _by_key_alone(call: Logged) -> Logged:
+    """Mark a call that a hook may have counted in another session, and so at another time."""
+    return call._replace(shares_key=False)
 
 
 @lru_cache(maxsize=64)
 def _earlier_bytes(baseline: Baseline, log: Path) -> int:
     sizes = dict(word.partition(":")[::2] for word in baseline.log_sizes.split())
-    size = sizes.get(_short_name(log), "")
+    size = sizes.get(checksum(log.name), "")
     return int(size) if size.isdecimal() and log.suffix != ".json" else 0
-
-
-def _short_name(log: Path) -> str:
-    return f"{zlib.crc32(log.name.encode(errors='replace')):08x}"
 
 
 def _logs_below(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:

@@ -1,13 +1,12 @@
 """Reads a host's log from where the last reading stopped."""
 
-import json
 import os
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge import files
+from forge.core.context import Context
 from forge.core.text import parse_json
 from forge.core.wording import ESCALATE
 from forge.hosts.usage import Logged
@@ -29,6 +28,8 @@ class LogFormat(NamedTuple):
     parse: Callable[[Row, State, Path], Iterable[Logged]]
     #: Finds the further logs of the session whose main log this is.
     related: Callable[[Path, str], Iterable[Path]]
+    #: Gives the folders in which the host keeps all of a user's logs.
+    usual_places: Callable[[Context], Iterable[Path]]
     #: Patterns for the names of log files.
     patterns: tuple[str, ...] = ("*.jsonl",)
     #: Finds related logs that take a search to find, which only an import has time for.
@@ -42,11 +43,6 @@ class Bookmark(NamedTuple):
     lines: int = 0
     checksum: int = 0
     state: State | None = None
-
-
-def call_signature(name: object, arguments: object) -> str:
-    """Return a checksum that tells waiting calls apart, and keeps none of their input."""
-    return f"{name} {zlib.crc32(json.dumps(arguments, sort_keys=True).encode())}"
 
 
 def was_refused(result: object) -> bool:

@@ -34,6 +34,15 @@ class Logged(NamedTuple):
     copied: bool | None = None
     #: Whether it is a call that ended without being refused. No hook fires for an invalid one.
     ended: bool = False
+    #: Whether a call that ended has failed. It is None if the host does not say.
+    failed: bool | None = None
+    #: Whether other items may have the same key, so that it takes `timestamp` to tell them apart.
+    #: Set it if the key fails `looks_unique`, or has been seen on another item.
+    shares_key: bool = False
+    #: Whether a response's usage is the provider's last word, and so corrects an earlier estimate.
+    final: bool = False
+    #: The folder in which the session worked, if the host says.
+    folder: object = None
 
 
 class Baseline(NamedTuple):
@@ -67,13 +76,11 @@ class Baseline(NamedTuple):
 class Reading(NamedTuple):
     """Holds what a live session has gained since its cursor."""
 
-    #: The session's own responses and ended tool calls.
+    #: The session's own responses and tool calls.
     items: Sequence[Logged]
     cursor: Cursor
-    #: Whether to save the cursor even if nothing is recorded.
-    worth_saving: bool = False
-    #: This is false while the host has yet to report the response that asked for the hook's calls.
-    caught_up: bool = True
+    #: This is false if there is more to read than one hook has time for.
+    complete: bool = True
     #: This is false if the session evidently reports no usage at all.
     reports_usage: bool = True
     #: The key and the signature of each call that is logged and has yet to end.
@@ -103,6 +110,10 @@ class UsageSource(ABC):
     @abstractmethod
     def read(self, call: HookCall, baseline: Baseline, cursor: Cursor, context: Context) -> Reading:
         """Return what a session has spent since `cursor`, which is empty the first time."""
+
+    @abstractmethod
+    def usual_places(self, context: Context) -> list[Path]:
+        """Return those files or folders that exist in which the host keeps a user's history."""
 
     @abstractmethod
     def find_history(self, path: Path) -> list[Path]:

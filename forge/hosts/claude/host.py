@@ -1,5 +1,6 @@
 """Claude Code's hook payloads and replies."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import TYPE_CHECKING
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.hosts.base import Host
-from forge.hosts.calls import Answer, HookCall, Payload, Reply, text_of
+from forge.hosts.calls import Answer, HookCall, Payload, Reply, ToolCall, text_of
 from forge.hosts.json_hooks import payloads
 from forge.hosts.log_files import LogFiles
 from forge.hosts.usage import UsageSource
 from forge.project.roots import Project
 
+_FAILURE = re.compile(r"(Error: )?Exit code [1-9]|<tool_use_error>|Command timed out")
 _EDITING_TOOLS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 _SETTLING_EVENTS = ("Stop", "StopFailure", "SubagentStop", "SessionEnd", "PostToolUseFailure")
 
@@ -41,12 +43,14 @@ class ClaudeCode(Host):
             # The only event that names invalid calls, and the last one before the next request.
             listed = payload.get("tool_calls")
             batch = (
-                [payloads.basic_tool_call(each, ()) for each in listed if each]
-                if isinstance(listed, list)
-                else []
+                [_ended_call(each) for each in listed if each] if isinstance(listed, list) else []
             )
             return gating._replace(tool_calls=tuple(c for c in batch if c.id), awaits_log=True)
-        if call.event in ("UserPromptSubmit", "PostToolUse"):
+        if call.event == "UserPromptSubmit":
+            # The end of a background subagent wakes its parent with a prompt too.
+            woken = (text_of(payload, "prompt") or "").startswith("<task-notification>")
+            return gating._replace(from_person=not woken)
+        if call.event == "PostToolUse":
             return gating
         if call.event == "PreCompact":
             return call._replace(can_stop=True)
@@ -80,11 +84,10 @@ class ClaudeCode(Host):
 
     def hook_files(self, project: Project, context: Context) -> Mapping[str, Path]:
         """Return the settings file of each scope."""
-        user_folder = Path(context.env.get("CLAUDE_CONFIG_DIR") or context.home() / ".claude")
         return {
             "local": project.root / ".claude/settings.local.json",
             "project": project.root / ".claude/settings.json",
-            "user": user_folder / "settings.json",
+            "user": user_folder(context) / "settings.json",
         }
 
     def installer(self, project: Project, context: Context) -> "Installer":
@@ -93,6 +96,16 @@ class ClaudeCode(Host):
         from forge.hosts.json_hooks.installing import JsonHooks
 
         return JsonHooks(self, project, context, SETUP)
+
+
+def user_folder(context: Context) -> Path:
+    """Return the folder that holds the user's own Claude Code settings and logs."""
+    return Path(context.env.get("CLAUDE_CONFIG_DIR") or context.home() / ".claude")
+
+
+def _ended_call(fields: object) -> ToolCall:
+    response = text_of(fields, "tool_response") or ""
+    return payloads.basic_tool_call(fields, ())._replace(failed=bool(_FAILURE.match(response)))
 
 
 def _disables_hooks(path: str | None) -> bool:

@@ -43,7 +43,7 @@ class Codex(Host):
                 tool_calls=(tool_call,), gates_tool=True, can_stop=True, can_tell_model=True
             )
         if call.event == "UserPromptSubmit":
-            return call._replace(can_stop=True, can_tell_model=True)
+            return call._replace(can_stop=True, can_tell_model=True, from_person=not call.agent)
         if call.event == "PostToolUse":
             return call._replace(can_tell_model=True)
         if call.event == "PreCompact":
@@ -74,9 +74,9 @@ class Codex(Host):
         return LogFiles(FORMAT)
 
     def hook_files(self, project: Project, context: Context) -> Mapping[str, Path]:
-        """Return the settings file of each scope."""
+        """Return the file of each scope. In a linked worktree, Codex reads the main one's."""
         return {
-            "project": project.root / ".codex/hooks.json",
+            "project": project.main_root / ".codex/hooks.json",
             "user": codex_home(context) / "hooks.json",
         }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from forge.core.responses import Response
 from forge.core.text import parse_json
+from forge.hosts.codex.app_server import codex_home
 from forge.hosts.logs import MAX_LINE_BYTES, LogFormat, Row, State, was_refused
 from forge.hosts.usage import UNKNOWN_MODEL, Logged, tool_key
 from forge.pricing.usage import cache_inside_input, count, openai_variant
@@ -130,4 +131,9 @@ def _identity(log: Path) -> tuple[object, object]:
 
 
 # A subagent's log has no telling name, but its own hooks name it.
-FORMAT = LogFormat(parse, related=lambda main_log, session: (), searched=_subagent_logs)
+FORMAT = LogFormat(
+    parse,
+    related=lambda main_log, session: (),
+    usual_places=lambda context: [codex_home(context) / "sessions"],
+    searched=_subagent_logs,
+)

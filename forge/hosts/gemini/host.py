@@ -1,18 +1,19 @@
 """Gemini CLI's hook payloads and replies."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forge.core.context import Context
 from forge.hosts.base import Host
-from forge.hosts.calls import Answer, HookCall, Payload, Reply
+from forge.hosts.calls import Answer, HookCall, Payload, Reply, ToolCall
 from forge.hosts.json_hooks import payloads
 from forge.hosts.log_files import LogFiles
-from forge.hosts.logs import call_signature
 from forge.hosts.usage import UsageSource
 from forge.project.roots import Project
 
+_FAILURE = re.compile(r"(?m)^Exit Code: -?[1-9]")
 _EDITING_TOOLS = ("write_file", "replace")
 
 
@@ -34,15 +35,13 @@ class GeminiCli(Host):
         call = payloads.basic_call(payload)
         if call.event == "BeforeTool":
             tool_call = payloads.basic_tool_call(payload, _EDITING_TOOLS)
-            signature = call_signature(tool_call.name, payload.get("tool_input"))
-            tool_call = tool_call._replace(signature=signature)
             return call._replace(tool_calls=(tool_call,), gates_tool=True, can_stop=True)
         if call.event == "BeforeModel":  # This is the only stop that holds inside a subagent.
             return call._replace(can_stop=True)
         if call.event == "BeforeAgent":
-            return call._replace(can_stop=True, can_tell_model=True)
+            return call._replace(can_stop=True, can_tell_model=True, from_person=True)
         if call.event == "AfterTool":
-            return call._replace(can_tell_model=True)
+            return call._replace(tool_calls=(_ended_call(payload),), can_tell_model=True)
         if call.event == "SessionStart":  # On resume, it names a log that does not last.
             return call._replace(logs=(), replays=payload.get("source") == "resume")
         return call if call.event in ("AfterAgent", "SessionEnd") else None
@@ -78,6 +77,13 @@ class GeminiCli(Host):
         from forge.hosts.json_hooks.installing import JsonHooks
 
         return JsonHooks(self, project, context, SETUP)
+
+
+def _ended_call(payload: Payload) -> ToolCall:
+    response = payload.get("tool_response")
+    has_error = isinstance(response, dict) and bool(response.get("error"))
+    failed = has_error or bool(_FAILURE.search(text_of(response, "llmContent") or ""))
+    return payloads.basic_tool_call(payload, ())._replace(failed=failed)
 
 
 def user_folder(context: Context) -> Path:

@@ -1,10 +1,15 @@
 """Gemini CLI's chat logs. A message is written again each time its tool calls progress."""
 
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from forge.core.context import Context
 from forge.core.responses import Response
-from forge.hosts.logs import LogFormat, Row, State, call_signature, was_refused
+from forge.hosts.calls import call_signature
+from forge.hosts.gemini.host import user_folder
+from forge.hosts.logs import LogFormat, Row, State, was_refused
 from forge.hosts.usage import UNKNOWN_MODEL, Logged, tool_key
 from forge.pricing.usage import cache_inside_input, count
 
@@ -16,6 +21,7 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
             state.update(session=path.parent.name, agent=row["sessionId"])
         else:
             state["session"] = row["sessionId"]
+        state["folder"] = _project_folder(path)
         for message in row.get("messages") or ():
             yield from parse(message, state, path)
     elif row.get("type") == "gemini":
@@ -24,7 +30,8 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
             prompt = count(figures, "input") + count(figures, "tool")
             output = count(figures, "output") + count(figures, "thoughts")
             usage = cache_inside_input(prompt, output, count(figures, "cached"))
-            yield Logged(row["id"], *where, Response(row.get("model") or UNKNOWN_MODEL, usage))
+            response = Response(row.get("model") or UNKNOWN_MODEL, usage)
+            yield Logged(row["id"], *where, response, folder=state.get("folder"))
         yield from _tool_calls(row, state, where)
 
 
@@ -36,7 +43,8 @@ def _tool_calls(row: Row, state: State, where: tuple[object, object, object]) ->
         if status == "scheduled":
             state["waiting"][key] = call_signature(call.get("name"), call.get("args"))
         failed = status == "error" and key in waited and not was_refused(call.get("result"))
-        yield Logged(key, *where, tool=call.get("name") or "unknown", ended=failed)
+        tool = call.get("name") or "unknown"
+        yield Logged(key, *where, tool=tool, ended=failed, folder=state.get("folder"))
 
 
 def related(main_log: Path, session: str) -> list[Path]:
@@ -50,4 +58,16 @@ def related(main_log: Path, session: str) -> list[Path]:
     return [log for folder in own if folder.is_dir() for log in folder.rglob("*.jsonl")]
 
 
-FORMAT = LogFormat(parse, related, ("*.jsonl", "session-*.json"))
+def _project_folder(log: Path) -> str | None:
+    """Return the folder that a session worked in. Gemini notes it beside the `chats` folder."""
+    for parent in list(log.parents)[:3]:
+        with suppress(OSError):
+            return os.fsdecode((parent / ".project_root").read_bytes()).strip()
+    return None
+
+
+def _usual_places(context: Context) -> list[Path]:
+    return sorted(user_folder(context).glob("tmp/*/chats"))
+
+
+FORMAT = LogFormat(parse, related, _usual_places, ("*.jsonl", "session-*.json"))

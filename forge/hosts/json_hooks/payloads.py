@@ -9,6 +9,7 @@ from forge.hosts.calls import (
     HookCall,
     Payload,
     ToolCall,
+    call_signature,
     label_of,
     text_of,
 )
@@ -34,7 +35,12 @@ def basic_tool_call(fields: object, editing_tools: tuple[str, ...]) -> ToolCall:
     path = text_of(arguments, "file_path") or text_of(arguments, "notebook_path")
     edits = (path,) if path and name in editing_tools else ()
     return ToolCall(
-        name, text_of(fields, "tool_use_id"), text_of(arguments, "command") or "", edits
+        name,
+        id=text_of(fields, "tool_use_id"),
+        command=text_of(arguments, "command") or "",
+        edits=edits,
+        signature=call_signature(name, arguments),
+        asked_at=label_of(fields, "timestamp"),
     )
 
 
