@@ -1,1 +1,1 @@
-"""List prices: `[prices]`, else genai-prices, else a marked estimate."""
+"""Prices responses: by `[prices]`, the provider's own figure, genai-prices or a marked estimate."""

@@ -1,114 +1,176 @@
 """Reads rates out of genai-prices. That import takes 200 ms, so callers cache what this finds."""
 
 import math
-import re
-from datetime import datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from itertools import product
-from typing import NamedTuple
+from fractions import Fraction
+from functools import lru_cache
 
 import genai_prices
-from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, ModelPrice, TieredPrices, TimeOfDateConstraint
+from genai_prices.types import (
+    ModelInfo,
+    ModelPrice,
+    PriceVariant,
+    StartDateConstraint,
+    TieredPrices,
+    TimeOfDateConstraint,
+)
 
 from forge.core.amounts import NANOS_PER_USD
-from forge.core.responses import Response
-from forge.pricing.rates import FAST_MODE, UNKNOWN_MODEL, Rates, Tariff, filled_rates
+from forge.core.responses import Variant
+from forge.pricing.listings import Listing, find_listing, makers_listing
+from forge.pricing.rates import FEE_KINDS, TOKEN_KINDS, Rates, Tariff, filled_rates, flat_tariff
+from forge.pricing.schedule import Schedule, Service, constant_schedule, sampled_schedule
+from forge.pricing.variants import GEO_PERCENT, PUBLISHED_PERCENT, USUAL_PERCENT
 
-_PRICE_KEYS = {kind: f"{kind}_mtok" for kind in Rates._fields} | {
-    "web_search": "web_searches_kcount"
+#: The package's key for each rate, and how many of its units make a million.
+_PRICE_KEYS = {kind: (f"{kind}_mtok", 1) for kind in TOKEN_KINDS} | {
+    kind: (f"{kind}_kcount", 1000) for kind in FEE_KINDS
 }
-# How gateways and clouds dress a name: vendor/, us.anthropic., -v1:0, @date and [1m].
-_DRESSING = re.compile(r"^.*/|^(\w+\.)?anthropic\.|-v\d+:\d+$|@.*|\[.*")
-_DATE = re.compile(r"-(20\d{6}|20\d\d-\d\d-\d\d|\d\d-20\d\d|\d\d-\d\d(?=$))")
+#: A long-lived cache write as a percentage of input, for entries that list only the short one.
+_LONG_CACHE_WRITE_PERCENT = {"claude": 200, "gpt-": 250}
+
+_CENT = NANOS_PER_USD // 100
+#: For a model of no known family. It is dearer than nearly any, so that an estimate errs high.
+_UNKNOWN_MODEL = flat_tariff(
+    {
+        "input": 1500 * _CENT,
+        "output": 7500 * _CENT,
+        "cache_read": 150 * _CENT,
+        "cache_write": 1875 * _CENT,
+        "cache_write_1h": 3000 * _CENT,
+    },
+    "default estimate",
+    estimated=True,
+)
 
 
-class Listing(NamedTuple):
-    tariff: Tariff
-    #: False where the price depends on the time of day.
-    holds_all_day: bool = True
+@lru_cache(maxsize=256)
+def look_up(service: Service) -> Schedule:
+    """Return the list prices of a service for all dates, or an estimate if it is not listed."""
+    listing = find_listing(service.model, service.provider)
+    if listing is None:
+        tariff = _UNKNOWN_MODEL
+        if service.variant:
+            tariff = _at_usual_percent(tariff, service.variant)
+        return constant_schedule(_in_region(tariff, service.geo))
+    maker = makers_listing(service.model) if service.variant else None
+    days, times = _turning_points([listing.model, maker.model] if maker else [listing.model])
+
+    def tariff_at(stamp: str) -> Tariff:
+        tariff = _tariff(listing, maker, service.variant, datetime.fromisoformat(stamp))
+        if listing.percent != 100:
+            tariff = _scaled(tariff, Fraction(listing.percent, 100), "the region")
+        # A Bedrock id names its region, and its price already allows for that.
+        return tariff if listing.sheet == "aws" else _in_region(tariff, service.geo)
+
+    return sampled_schedule(days, times, tariff_at)
 
 
-def look_up(model: str, variant: tuple[str, str] | None, moment: datetime) -> Listing:
-    exact = _find(model)
-    listed = exact or _newest_of_family(model)
-    if not listed:
-        return Listing(UNKNOWN_MODEL)
-    prices = listed.get_prices(moment, dict([variant]) if variant else None)
-    source = f"genai-prices {genai_prices.__version__}: {listed.id}"
-    tariff = Tariff(_tiers(prices), source, estimated=not exact)
-    variants = listed.price_variants or []
-    if variant == FAST_MODE and not any(known.when == dict([FAST_MODE]) for known in variants):
-        tariff = tariff.for_fast_mode()._replace(estimated=True)
-    conditions = [*variants, *(listed.prices if isinstance(listed.prices, list) else [])]
-    timed = any(isinstance(getattr(c, "constraint", 0), TimeOfDateConstraint) for c in conditions)
-    return Listing(tariff, not timed)
+def _turning_points(models: list[ModelInfo]) -> tuple[list[str], list[str]]:
+    """Return the dates and the times of day, in UTC, at which a price of these models changes."""
+    days, times = [], []
+    for model in models:
+        dated_prices = model.prices if isinstance(model.prices, list) else []
+        constraints = [each.constraint for each in dated_prices]
+        constraints += [each.constraint for each in model.price_variants or []]
+        for constraint in constraints:
+            if isinstance(constraint, StartDateConstraint):
+                days.append(constraint.start_date.isoformat())
+            elif isinstance(constraint, TimeOfDateConstraint):
+                times += [_in_utc(constraint.start_time), _in_utc(constraint.end_time)]
+    return days, times
 
 
-def cost_with_media_nanos(response: Response, moment: datetime) -> int | None:
-    """Audio, images and video have rates of their own, which only the package can apply."""
-    if not (listed := _find(response.model)):
-        return None
-    kinds = response.usage
-    usage = genai_prices.Usage(
-        input_tokens=kinds.input_tokens + kinds.cache_read_tokens + kinds.cache_write_tokens,
-        output_tokens=kinds.output_tokens,
-        cache_read_tokens=kinds.cache_read_tokens,
-        cache_write_tokens=kinds.cache_write_tokens,
-        web_searches=kinds.web_searches,
-        **dict(response.media),
+def _in_utc(time_of_day: time) -> str:
+    moment = datetime.combine(date(2000, 1, 1), time_of_day, time_of_day.tzinfo or UTC)
+    return f"{moment.astimezone(UTC):%H:%M:%S}"
+
+
+def _tariff(
+    listing: Listing, maker: Listing | None, variant: Variant | None, moment: datetime
+) -> Tariff:
+    """Return the variant's listed rates, else the standard ones times the best known factor."""
+    if variant is None or _listed_at(listing.model, variant, moment):
+        return _listed_tariff(listing, variant, moment)
+    standard = _listed_tariff(listing, None, moment)
+    for each in filter(None, (listing, maker)):
+        percent = PUBLISHED_PERCENT.get(each.sheet, {}).get(variant)
+        factor = Fraction(percent, 100) if percent else _listed_factor(each, variant, moment)
+        if factor:
+            return _scaled(standard, factor, variant[1])
+    if USUAL_PERCENT.get(variant, 100) <= 100:  # this provider may give no discount at all
+        return standard
+    return _at_usual_percent(standard, variant)
+
+
+def _variant_entries(model: ModelInfo, variant: Variant) -> list[PriceVariant]:
+    return [each for each in model.price_variants or [] if each.when == dict([variant])]
+
+
+def _listed_at(model: ModelInfo, variant: Variant, moment: datetime) -> bool:
+    entries = _variant_entries(model, variant)
+    return any(not each.constraint or each.constraint.active(moment) for each in entries)
+
+
+def _listed_factor(listing: Listing, variant: Variant, moment: datetime) -> Fraction | None:
+    """Return how many times the standard input rate a variant costs, if it is ever listed."""
+    if not _listed_at(listing.model, variant, moment):
+        # The package dates a variant from the day it was added, though the tier is often older.
+        constraints = [each.constraint for each in _variant_entries(listing.model, variant)]
+        starts = [each.start_date for each in constraints if isinstance(each, StartDateConstraint)]
+        if not starts:
+            return None
+        moment = datetime.combine(min(starts), time(), UTC)
+    standard = _listed_tariff(listing, None, moment).tiers[0][1].input
+    changed = _listed_tariff(listing, variant, moment).tiers[0][1].input
+    return Fraction(changed, standard) if standard else None
+
+
+def _at_usual_percent(standard: Tariff, variant: Variant) -> Tariff:
+    factor = Fraction(USUAL_PERCENT.get(variant, 100), 100)
+    return _scaled(standard, factor, variant[1])._replace(estimated=True)
+
+
+def _in_region(tariff: Tariff, geo: str | None) -> Tariff:
+    if geo not in GEO_PERCENT:
+        return tariff
+    return _scaled(tariff, Fraction(GEO_PERCENT[geo], 100), f"inference_geo {geo}")
+
+
+def _scaled(tariff: Tariff, factor: Fraction, reason: str) -> Tariff:
+    if factor == 1:
+        return tariff
+    tiers = tuple(
+        (start, rates.scaled(factor.numerator, factor.denominator)) for start, rates in tariff.tiers
     )
-    prices = listed.get_prices(moment, dict([response.variant]) if response.variant else None)
-    try:
-        return math.ceil(prices.calc_price(usage)["total_price"] * NANOS_PER_USD)
-    except ValueError:  # the shares contradict each other, so the text rates have to do
-        return None
+    source = f"{tariff.source}, times {float(factor):.3g} for {reason}"
+    return Tariff(tiers, source, tariff.estimated)
 
 
-def _find(model: str) -> ModelInfo | None:
-    # The package cannot tell the provider from every name that it lists, such as an embedding's.
-    names = model, _DRESSING.sub("", model.lower())
-    for provider, name in product((None, "openai", "google"), names):
-        try:
-            return get_snapshot().find_provider_model(name, None, provider, None)[1]
-        except LookupError:
-            continue
-    return None
-
-
-def _newest_of_family(model: str) -> ModelInfo | None:
-    name = _DRESSING.sub("", model.lower())
-    try:
-        provider = get_snapshot().find_provider(name, None, None)
-    except LookupError:
-        return None
-    family = _family_and_version(name)[0]
-    members = [known for known in provider.models if _family_and_version(known.id)[0] == family]
-    return max(members, key=lambda known: _family_and_version(known.id)[1], default=None)
-
-
-def _family_and_version(name: str) -> tuple[list[str], list[int]]:
-    """`claude-opus-5-6` is version 5.6 of (claude, opus)."""
-    parts = re.split(r"[-.]", _DATE.sub("", name))
-    words = [part for part in parts if not part.isdecimal() and part not in ("latest", "preview")]
-    return words, [int(part) for part in parts if part.isdecimal()]
-
-
-def _tiers(prices: ModelPrice) -> tuple[tuple[int, Rates], ...]:
-    listed = {kind: getattr(prices, key) for kind, key in _PRICE_KEYS.items()}
-    tiered = [price for price in listed.values() if isinstance(price, TieredPrices)]
+def _listed_tariff(listing: Listing, variant: Variant | None, moment: datetime) -> Tariff:
+    prices = listing.model.get_prices(moment, dict([variant]) if variant else None)
+    tiered = [price for price in vars(prices).values() if isinstance(price, TieredPrices)]
     starts = sorted({-1, *(tier.start for price in tiered for tier in price.tiers)})
-    tiers = []
-    for start in starts:
-        given = {kind: _nanos(price, start) for kind, price in listed.items() if price is not None}
-        if "web_search" in given:
-            given["web_search"] *= 1000  # listed by the thousand
-        tiers.append((start, filled_rates(given)))
-    return tuple(tiers)
+    tiers = tuple((start, _rates(listing.model.id, prices, start)) for start in starts)
+    source = f"genai-prices {genai_prices.__version__}: {listing.model.id}"
+    return Tariff(tiers, source, listing.estimated)
+
+
+def _rates(model_id: str, prices: ModelPrice, above_tokens: int) -> Rates:
+    given = {}
+    for kind, (key, units) in _PRICE_KEYS.items():
+        price = getattr(prices, key, None)
+        if price is not None:
+            given[kind] = _nanos(price, above_tokens) * units
+    for family, percent in _LONG_CACHE_WRITE_PERCENT.items():
+        if family in model_id and "cache_write" in given:
+            given.setdefault("cache_write_1h", given.get("input", 0) * percent // 100)
+    return filled_rates(given)
 
 
 def _nanos(price: Decimal | TieredPrices, above_tokens: int) -> int:
     if isinstance(price, TieredPrices):
         reached = [tier.price for tier in price.tiers if tier.start <= above_tokens]
         price = reached[-1] if reached else price.base
-    return math.ceil(price * NANOS_PER_USD)
+    return math.ceil(Fraction(price) * NANOS_PER_USD)

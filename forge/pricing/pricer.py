@@ -1,106 +1,181 @@
-"""Chooses each response's rates, and caches them so that a warm hook never loads the catalog."""
+"""Decides what a response cost: by `[prices]`, else the provider's figure, else the list price."""
 
-import json
-import os
+import re
 from collections.abc import Mapping
-from contextlib import suppress
-from datetime import datetime
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
-from forge import files
-from forge.core.responses import Price, Response
-from forge.pricing.rates import FAST_MODE, Rates, Tariff, filled_rates
+from forge.core.responses import Price, Response, Usage, Variant, total_usage
+from forge.pricing.cache import RateCache
+from forge.pricing.passes import Pass, passes_of, split_cost
+from forge.pricing.rates import MEDIA, Tariff, flat_tariff
+from forge.pricing.schedule import Schedule, Service, constant_schedule, sampled_schedule
 
-_MAX_CACHED_TARIFFS = 100
-_MAX_CACHE_BYTES = 1024 * 1024
+OWN_SOURCE = "forge.toml"
+REPORTED_SOURCE = "reported by the provider"
+UNBILLED_SOURCE = "not billed"
 
-_Variant = tuple[str, str] | None
+_DATE_ENDING = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d)$")
 
 
 class Pricer:
-    def __init__(self, own_prices: Mapping[str, Mapping[str, int]], cache_path: Path) -> None:
-        """`own_prices` is `[prices]`."""
+    """Prices responses. It is cheap to build, and is meant for one thread at a time."""
+
+    def __init__(
+        self,
+        own_prices: Mapping[str, Mapping[str, int]],
+        cache_path: Path,
+        *,
+        wait_seconds: float = 10.0,
+        read_only: bool = False,
+    ) -> None:
+        """Price by `own_prices`, which is `[prices]`, and keep list prices at `cache_path`.
+
+        While another process looks up prices, this one waits for up to `wait_seconds` and then
+        looks them up itself. Processes can only take turns once the cache's folder exists.
+        A `read_only` pricer creates and changes no file.
+        """
         self._own_prices = {model.lower(): rates for model, rates in own_prices.items()}
-        self._cache_path = cache_path
-        self._cached: dict[str, Tariff] | None = None
-        self._tariffs: dict[tuple[str, _Variant, str], Tariff] = {}
-        self._unsaved = False
+        self._cache = RateCache(cache_path, wait_seconds, read_only=read_only)
+        self._schedules: dict[tuple[object, ...], Schedule] = {}
 
     def price(self, response: Response, spent_at: str) -> Price:
-        model, usage, variant, passes, media = response
-        tariff = self._tariff(model, variant, spent_at)
-        if passes:
-            priced = [(self._tariff(name, variant, spent_at), kinds) for name, kinds in passes]
-            cost = sum(each.cost_nanos(kinds) for each, kinds in priced)
-            return Price(cost, tariff.source, any(each.estimated for each, _ in priced))
-        if media and not self.own_price_for(model):
-            from forge.pricing.catalog import cost_with_media_nanos
+        """Return what a response cost at the moment when it was spent."""
+        if response.passes:
+            return _total([price for _, price in self._priced_passes(response, spent_at)])
+        if response.reported_usd_nanos is not None and not self.own_price_for(response.model):
+            return Price(response.reported_usd_nanos, REPORTED_SOURCE)
+        schedule = self._schedule(response.model, response.variant, response.geo, response.provider)
+        tariff = schedule.at(spent_at)
+        cost = tariff.cost_nanos(response.usage, response.media)
+        return Price(cost, tariff.source, tariff.estimated)
 
-            if exact := cost_with_media_nanos(response, datetime.fromisoformat(spent_at)):
-                return Price(exact, tariff.source)
-        return Price(tariff.cost_nanos(usage), tariff.source, tariff.estimated)
+    def price_by_model(self, response: Response, spent_at: str) -> list[tuple[str, Usage, Price]]:
+        """Return the usage and price of each model in a response, its own model first.
+
+        The items add up exactly to `response.usage` and to `price()`.
+        """
+        if not response.passes:
+            return [(response.model, response.usage, self.price(response, spent_at))]
+        usages: dict[str, list[Usage]] = {}
+        prices: dict[str, list[Price]] = {}
+        for each, price in self._priced_passes(response, spent_at):
+            usages.setdefault(each.model, []).append(each.usage)
+            prices.setdefault(each.model, []).append(price)
+        return [(model, total_usage(usages[model]), _total(prices[model])) for model in usages]
+
+    def worst_case(
+        self,
+        model: str,
+        input_tokens: int,
+        output_tokens: int,
+        spent_at: str,
+        variant: Variant | None = None,
+        *,
+        can_write_cache: bool = True,
+        long_cache: bool = True,
+        media: bool = False,
+        geo: str | None = None,
+        provider: str | None = None,
+    ) -> int:
+        """Return the most nano-dollars that a request of at most this size can cost.
+
+        The bound is tighter for a request that cannot write to the cache, or cannot ask for the
+        long cache lifetime. `media` allows for audio, image and video rates. Fees for web
+        searches are left out. A request takes time, so the day's dearest hour is assumed.
+        """
+        input_kinds, output_kinds = ["input", "cache_read"], ["output"]
+        if can_write_cache:
+            input_kinds += ["cache_write", "cache_write_1h"] if long_cache else ["cache_write"]
+        for medium in MEDIA if media else ():
+            input_kinds += [f"input_{medium}", f"cache_{medium}_read"]
+            output_kinds.append(f"output_{medium}")
+        return max(
+            tariff.highest_cost_nanos(input_tokens, output_tokens, input_kinds, output_kinds)
+            for tariff in self._schedule(model, variant, geo, provider).during_day(spent_at)
+        )
 
     def prepare(self, response: Response, spent_at: str) -> None:
-        """Do the slow part of pricing now, so that it is not done while holding a lock."""
-        self._tariff(response.model, response.variant, spent_at)
-        if response.passes or response.media:
+        """Do the slow part of pricing now, so that it is not done while the store is locked."""
+        if response.passes or response.reported_usd_nanos is not None:
             self.price(response, spent_at)
+        else:
+            self._schedule(response.model, response.variant, response.geo, response.provider)
 
     def own_price_for(self, model: str) -> Mapping[str, int] | None:
-        """Its `[prices]` table. A dated name such as `x-20260101` also takes the one of `x`."""
-        stem, _, ending = (name := model.lower()).rpartition("-")
-        dated = len(ending) == 8 and ending.isdecimal()
-        return self._own_prices.get(name) or (self._own_prices.get(stem) if dated else None)
+        """Return the model's `[prices]` table. `x-20260101` and `x[1m]` also take that of `x`."""
+        if not self._own_prices:
+            return None
+        name = model.lower()
+        plain = name.partition("[")[0]
+        names = name, plain, _DATE_ENDING.sub("", plain)
+        return next((self._own_prices[each] for each in names if each in self._own_prices), None)
 
     def save(self) -> None:
-        if self._unsaved and self._cached:
-            newest = dict(list(self._cached.items())[-_MAX_CACHED_TARIFFS:])
-            content = json.dumps({"catalog": _catalog_identity(), "tariffs": newest})
-            with suppress(OSError):  # without the cache, Forge is only slower
-                files.replace(self._cache_path, content.encode(), sync=False)
-            self._unsaved = False
+        """Write any prices to the cache that could not be written when they were looked up."""
+        self._cache.save()
 
-    def _tariff(self, model: str, variant: _Variant, spent_at: str) -> Tariff:
-        key = (model, variant, spent_at[:10])  # listed prices change at midnight UTC
-        if tariff := self._tariffs.get(key):
-            return tariff
-        if own := self.own_price_for(model):
-            tariff = Tariff(((0, filled_rates(dict(own))),), "forge.toml")
-            return self._tariffs.setdefault(
-                key, tariff.for_fast_mode() if variant == FAST_MODE else tariff
-            )
-        if self._cached is None:
-            self._cached = self._load_cache()
-        if not (tariff := self._cached.get(name := json.dumps(key))):
-            from forge.pricing.catalog import look_up
+    def _priced_passes(self, response: Response, spent_at: str) -> list[tuple[Pass, Price]]:
+        passes = passes_of(response)
+        # One turn at the lock for all models, so that no other process has to import as well.
+        self._cache.load(
+            Service(each.model, response.variant, response.geo, response.provider)
+            for each in passes
+            if each.usd_nanos is None and not self.own_price_for(each.model)
+        )
+        prices = [self._price_of_pass(each, response, spent_at) for each in passes]
+        if response.reported_usd_nanos is not None:
+            shares = split_cost(response.reported_usd_nanos, [each.usd_nanos for each in prices])
+            prices = [
+                price if self.own_price_for(each.model) else Price(share, REPORTED_SOURCE)
+                for each, price, share in zip(passes, prices, shares, strict=True)
+            ]
+        return list(zip(passes, prices, strict=True))
 
-            tariff, holds_all_day = look_up(model, variant, datetime.fromisoformat(spent_at))
-            if not holds_all_day:
-                return tariff
-            self._cached[name], self._unsaved = tariff, True
-        return self._tariffs.setdefault(key, tariff)
+    def _price_of_pass(self, one: Pass, response: Response, spent_at: str) -> Price:
+        if one.usd_nanos == 0:
+            return Price(0, UNBILLED_SOURCE)
+        alone = response._replace(
+            model=one.model,
+            usage=one.usage,
+            passes=(),
+            media=one.media,
+            reported_usd_nanos=one.usd_nanos,
+        )
+        return self.price(alone, spent_at)
 
-    def _load_cache(self) -> dict[str, Tariff]:
-        with suppress(OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
-            stored = json.loads(files.read_bytes(self._cache_path, _MAX_CACHE_BYTES) or b"")
-            if stored["catalog"] == _catalog_identity():
-                return {
-                    name: Tariff(
-                        tuple((int(start), Rates(*map(int, rates))) for start, rates in tiers),
-                        str(source),
-                        bool(estimated),
-                    )
-                    for name, (tiers, source, estimated) in stored["tariffs"].items()
-                    if tiers
-                }
-        return {}
+    def _schedule(
+        self, model: str, variant: Variant | None, geo: str | None, provider: str | None
+    ) -> Schedule:
+        key = (model, variant, geo, provider)  # a plain tuple is quicker to build than a Service
+        schedule = self._schedules.get(key)
+        if schedule is None:
+            own = self.own_price_for(model)
+            service = Service(*key)
+            schedule = self._own_schedule(own, service) if own else self._cache.schedule(service)
+            self._schedules[key] = schedule
+        return schedule
+
+    def _own_schedule(self, own: Mapping[str, int], service: Service) -> Schedule:
+        """`[prices]` gives standard rates. A tier or region changes them as it does the list's."""
+        tariff = flat_tariff(own, OWN_SOURCE)
+        standard_service = service._replace(variant=None, geo=None)
+        if service == standard_service or not any(own.values()):
+            return constant_schedule(tariff)
+        self._cache.load([standard_service, service])
+        standard, changed = self._cache.schedule(standard_service), self._cache.schedule(service)
+
+        def tariff_at(moment: str) -> Tariff:
+            before, after = standard.at(moment).tiers[0][1], changed.at(moment).tiers[0][1]
+            start, rates = tariff.tiers[0]
+            return tariff._replace(tiers=((start, rates.changed_like(before, after)),))
+
+        periods = standard.periods + changed.periods
+        days, times = [each.day for each in periods], [each.time for each in periods]
+        return sampled_schedule(days, times, tariff_at)
 
 
-@cache
-def _catalog_identity() -> str:
-    """Changes when genai-prices is upgraded, and is found without importing it."""
-    spec = find_spec("genai_prices")
-    data = os.stat(os.path.join(os.path.dirname(spec.origin or "") if spec else "", "data.py"))
-    return f"{data.st_size}-{data.st_mtime_ns}"
+def _total(prices: list[Price]) -> Price:
+    """Add up prices under the source of the first that costs anything."""
+    source = next((price.source for price in prices if price.usd_nanos), prices[0].source)
+    cost = sum(price.usd_nanos for price in prices)
+    return Price(cost, source, any(price.estimated for price in prices))

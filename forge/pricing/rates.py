@@ -1,34 +1,80 @@
-"""Prices a response from rates, in integers."""
+"""Turns token counts and rates into a cost, using only integers."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from forge.core.amounts import NANOS_PER_USD
 from forge.core.responses import Usage
 
-FAST_MODE = ("speed", "fast")
-_TOKENS_PER_RATE = 10**6
+MEDIA = ("audio", "image", "video")
+_UNITS_PER_RATE = 10**6
 #: Providers list $10 for a thousand searches. Like every rate, this is for a million.
-USUAL_SEARCH_RATE = 10_000 * NANOS_PER_USD
+_USUAL_SEARCH_RATE = 10_000 * NANOS_PER_USD
 
 
 class Rates(NamedTuple):
-    """Nano-dollars for a million of each kind."""
+    """Holds the nano-dollars that a million of each kind cost. The names are genai-prices'."""
 
     input: int
     output: int
     cache_read: int
     cache_write: int
     cache_write_1h: int
-    web_search: int = USUAL_SEARCH_RATE
+    input_audio: int
+    cache_audio_read: int
+    output_audio: int
+    input_image: int
+    cache_image_read: int
+    output_image: int
+    input_video: int
+    cache_video_read: int
+    output_video: int
+    web_searches: int
+    requests: int
+
+    def scaled(self, numerator: int, denominator: int) -> "Rates":
+        """Return these rates times a fraction. Fees stay, since no tier or region changes them."""
+        scaled = {kind: -(-getattr(self, kind) * numerator // denominator) for kind in TOKEN_KINDS}
+        return self._replace(**scaled)
+
+    def changed_like(self, before: "Rates", after: "Rates") -> "Rates":
+        """Return these rates, with each token kind changed in the proportion `after` / `before`."""
+        changed = {
+            kind: -(-getattr(self, kind) * getattr(after, kind) // getattr(before, kind))
+            for kind in TOKEN_KINDS
+            if getattr(before, kind)
+        }
+        return self._replace(**changed)
+
+
+FEE_KINDS = ("web_searches", "requests")
+TOKEN_KINDS = tuple(kind for kind in Rates._fields if kind not in FEE_KINDS)
+
+
+def filled_rates(given: Mapping[str, int]) -> Rates:
+    """Return complete rates, where a kind with no rate costs what the kind it belongs to does."""
+    rates = {"input": 0, "output": 0, "requests": 0, **given}
+    rates.setdefault("web_searches", _USUAL_SEARCH_RATE if any(given.values()) else 0)
+    rates.setdefault("cache_read", rates["input"])
+    rates.setdefault("cache_write", rates["input"])
+    rates.setdefault("cache_write_1h", rates["cache_write"])
+    for medium in MEDIA:
+        uncached = rates.setdefault(f"input_{medium}", rates["input"])
+        rates.setdefault(f"cache_{medium}_read", given.get("cache_read", uncached))
+        rates.setdefault(f"output_{medium}", rates["output"])
+    return Rates(**rates)
 
 
 class Tariff(NamedTuple):
+    """Holds one model's rates at one moment, for every size of request."""
+
     #: Ascending. Each set of rates prices a whole response whose input is above its start.
     tiers: tuple[tuple[int, Rates], ...]
     source: str
     estimated: bool = False
 
-    def cost_nanos(self, usage: Usage) -> int:
+    def cost_nanos(self, usage: Usage, media: tuple[tuple[str, int], ...] = ()) -> int:
+        """Return the cost of one request, rounded up to a whole nano-dollar."""
         fresh, output, cache_read, cache_write, cache_write_1h, searches = usage
         rates = self.tiers[0][1]
         for start, higher in self.tiers[1:]:
@@ -40,31 +86,47 @@ class Tariff(NamedTuple):
             + cache_read * rates.cache_read
             + (cache_write - cache_write_1h) * rates.cache_write
             + cache_write_1h * rates.cache_write_1h
-            + searches * rates.web_search
+            + searches * rates.web_searches
+            + rates.requests
         )
-        return -(-cost // _TOKENS_PER_RATE)
+        if media:
+            cost += _media_surcharge(rates, usage, dict(media))
+        return -(-cost // _UNITS_PER_RATE)
 
-    def for_fast_mode(self) -> "Tariff":
-        """Where no fast price is known: every listed one is twice the standard token rates."""
-        tiers = tuple(
-            (start, Rates._make([*(2 * rate for rate in rates[:-1]), rates.web_search]))
-            for start, rates in self.tiers
+    def highest_cost_nanos(
+        self, input_tokens: int, output_tokens: int, input_kinds: list[str], output_kinds: list[str]
+    ) -> int:
+        """Return the most that a request of up to this size costs, if made of the given kinds."""
+        reachable = [rates for start, rates in self.tiers if start < input_tokens]
+        cost: int = max(
+            input_tokens * max(getattr(rates, kind) for kind in input_kinds)
+            + output_tokens * max(getattr(rates, kind) for kind in output_kinds)
+            + rates.requests
+            for rates in reachable
         )
-        return self._replace(tiers=tiers, source=f"{self.source}, doubled for fast mode")
+        return -(-cost // _UNITS_PER_RATE)
 
 
-def filled_rates(given: dict[str, int]) -> Rates:
-    """A cache kind with no rate of its own costs what the kind that it is part of does."""
-    fresh = given.get("input", 0)
-    cache_write = given.get("cache_write", fresh)
-    fallbacks = {"input": 0, "output": 0, "cache_read": fresh, "cache_write": fresh}
-    return Rates(**{**fallbacks, "cache_write_1h": cache_write, **given})
+def flat_tariff(given: Mapping[str, int], source: str, *, estimated: bool = False) -> Tariff:
+    """Return a tariff whose rates are the same for every size of request."""
+    return Tariff(((-1, filled_rates(given)),), source, estimated)
 
 
-_CENT = NANOS_PER_USD // 100
-#: For a model of no known family: dearer than nearly any, so that an estimate errs high.
-UNKNOWN_MODEL = Tariff(
-    ((0, Rates(1500 * _CENT, 7500 * _CENT, 150 * _CENT, 1875 * _CENT, 3000 * _CENT)),),
-    "default estimate",
-    estimated=True,
-)
+def _media_surcharge(rates: Rates, usage: Usage, shares: Mapping[str, int]) -> int:
+    """Return what the media tokens cost beyond the text rates that they were counted at."""
+    fresh_left, output_left, cached_left = usage[:3]
+    surcharge = 0
+    for medium in MEDIA:
+        # A medium's input includes its cached part. No share may exceed the kind that it is in.
+        whole = shares.get(f"input_{medium}_tokens", 0)
+        stated = shares.get(f"cache_{medium}_read_tokens", 0)
+        cached = min(cached_left, max(stated, whole - fresh_left))
+        fresh = min(fresh_left, max(0, whole - cached))
+        output = min(output_left, shares.get(f"output_{medium}_tokens", 0))
+        surcharge += fresh * (getattr(rates, f"input_{medium}") - rates.input)
+        surcharge += cached * (getattr(rates, f"cache_{medium}_read") - rates.cache_read)
+        surcharge += output * (getattr(rates, f"output_{medium}") - rates.output)
+        fresh_left -= fresh
+        cached_left -= cached
+        output_left -= output
+    return surcharge

@@ -1,18 +1,26 @@
-"""Reads each provider's usage figures into token kinds that do not overlap."""
+"""Reads the usage figures in agent logs into token kinds that do not overlap."""
 
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 from forge.core.amounts import MAX_AMOUNT
+from forge.core.entries import MAX_LABEL_BYTES
 from forge.core.errors import InputError
-from forge.core.responses import Response, Usage, total_usage
-from forge.core.text import shown
-from forge.pricing.rates import FAST_MODE
+from forge.core.responses import Response, Usage, Variant, total_usage
+from forge.core.text import clip, shown
+from forge.pricing.reported import reported_cost
+from forge.pricing.variants import BATCH, FAST_MODE, GEO_PERCENT, TIERS_BY_NAME
 
 _SAMPLING_PASSES = ("message", "fallback_message")
+#: Anthropic bills a refusal that comes before any output only in these categories.
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+
+_Pass = tuple[str, Usage]
 
 
 def count(figures: Mapping[str, Any], name: str) -> int:
+    """Return one token count, or 0 if it is absent. Raise InputError if it is not a count."""
     value = figures.get(name)
     if type(value) is int and 0 <= value <= MAX_AMOUNT:
         return value
@@ -21,43 +29,100 @@ def count(figures: Mapping[str, Any], name: str) -> int:
     raise InputError(f"{name} must be a whole number of zero or more, not {shown(value)}")
 
 
-def cache_inside_input(prompt: int, output: int, cache_read: int, cache_write: int = 0) -> Usage:
-    """OpenAI and Gemini count cached tokens within their input figure."""
-    return Usage(max(0, prompt - cache_read - cache_write), output, cache_read, cache_write)
+def cache_inside_input(
+    prompt: int, output: int, cache_read: int, cache_write: int = 0, long_cache_write: int = 0
+) -> Usage:
+    """Return the usage of a provider that counts cached tokens within its input, as OpenAI does."""
+    fresh = max(0, prompt - cache_read - cache_write)
+    return Usage(fresh, output, cache_read, cache_write, min(long_cache_write, cache_write))
 
 
-def openai_variant(service_tier: object) -> tuple[str, str] | None:
-    priced_apart = service_tier in ("flex", "priority", "fast", "ultrafast")
-    return ("service_tier", str(service_tier)) if priced_apart else None
+def openai_variant(service_tier: object) -> Variant | None:
+    """Return the price variant of a service tier, as OpenAI, Gemini or Bedrock names it."""
+    return TIERS_BY_NAME.get(service_tier.lower()) if isinstance(service_tier, str) else None
 
 
-def anthropic_response(model: str, figures: Mapping[str, Any]) -> Response:
+def anthropic_response(
+    model: str, figures: Mapping[str, Any], content: object = None, stop_details: object = None
+) -> Response:
+    """Return the response that an Anthropic usage object describes.
+
+    Only the message's `content` blocks and `stop_details` tell which refused attempts were not
+    billed. Without them, every attempt is priced.
+    """
     usage = _anthropic_usage(figures)
+    variant, geo = anthropic_variant_and_geo(figures)
+    response = Response(model, usage, variant, (), (), reported_cost(figures), geo)
+    iterations = figures.get("iterations")
+    if not iterations and not stop_details:
+        return response
+    sampling, hidden = _passes(model, usage, iterations or ())
+    costs = _sampling_costs(sampling, content, stop_details)
+    passes = (*sampling, *hidden)
+    response = response._replace(usage=total_usage(kinds for _, kinds in passes))
+    if 0 in costs:
+        return response._replace(passes=passes, pass_usd_nanos=(*costs, *(None for _ in hidden)))
+    return response._replace(passes=passes) if len(passes) > 1 else response
+
+
+def anthropic_variant_and_geo(figures: Mapping[str, Any]) -> tuple[Variant | None, str | None]:
+    """Return the price variant and the surcharged region that Anthropic's usage fields name."""
     variant = None
     if figures.get("speed") == "fast":
         variant = FAST_MODE
     elif figures.get("service_tier") == "batch":
-        variant = ("processing", "batch")
-    if not (iterations := figures.get("iterations")):
-        return Response(model, usage, variant)
+        variant = BATCH
+    geo = figures.get("inference_geo")
+    return variant, geo if isinstance(geo, str) and geo in GEO_PERCENT else None
 
-    # The top-level figures leave out compaction and advisor passes, which may use other models.
-    sampling: list[tuple[str, Usage]] = []
-    hidden: list[tuple[str, Usage]] = []
+
+def is_free_refusal(refusal: object, output_tokens: int) -> bool:
+    """Return whether Anthropic waives an attempt, given its `stop_details` or fallback trigger."""
+    if output_tokens or not isinstance(refusal, Mapping) or refusal.get("type") != "refusal":
+        return False
+    return refusal.get("category") not in _BILLED_REFUSALS
+
+
+def _passes(model: str, usage: Usage, iterations: Any) -> tuple[list[_Pass], list[_Pass]]:
+    """Return the passes that wrote the answer or tried to, and the compaction and advisor ones."""
+    sampling: list[_Pass] = []
+    hidden: list[_Pass] = []  # the top-level figures leave these out
     for iteration in iterations:
         group = sampling if iteration.get("type", "message") in _SAMPLING_PASSES else hidden
-        group.append((str(iteration.get("model") or model), _anthropic_usage(iteration)))
+        named = iteration.get("model")
+        name = clip(str(named), MAX_LABEL_BYTES) if named else model
+        group.append((name, _anthropic_usage(iteration)))
     sampled = total_usage(kinds for _, kinds in sampling)
-    if sampled.tokens() < usage.tokens() or (
-        len(sampling) == 1 and sampled.tokens() == usage.tokens()
-    ):
-        sampling = [(model, usage)]
-    elif usage.web_searches > sampled.web_searches:
-        sampling.append((model, Usage(web_searches=usage.web_searches - sampled.web_searches)))
-    passes = (*sampling, *hidden)
-    if len(passes) == 1:
-        return Response(model, passes[0][1], variant)
-    return Response(model, total_usage(kinds for _, kinds in passes), variant, passes)
+    if sampled.tokens() < usage.tokens() or not sampling:
+        return [(model, usage)], hidden
+    if len(sampling) == 1 and sampled.tokens() == usage.tokens():
+        return [(model, usage)], hidden
+    if len({name for name, _ in sampling}) == 1:  # the message's spelling may name a gateway
+        sampling = [(model, kinds) for _, kinds in sampling]
+    # Searches are only counted at the top level.
+    name, last = sampling[-1]
+    searches = last.web_searches + max(0, usage.web_searches - sampled.web_searches)
+    return [*sampling[:-1], (name, last._replace(web_searches=searches))], hidden
+
+
+def _sampling_costs(
+    sampling: list[_Pass], content: object, stop_details: object
+) -> list[int | None]:
+    """Return 0 for each pass of an attempt that is not billed, and None for the others."""
+    attempts = [[kinds for _, kinds in run] for _, run in groupby(sampling, lambda each: each[0])]
+    # A fallback block follows each attempt but the last, and says why it was given up.
+    triggers = [
+        block.get("trigger")
+        for block in (content if isinstance(content, list) else ())
+        if isinstance(block, Mapping) and block.get("type") == "fallback"
+    ]
+    if len(triggers) != len(attempts) - 1:
+        triggers = [None] * (len(attempts) - 1)
+    costs: list[int | None] = []
+    for attempt, refusal in zip(attempts, [*triggers, stop_details], strict=True):
+        free = is_free_refusal(refusal, total_usage(attempt).output_tokens)
+        costs += [0 if free else None] * len(attempt)
+    return costs
 
 
 def _anthropic_usage(figures: Mapping[str, Any]) -> Usage:

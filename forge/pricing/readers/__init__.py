@@ -1,0 +1,1 @@
+"""Holds one reader for each kind of object that `record_usage` accepts. None imports an SDK."""
