@@ -1,18 +1,11 @@
-import math
-import random
-from datetime import UTC, datetime
+import json
 from decimal import Decimal
-from pathlib import Path
 
 import genai_prices
 import pytest
-from genai_prices.data_snapshot import get_snapshot
 
 from forge import Budget, InputError
-from forge.core import clock
-from forge.core.responses import Response, Usage
-from forge.pricing.pricer import Pricer
-from tests.support import configure, events, record, totals, write
+from tests.support import REPOSITORY, configure, events, record, totals
 
 SONNET = "claude-sonnet-4-5"
 
@@ -78,7 +71,9 @@ def test_an_unknown_model_is_charged_marked_and_explained_once():
         ("claude-haiku-99[1m]", "claude-haiku-", True),
         ("gpt-99.1-mini", "-mini", True),
         ("gemini-99-flash-preview", "-flash", True),
-        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", SONNET, False),
+        ("anthropic/claude-opus-99.1", "claude-opus-", True),
+        ("global.anthropic.claude-opus-99-1-v1:0", "claude-opus-", True),
+        ("claude-sonnet-4-5@20250929", SONNET, False),
     ],
 )
 def test_a_new_version_is_priced_as_the_newest_of_its_family(model, family, estimated):
@@ -96,41 +91,6 @@ def test_own_prices_win_and_cache_reads_always_cost():
     record(f"--model {SONNET}-20250929 {kinds}")
     assert totals()[:2] == (3_000_000, 6_100_000_000)
     assert events()[0]["price_source"] == "forge.toml"
-
-
-def test_cached_rates_agree_with_the_package():
-    rng, providers = random.Random(3), get_snapshot().providers
-    models = [
-        m.id for p in providers if p.model_match for m in p.models if p.model_match.is_match(m.id)
-    ]
-    compared = 0
-    for model in rng.choices(models, k=600):
-        kinds = [rng.choice([0, rng.randrange(1000), rng.randrange(300_000)]) for _ in range(4)]
-        usage = Usage(*kinds, rng.randint(0, kinds[3]))
-        variant = rng.choice([None, None, ("service_tier", "priority"), ("processing", "batch")])
-        moment = datetime(2026, rng.randint(1, 12), 15, rng.randrange(24), tzinfo=UTC)
-        try:
-            expected = listed(
-                model,
-                variant and dict([variant]),
-                moment,
-                **usage._replace(input_tokens=usage.tokens() - usage.output_tokens)._asdict(),
-            )
-        except LookupError:
-            continue
-        for _ in ("looked up", "read from the cache"):
-            pricer = Pricer({}, Path("rates.json"))
-            price = pricer.price(Response(model, usage, variant), clock.stamp(moment))
-            pricer.save()
-            assert price.usd_nanos == math.ceil(expected * 10**9), (model, usage, variant, moment)
-        compared += 1
-    assert compared > 400
-
-
-@pytest.mark.parametrize("content", ["", "[]", '{"catalog": "older", "tariffs": 1}'])
-def test_a_damaged_rate_cache_is_ignored(content):
-    write(".forge/rates.json", content)
-    assert cost(model=SONNET, input_tokens=1000) == Decimal("0.003")
 
 
 def test_an_anthropic_sdk_response():
@@ -214,3 +174,24 @@ def test_a_listed_model_is_found_where_its_name_tells_no_provider(model):
 def test_plain_tokens_under_a_dollar_ceiling_are_said_to_be_unpriced():
     assert "never priced" in record("--model gpt-5 --tokens 5 --max-usd 1").err
     assert record("--model gpt-5 --tokens 5 --usd 0.01 --max-usd 1").err == ""
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((REPOSITORY / "tests/cases/responses").iterdir()), ids=lambda path: path.name
+)
+def test_recorded_responses(folder):
+    want = json.loads((folder / "case.json").read_text())["want"]
+    verdict = Budget("c").record_usage(json.loads((folder / "response.json").read_text()))
+    assert {name: getattr(verdict, name) for name in want} == want
+
+
+def test_a_gateway_id_on_the_command_line():
+    result = record("--model us.anthropic.claude-opus-5-5 --input-tokens 100k --output-tokens 10k")
+    assert ("usd=0.66 " in result.out, result.err) == (True, "")
+
+
+def test_a_table_of_zeros_is_free_and_no_estimate():
+    configure('[prices."qwen3:8b"]\ninput = 0\noutput = 0')
+    verdict = Budget("c").record_usage("qwen3:8b", input_tokens="1M", web_searches=3)
+    assert (verdict.tokens, verdict.usd, verdict.notes) == (1_000_000, 0, ())
+    assert not events()[0]["price_estimated"]

@@ -33,6 +33,9 @@ _SELF_HOSTED = {
 }
 #: These charge what the model's maker does, so the maker's list stands in for gaps in theirs.
 _AT_MAKERS_PRICE = ("azure", "google", "openrouter")
+#: Through any other gateway, an entry with no prices only means that they are not known.
+_FREE_SHEETS = ("github-copilot", "openrouter")
+_GEMINI_API = ("gemini", "google-gla", "google_genai", "models")
 #: Some models of these makers, such as embeddings, have names that do not give the maker away.
 _MAKERS_OF_PLAIN_NAMES = ("openai", "google")
 
@@ -60,19 +63,22 @@ class Listing(NamedTuple):
 def find_listing(model: str, provider: str | None = None) -> Listing | None:
     """Return the entry on the sheet of whoever served the model, else the nearest stand-in."""
     parts = _path(model)
+    # `deepseek/x` may be an OpenRouter id, but `deepseek:x` and a given provider cannot be.
+    provider_is_certain = model.lower().startswith(f"{parts[0]}:")
     if provider and provider not in _PROTOCOLS:
         parts.insert(0, provider.lower())
-    # A known provider's name is no vendor prefix, even where OpenRouter has one like it.
-    sheet = _sheet_of(parts, may_be_openrouter=not provider or provider in _PROTOCOLS)
+        provider_is_certain = True
+    sheet = _sheet_of(parts, may_be_openrouter=not provider_is_certain)
     if sheet == "aws" or _BEDROCK_ID.fullmatch(parts[-1]):
         listing = _on_bedrock(parts[-1])
     elif sheet:
         listing = _on_gateway(sheet, parts)
     else:
         listing = _from_maker(parts[-1]) or _stand_in(parts[-1])
-    if listing and _SELF_HOSTED.intersection(parts):
-        return None if is_free(listing.model) else listing._replace(estimated=True)
-    return listing
+    if listing and _is_free(listing.model):
+        offered = len(parts) == 1 or sheet in _FREE_SHEETS or parts[0] in _GEMINI_API
+        return listing if offered and not _SELF_HOSTED.intersection(parts) else None
+    return _as_estimate(listing) if _SELF_HOSTED.intersection(parts) else listing
 
 
 def makers_listing(model: str) -> Listing | None:
@@ -82,16 +88,16 @@ def makers_listing(model: str) -> Listing | None:
     return _from_maker(bedrock_id[3] if bedrock_id else name)
 
 
-def standard_prices(model: ModelInfo) -> list[ModelPrice]:
+def _standard_prices(model: ModelInfo) -> list[ModelPrice]:
     """Return the standard prices of an entry for each of its dates and times, oldest first."""
     if isinstance(model.prices, list):
         return [each.prices for each in model.prices]
     return [model.prices]
 
 
-def is_free(model: ModelInfo) -> bool:
+def _is_free(model: ModelInfo) -> bool:
     """Return whether an entry's latest prices charge nothing at all."""
-    return not any(any(vars(prices).values()) for prices in standard_prices(model)[-1:])
+    return not any(any(vars(prices).values()) for prices in _standard_prices(model)[-1:])
 
 
 def _path(model: str) -> list[str]:
@@ -143,7 +149,7 @@ def _on_gateway(sheet: str, parts: list[str]) -> Listing | None:
     if not listing:
         maker = _from_maker(parts[-1])
         same_price = maker and (sheet in _AT_MAKERS_PRICE or maker.sheet == sheet)
-        if maker and same_price and names == unrouted and not is_free(maker.model):
+        if maker and same_price and names == unrouted and not _is_free(maker.model):
             listing = maker
         else:
             listing = (
@@ -163,7 +169,8 @@ def _on_bedrock(name: str) -> Listing | None:
     names = [name]
     if profile not in _BEDROCK_PERCENT_BY_PROFILE:
         names += [f"us.{vendor}.{model}", f"{vendor}.{model}"]  # all regions cost the same
-    listing = _on_sheet("aws", names)
+    # Bedrock's newer endpoint leaves the revision off some ids.
+    listing = _on_sheet("aws", [each + end for end in ("", "-v1:0", "-1:0") for each in names])
     if listing and profile == "us-gov" and profile not in listing.model.id:
         return _at_percent(_stand_in(model), profile) or _as_estimate(listing)
     return listing or _at_percent(_stand_in(model), profile)
@@ -192,7 +199,7 @@ def _stand_in(name: str) -> Listing | None:
 
 def _as_estimate(listing: Listing | None) -> Listing | None:
     """A free entry makes no estimate, since an unknown price is never zero."""
-    return listing._replace(estimated=True) if listing and not is_free(listing.model) else None
+    return listing._replace(estimated=True) if listing and not _is_free(listing.model) else None
 
 
 def _makers(name: str) -> list[Provider]:
@@ -219,8 +226,8 @@ def _on_sheet(sheet: str, names: Iterable[str]) -> Listing | None:
 
 def _prices_tokens(model: ModelInfo) -> bool:
     """An entry that charges by the minute or the page would make tokens look free."""
-    by_token = any(each.input_mtok or each.output_mtok for each in standard_prices(model))
-    return by_token or is_free(model)
+    by_token = any(each.input_mtok or each.output_mtok for each in _standard_prices(model))
+    return by_token or _is_free(model)
 
 
 def _newest_of_family(provider: Provider | None, names: list[str]) -> Listing | None:
@@ -232,7 +239,7 @@ def _newest_of_family(provider: Provider | None, names: list[str]) -> Listing | 
         for model in provider.models
         if _family_and_version(model.id)[0] in families
         and _prices_tokens(model)
-        and not is_free(model)
+        and not _is_free(model)
     ]
     newest = max(members, key=lambda model: _family_and_version(model.id)[1], default=None)
     return Listing(provider.id, newest, estimated=True) if newest else None

@@ -48,7 +48,7 @@ def read_response(response: object, model: str | None) -> Response:
         return _named(_read(body), model)
     except (Unreadable, InputError) as error:
         reason = str(error)
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         reason = f"a field has an unexpected shape ({error}). Pass the response unchanged"
     raise InputError(f"record_usage cannot read this {type(response).__name__}: {reason}")
 

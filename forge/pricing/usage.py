@@ -54,7 +54,7 @@ def anthropic_response(
     variant, geo = anthropic_variant_and_geo(figures)
     response = Response(model, usage, variant, (), (), reported_cost(figures), geo)
     iterations = figures.get("iterations")
-    if not iterations and not stop_details:
+    if not stop_details and (not iterations or _only_repeats(iterations, usage)):
         return response
     sampling, hidden = _passes(model, usage, iterations or ())
     costs = _sampling_costs(sampling, content, stop_details)
@@ -81,6 +81,13 @@ def is_free_refusal(refusal: object, output_tokens: int) -> bool:
     if output_tokens or not isinstance(refusal, Mapping) or refusal.get("type") != "refusal":
         return False
     return refusal.get("category") not in _BILLED_REFUSALS
+
+
+def _only_repeats(iterations: Any, usage: Usage) -> bool:
+    """Nearly every log row lists one pass that adds nothing, so that case is kept quick."""
+    if len(iterations) > 1 or iterations[0].get("type", "message") not in _SAMPLING_PASSES:
+        return False
+    return _anthropic_usage(iterations[0]).tokens() <= usage.tokens()
 
 
 def _passes(model: str, usage: Usage, iterations: Any) -> tuple[list[_Pass], list[_Pass]]:

@@ -34,7 +34,8 @@ _INTERACTION_NAMES = {
 
 def recognizes(body: Body) -> bool:
     """Return whether this is a generated content, a Live message or an interaction."""
-    return "prompt_token_count" in _figures(_snake_case(body))
+    figures = _figures(_snake_case(body))
+    return "prompt_token_count" in figures or "candidates_token_count" in figures
 
 
 def read(body: Body) -> Response:

@@ -64,9 +64,9 @@ def read(body: Body) -> Response:
     tier = body.get("service_tier") or figures.get("service_tier")
     return response._replace(
         variant=variant or openai_variant(tier),
-        reported_usd_nanos=reported_cost(figures),
+        reported_usd_nanos=_cost(body, figures),
         geo=geo,
-        provider=part(body, "_hidden_params").get("custom_llm_provider"),  # LiteLLM's
+        provider=_litellm_provider(body),
     )
 
 
@@ -99,6 +99,21 @@ def _refuse_unless_whole(body: Body) -> None:
         raise Unreadable("it is a chunk from the middle of a stream. Pass the last chunk")
     if count(body["usage"], "requests") > 1:
         raise Unreadable("its usage adds up several requests. Pass each response by itself")
+
+
+def _litellm_provider(body: Body) -> str | None:
+    """LiteLLM takes the provider off the model's name, and keeps it in one of two other places."""
+    hidden = part(body, "_hidden_params")
+    prefix, slash, _ = str(hidden.get("litellm_model_name")).partition("/")
+    return hidden.get("custom_llm_provider") or (prefix if slash else None)
+
+
+def _cost(body: Body, figures: Body) -> int | None:
+    """LiteLLM fills in `cost` from its own price list, unless OpenRouter has already done so."""
+    from_openrouter = "is_byok" in figures or "cost_details" in figures
+    if _litellm_provider(body) not in (None, "openrouter") and not from_openrouter:
+        return reported_cost({**figures, "cost": None})
+    return reported_cost(figures)
 
 
 def _usage(figures: Body) -> Usage:
