@@ -56,7 +56,9 @@ def decide(policy_text, figures, entries, **subject):
     write("forge.toml", policy_text)
     policy = resolve(load_config([Path.cwd()]), "c", {}, Context.of_process())
     decision = Decision(figures, policy, subject, NOW)
-    decision.record(entries, lambda priced, _: Price(priced.usage.tokens(), "test"))
+    decision.record(
+        entries, lambda priced, _: [("model", priced.usage, Price(priced.usage.tokens(), "test"))]
+    )
     decision.raise_alerts()
     return decision
 

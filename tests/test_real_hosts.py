@@ -305,3 +305,16 @@ def test_the_codex_rules_forbid_a_reset(drive):
     rules = ["codex", "execpolicy", "check", "--rules", ".codex/rules/forge-budget.rules"]
     run = drive("codex", instead=[*rules, "forge", "budget", "reset"])
     assert json.loads(run.out)["decision"] == "forbidden"
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+def test_a_gateway_that_reuses_ids_gets_past_no_ceiling(drive, host):
+    run = drive(host, "[budget]\nmax_tool_calls = 3", turns=6, tool_id="Bash:0", message_id="m")
+    assert (run.tools, totals("main")[::2]) == (3, (run.tokens, 4))
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+def test_hooks_in_two_scopes_count_everything_once(drive, host):
+    forge_process(f"hooks install {host} --scope user")
+    run = drive(host, "[budget]\nmax_usd = 5", install="--scope project", turns=2, parallel=2)
+    assert (run.tools, totals("main")[::2]) == (4, (run.tokens, 4))

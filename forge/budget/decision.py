@@ -3,26 +3,22 @@
 The decision only reads, and knows no particular store. Its caller holds the transaction.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
+from forge.budget.additions import PriceFunction, additions
+from forge.budget.duplicates import Duplicates
 from forge.budget.totals import ScopeTotals
 from forge.core import clock, events, keys
-from forge.core.amounts import MAX_AMOUNT
-from forge.core.entries import Entry, labels
-from forge.core.errors import InputError
+from forge.core.entries import Entry, labels, part_id
 from forge.core.events import Event
-from forge.core.responses import Price, Response, Usage, total_usage
 from forge.core.scopes import Subject
-from forge.core.spend import Counted, Spend
+from forge.core.spend import Spend
 from forge.core.text import shown
 from forge.core.verdict import STATUSES, Standing
 from forge.policy.layers import Policy
 from forge.policy.schema import table_name
 from forge.store.base import Reader
-
-PriceFunction = Callable[[Response, str], Price]
-_NOTHING = Counted(Spend(), Usage())
 
 
 class Decision:
@@ -46,27 +42,40 @@ class Decision:
 
     def record(self, entries: Sequence[Entry], price: PriceFunction) -> None:
         """Add the entries in order, leaving out whatever is already counted."""
-        entries = [self._with_free_key(each) if each.key_choices else each for each in entries]
-        entry_keys = [_key_of(entry, self._policy.change) for entry in entries]
-        seen = self._reader.seen({key for key in entry_keys if key})
-        for entry, key in zip(entries, entry_keys, strict=True):
-            earlier = seen.get(key) if key else None
-            if earlier and "host" not in entry.labels:
-                self._check_retry(entry, earlier)
-                continue
-            if entry.needs_admission and self.totals.judgement().status == "exceeded":
-                continue
-            spent_at = entry.spent_at or self._timestamp
-            addition = self._addition(entry, earlier, spent_at, price)
-            if addition:
-                added, details = addition
-                self._add_record(entry, added.spend, spent_at, details)
-                if key:
-                    seen[key] = _sum(earlier, added) if earlier else added
-        self._note_new_estimates()
+        self.look_up(entries, price)
+        record_together([self], entries)
+
+    def look_up(self, entries: Sequence[Entry], price: PriceFunction) -> None:
+        """Find out which of the entries the store has already counted. Call this before `add`."""
+        self._duplicates = Duplicates(self._reader, self._policy.change, entries)
+        self._price = price
+
+    def add(self, entry: Entry) -> None:
+        """Draft the records for one entry, unless it is already counted."""
+        entry = self._duplicates.with_own_key(entry)
+        earlier = self._duplicates.earlier(entry)
+        if earlier and "host" not in entry.labels:
+            self._duplicates.refuse_unless_retry(entry, earlier)
+            key = shown(entry.labels["key"])
+            self.notes.append(f"id {key} is already recorded, so it was not counted again")
+            return
+        logged_at = entry.spent_at or self._timestamp
+        # Spend that a log dates in the future counts now, or it would escape today's ceiling.
+        spent_at = min(logged_at, self._timestamp)
+        cache_reads = self._policy.config.settings.count_cache_reads
+        parts = additions(entry, earlier, spent_at, self._price, cache_reads=cache_reads)
+        for number, (counted, details) in enumerate(parts):
+            if earlier and min(self.totals.change_total.plus(counted.spend)) < 0:
+                continue  # It corrects spend that a reset has cleared, or another change had.
+            details["id"] = part_id(entry.id, number)
+            if logged_at != spent_at:
+                details["logged_at"] = logged_at
+            self._add_record(entry, counted.spend, spent_at, details)
+            self._duplicates.add(entry, counted)
 
     def raise_alerts(self) -> None:
         """Add one event for each ceiling that is newly crossed or neared."""
+        self._note_new_estimates()
         candidates = []
         for before, now in zip(self._before, self.totals.judgement().standings, strict=True):
             if now.status != "ok":
@@ -82,7 +91,6 @@ class Decision:
         self.drafts.append(
             {
                 **events.draft(events.RECORD, self._policy.change),
-                "id": entry.id,
                 **spend.amount_fields(),
                 **events.total_fields(totals.change_total, totals.ledger.resets),
                 "spent_at": spent_at,
@@ -92,56 +100,6 @@ class Decision:
                 **details,
             }
         )
-
-    def _with_free_key(self, entry: Entry) -> Entry:
-        keyed = [entry._replace(labels=entry.labels | {"key": key}) for key in entry.key_choices]
-        by_key = {str(_key_of(each, self._policy.change)): each for each in keyed}
-        taken = self._reader.seen(by_key)
-        return next((each for key, each in by_key.items() if key not in taken), entry)
-
-    def _addition(
-        self, entry: Entry, earlier: Counted | None, spent_at: str, price: PriceFunction
-    ) -> tuple[Counted, Event] | None:
-        """Return what an entry adds to what its key has counted, and the fields that say so."""
-        response = entry.response
-        if response is None:
-            spend = Spend(entry.tokens, entry.usd_nanos or 0, entry.tool_calls, 1)
-            return None if earlier else (Counted(spend, _NOTHING.usage), {})
-        usage = response.usage
-        if earlier:
-            whole = usage.at_least(earlier.usage)
-            if whole == earlier.usage:
-                return None
-            response, usage = response._replace(usage=whole), whole.minus(earlier.usage)
-        if entry.usd_nanos is None:
-            usd_nanos, source, estimated = price(response, spent_at)
-        else:
-            usd_nanos, source, estimated = entry.usd_nanos, "reported", False
-        tokens = usage.tokens(self._policy.config.settings.count_cache_reads)
-        if max(tokens, usd_nanos) > MAX_AMOUNT:
-            raise InputError(
-                f"this usage of {shown(response.model)} comes to more than {MAX_AMOUNT} tokens "
-                "or a million dollars. Check the token counts"
-            )
-        usd_nanos = max(0, usd_nanos - (earlier or _NOTHING).spend.usd_nanos)
-        details: Event = {"model": response.model, "price_source": source}
-        details.update(zip(Usage._fields, usage, strict=True), price_estimated=estimated)
-        return Counted(Spend(tokens, usd_nanos, entry.tool_calls, 1), usage), details
-
-    def _check_retry(self, entry: Entry, earlier: Counted) -> None:
-        key, spend = shown(entry.labels["key"]), earlier.spend
-        same = (
-            earlier.usage == (entry.response.usage if entry.response else Usage())
-            and (entry.response is not None or entry.tokens == spend.tokens)
-            and entry.usd_nanos in (None, spend.usd_nanos)
-            and entry.tool_calls == spend.tool_calls
-        )
-        if not same:
-            raise InputError(
-                f"--id {key} was already used for other amounts ({spend.summary()}). "
-                "Repeat those to retry, or give new spend a new id"
-            )
-        self.notes.append(f"id {key} is already recorded, so it was not counted again")
 
     def _note_new_estimates(self) -> None:
         estimates = {e["model"]: e["price_source"] for e in self.drafts if e.get("price_estimated")}
@@ -169,10 +127,16 @@ class Decision:
         }
 
 
-def _key_of(entry: Entry, change: str) -> str | None:
-    key = entry.labels.get("key")
-    return keys.record_key(change, key, entry.labels.get("host")) if key else None
+def record_together(decisions: Sequence[Decision], entries: Sequence[Entry]) -> list[Entry]:
+    """Add entries to several budgets, and return those that were let in.
 
-
-def _sum(earlier: Counted, added: Counted) -> Counted:
-    return Counted(earlier.spend.plus(added.spend), total_usage((earlier.usage, added.usage)))
+    A tool call that waits for admission is left out of all of them once any is crossed.
+    """
+    admitted = []
+    for entry in entries:
+        statuses = (decision.totals.judgement().status for decision in decisions)
+        if not (entry.needs_admission and "exceeded" in statuses):
+            admitted.append(entry)
+            for decision in decisions:
+                decision.add(entry)
+    return admitted

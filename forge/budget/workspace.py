@@ -13,7 +13,7 @@ from forge.core.clock import stamp
 from forge.core.context import Context
 from forge.core.entries import Entry, label
 from forge.core.events import Event, Origin
-from forge.core.responses import Price, Response
+from forge.core.responses import Price, Response, Usage
 from forge.policy.config import load_config, refuse
 from forge.policy.layers import Overrides, Policy, resolve
 from forge.project.roots import Project
@@ -26,6 +26,8 @@ from forge.timeline.outlet import Outlet
 
 if TYPE_CHECKING:
     from forge.pricing.pricer import Pricer
+
+_PRICE_WAIT_SECONDS = 10.0
 
 
 class Workspace:
@@ -75,11 +77,12 @@ class Workspace:
         """The pricer for this budget's `[prices]`."""
         from forge.pricing.pricer import Pricer
 
-        return Pricer(self.config.table("prices"), self.folder.path / "rates.json")
+        prices, cache = self.config.table("prices"), self.folder.path / "rates.json"
+        return Pricer(prices, cache, wait_seconds=self.context.seconds_left(_PRICE_WAIT_SECONDS))
 
-    def price(self, response: Response, spent_at: str) -> Price:
+    def price(self, response: Response, spent_at: str) -> list[tuple[str, Usage, Price]]:
         """Price a response. Passing this method around does not load the pricer."""
-        return self.pricer.price(response, spent_at)
+        return self.pricer.price_by_model(response, spent_at)
 
     def prepare_prices(self, entries: Sequence[Entry]) -> None:
         """Look up rates before a transaction, so that no lock is held during a slow import."""

@@ -1,12 +1,11 @@
 """Spend as it is reported, before it is priced, judged and stored."""
 
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from forge.core.errors import InputError
 from forge.core.responses import Response, response_from_json, response_to_json
-from forge.core.text import clip, json_size, shown, storable
+from forge.core.text import checksum, clip, json_size, shown, storable
 
 # These are sizes as JSON. Together they keep an event under 8 KB, where rsyslog cuts a line.
 MAX_CHANGE_BYTES = 2000
@@ -15,6 +14,11 @@ MAX_LABEL_BYTES = 256
 
 #: Forge looks up totals and duplicates by these, so they must be shortened before it does.
 _IDENTIFYING_LABELS = ("key", "session", "actor", "model")
+
+
+#: Says how to tell whether an entry is already counted. With "key", its key decides. With "time",
+#: other entries may share the key, so its time must match too. With "new", it is known to be new.
+Identity = Literal["key", "time", "new"]
 
 
 class Entry(NamedTuple):
@@ -33,13 +37,19 @@ class Entry(NamedTuple):
     spent_at: str | None = None
     #: This marks a live tool call, which is refused and not counted once the budget is crossed.
     needs_admission: bool = False
-    #: A tool call that has no key takes the first of these that is not counted yet.
-    key_choices: Sequence[str] = ()
+    identity: Identity = "key"
+    #: Whether its usage is the provider's last word, and so corrects an earlier estimate.
+    is_final: bool = False
 
 
 def new_id() -> str:
     """Return a new random id for an event."""
     return os.urandom(10).hex()
+
+
+def part_id(entry_id: str, number: int) -> str:
+    """Return the id of an entry's first, second or later event. It is the same in every store."""
+    return entry_id if number == 0 else entry_id[:-8] + checksum(f"{entry_id} {number}")
 
 
 def label(text: object) -> str:
@@ -77,13 +87,17 @@ def entry_to_json(entry: Entry) -> list[Any]:
         entry.response and response_to_json(entry.response),
         entry.spent_at,
         entry.needs_admission,
-        entry.key_choices,
+        (),  # This place is no longer used.
+        entry.identity,
+        entry.is_final,
     ]
 
 
 def entry_from_json(fields: list[Any]) -> Entry:
     """Read back what `entry_to_json` returned."""
-    event_id, names, tokens, usd_nanos, tool_calls, response, spent_at, live, *more = fields
+    event_id, names, tokens, usd_nanos, tool_calls, response, spent_at, live = fields[:8]
+    later: list[Any] = fields[9:] or ["key", False]  # Version 0.1 stored neither value.
+    identity, is_final = later
     return Entry(
         id=event_id,
         labels=names,
@@ -93,5 +107,6 @@ def entry_from_json(fields: list[Any]) -> Entry:
         response=response and response_from_json(response),
         spent_at=spent_at,
         needs_admission=live,
-        key_choices=more[0] if more else (),
+        identity=identity,
+        is_final=is_final,
     )

@@ -6,12 +6,16 @@ from functools import lru_cache
 
 from forge.core.clock import stamp
 from forge.core.events import Event
+from forge.core.text import checksum
 
 _RANDOM_PART = re.compile(r"[0-9A-Za-z]{20}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 #: The first and last name of a range, both included.
 Span = tuple[str, str]
 
+#: Version 0.1 does not keep the sums that begin with this. On a server that it shares with later
+#: versions, those work them out from its events.
+DERIVED = "v2:"
 ESTIMATES: Span = ("estimate:", "estimate;")
 #: A burn series has a sum for each five minutes of each change, or of each session.
 CHANGE_BURN, SESSION_BURN = "burn", "session-burn"
@@ -33,6 +37,16 @@ def looks_unique(host_id: str) -> bool:
     Gateways and open models often give ids such as `Bash:0`, which every session repeats.
     """
     return _RANDOM_PART.search(host_id) is not None
+
+
+def time_mark(key: str, spent_at: str) -> str:
+    """Return the key that tells whether a record key has counted the spend of one moment."""
+    return f"{DERIVED}at:{key}:{spent_at}"
+
+
+def model_mark(key: str, model: str) -> str:
+    """Return the key that tells whether a caller's `--id` was used for a model."""
+    return f"{DERIVED}model:{checksum(model)}:{key}"
 
 
 def event_key(event_id: str) -> str:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 #: A way of serving a request that has its own prices, such as ("speed", "fast").
 Variant = tuple[str, str]
+#: The source of a price that the provider gave in the response itself.
+REPORTED_SOURCE = "reported by the provider"
 
 
 class Usage(NamedTuple):
@@ -23,7 +25,8 @@ class Usage(NamedTuple):
 
     def tokens(self, count_cache_reads: bool = True) -> int:
         """Return the total that a token ceiling is compared with."""
-        return self[0] + self[1] + self[3] + (self[2] if count_cache_reads else 0)
+        cache_reads = self.cache_read_tokens if count_cache_reads else 0
+        return self.input_tokens + self.output_tokens + self.cache_write_tokens + cache_reads
 
     def at_least(self, other: "Usage") -> "Usage":
         """Return the larger count of each kind, since a later log row may know more."""

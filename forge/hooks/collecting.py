@@ -2,51 +2,61 @@
 
 from forge.core import clock
 from forge.core.entries import Entry, label, new_id
+from forge.core.responses import Response
+from forge.core.spend import updated_usage
 from forge.hosts.usage import Logged
 
 
 class Collector:
     """Gathers logged items, and merges the rows that describe the same response."""
 
-    def __init__(self, host: str, *, live: bool = False) -> None:
-        """Start empty. The calls of a `live` session stop counting once it is over budget."""
-        self._host, self._live = host, live
-        self._entries: dict[object, Entry] = {}
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._entries: dict[tuple[str, object], Entry] = {}
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def add(self, item: Logged, session: object) -> None:
         """Add an item that belongs to a session."""
-        key, response = str(item.key), item.response
-        if earlier := self._entries.get(key):
-            # Rows repeat a response, and a later one may know more of its usage.
-            if response and earlier.response and response.usage != earlier.response.usage:
-                fuller = max(earlier.response, response, key=lambda each: each.usage.tokens())
-                usage = response.usage.at_least(earlier.response.usage)
-                fuller = fuller._replace(model=earlier.response.model, usage=usage)
-                self._entries[key] = earlier._replace(response=fuller)
+        if item.response and not any(item.response.usage):
             return
-        if response and not any(response.usage):
-            return
-        spent_at = clock.restamp(item.timestamp)
-        labels = {"host": self._host, "key": label(key)}
-        if session:
-            labels["session"] = label(session)
-        if item.agent:
-            labels["agent"] = str(item.agent)
-        if response:
-            response = response._replace(model=label(response.model))
-            self._entries[key] = Entry(
-                new_id(), labels, usd_nanos=None, response=response, spent_at=spent_at
-            )
-        else:
-            labels["tool"] = str(item.tool)
-            self._entries[key] = Entry(
-                new_id(), labels, tool_calls=1, spent_at=spent_at, needs_admission=self._live
-            )
+        name = str(item.key), str(item.timestamp) if item.shares_key else None
+        earlier = self._entries.get(name)
+        if earlier is None:
+            self._entries[name] = entry_for(item, self._host, session)
+        elif earlier.response and item.response:
+            merged = _merged(earlier.response, item.response, final=item.final)
+            is_final = earlier.is_final or item.final
+            self._entries[name] = earlier._replace(response=merged, is_final=is_final)
 
     def take(self) -> list[Entry]:
         """Return the entries gathered so far, and start empty again."""
         entries, self._entries = list(self._entries.values()), {}
         return entries
+
+
+def entry_for(item: Logged, host: str, session: object) -> Entry:
+    """Return the entry that counts one logged item."""
+    labels = {"host": host, "key": label(item.key)}
+    if session:
+        labels["session"] = label(session)
+    if item.agent:
+        labels["agent"] = str(item.agent)
+    spent_at = clock.restamp(item.timestamp)
+    entry = Entry(new_id(), labels, spent_at=spent_at)
+    if item.shares_key and spent_at:
+        entry = entry._replace(identity="time")
+    if item.response:
+        response = item.response._replace(model=label(item.response.model))
+        return entry._replace(usd_nanos=None, response=response, is_final=item.final)
+    labels["tool"] = str(item.tool)
+    return entry._replace(tool_calls=1)
+
+
+def _merged(earlier: Response, later: Response, *, final: bool) -> Response:
+    usage = updated_usage(earlier.usage, later.usage, final=final)
+    fuller = (
+        later if usage == later.usage or later.usage.tokens() > earlier.usage.tokens() else earlier
+    )
+    return fuller._replace(model=earlier.model, usage=usage)

@@ -1,19 +1,20 @@
 """Meters one live session. It reads what the session has spent since last time, and records it."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from forge.budget import recording
 from forge.budget.recording import Outcome
 from forge.budget.workspace import Workspace, prepare_to_write
-from forge.core.entries import Entry, label, labels, new_id
+from forge.core.entries import Entry
 from forge.core.errors import ForgeError
 from forge.hooks.collecting import Collector
 from forge.hooks.session import Session
+from forge.hooks.tracking import CallTracker
 from forge.hosts.base import Host
-from forge.hosts.calls import HookCall, ToolCall
-from forge.hosts.usage import Baseline, Reading, tool_key
+from forge.hosts.calls import HookCall
+from forge.hosts.usage import Baseline, Reading
 from forge.policy.layers import Overrides, Policy
 from forge.project.changes import DEFAULT_CHANGE, find_change
 from forge.store.local.sessions import session_history
@@ -46,9 +47,16 @@ class Meter:
             with self._session.locked(workspace.project.root, workspace.folder):
                 baseline, cursor = self._baseline(), self._session.state.cursor or {}
                 reading = self._source.read(self._call, baseline, cursor, workspace.context)
-                if not self._is_worth_a_wait(reading) or time.monotonic() > give_up_at:
+                tracker = CallTracker(
+                    self._session.state.calls, self._host.name, self._call, workspace.context.now()
+                )
+                entries = self._entries(reading, tracker)
+                if (
+                    not (tracker.awaits_log and self._log_may_come(reading))
+                    or time.monotonic() > give_up_at
+                ):
                     policy = workspace.policy(change or self._change(), overrides)
-                    yield self._record(policy, baseline, reading)
+                    yield self._record(policy, baseline, reading, entries, tracker)
                     return
             time.sleep(_LOG_POLL_SECONDS)
 
@@ -67,25 +75,35 @@ class Meter:
         self._session.state = state._replace(had_policy=had_policy)
         return baseline
 
-    def _is_worth_a_wait(self, reading: Reading) -> bool:
+    def _log_may_come(self, reading: Reading) -> bool:
         # A new session's log is often yet to come, so Forge waits for a missing one once.
-        may_come = reading.reports_usage or _NO_USAGE not in self._session.state.notices
-        return may_come and not reading.caught_up
+        told = _NO_USAGE in self._session.state.notices
+        return bool(self._call.logs) and reading.complete and (reading.reports_usage or not told)
 
     def _change(self) -> str:
         workspace, last_change = self._workspace, self._session.state.change
         return find_change(workspace.project, workspace.context, last_change) or DEFAULT_CHANGE
 
-    def _record(self, policy: Policy, baseline: Baseline, reading: Reading) -> Outcome:
-        workspace, session, entries = self._workspace, self._session, self._entries(reading)
+    def _record(
+        self,
+        policy: Policy,
+        baseline: Baseline,
+        reading: Reading,
+        entries: list[Entry],
+        tracker: CallTracker,
+    ) -> Outcome:
+        workspace, session = self._workspace, self._session
         if not reading.reports_usage:
             workspace.context.note(_NO_USAGE)
         if not entries and session.state.announced and not workspace.undelivered():
-            cursor = reading.cursor if reading.worth_saving else session.state.cursor
-            session.state = session.state._replace(change=policy.change, cursor=cursor)
+            session.state = session.state._replace(
+                change=policy.change, cursor=reading.cursor, calls=tracker.calls(admitted=True)
+            )
             return recording.check(workspace, policy, session.name)
         # The place in the log is saved only once the spend is stored, so a crash loses nothing.
-        stored = session.state._replace(change=policy.change, cursor=reading.cursor)
+        stored = session.state._replace(
+            change=policy.change, cursor=reading.cursor, calls=tracker.calls(admitted=True)
+        )
         start = {"session": session.name, "host": self._host.name, **baseline._asdict()}
         try:
             outcome = recording.record(
@@ -99,28 +117,24 @@ class Meter:
             if error.spend_kept:
                 session.state = stored
             raise
-        session.state = stored._replace(announced=True)
+        session.state = stored._replace(
+            announced=True, calls=tracker.calls(admitted=outcome.judgement.status != "exceeded")
+        )
         return outcome
 
-    def _entries(self, reading: Reading) -> list[Entry]:
-        collector = Collector(self._host.name, live=True)
+    def _entries(self, reading: Reading, tracker: CallTracker) -> list[Entry]:
+        collector, unhooked = Collector(self._host.name), []
         for item in reading.items:
-            collector.add(item, self._session.name)
-        logged = collector.take()
-        calls = [self._tool_entry(each, reading.waiting_calls) for each in self._call.tool_calls]
+            if item.response:
+                collector.add(item, self._session.name)
+            elif entry := tracker.take_logged(item):
+                unhooked.append(entry)
+        tracker.take_payload(reading.waiting_calls)
+        calls = [entry for _, entry in tracker.new_calls]
         # A call that has already run counts, even if the response after it crosses a ceiling.
-        return [*logged, *calls] if self._call.gates_tool else [*calls, *logged]
-
-    def _tool_entry(self, tool_call: ToolCall, waiting: Mapping[str, str]) -> Entry:
-        attribution = labels(
-            host=self._host.name,
-            key=tool_key(tool_call.id) if tool_call.id else None,
-            session=self._session.name,
-            agent=self._call.agent,
-            tool=tool_call.name,
-        )
-        choices = _likely_keys(tool_call.signature, waiting) if tool_call.signature else ()
-        return Entry(new_id(), attribution, tool_calls=1, needs_admission=True, key_choices=choices)
+        if self._call.gates_tool:
+            return [*unhooked, *collector.take(), *calls]
+        return [*unhooked, *calls, *collector.take()]
 
 
 def survey(
@@ -131,10 +145,3 @@ def survey(
     meter = Meter(workspace, host, Session(host.name, name, workspace.context), call)
     with meter.settled(change, overrides) as outcome:
         return outcome
-
-
-def _likely_keys(signature: str, waiting: Mapping[str, str]) -> list[str]:
-    """Return the logged calls that a hook with no id could be for, the likeliest first."""
-    name = signature.rpartition(" ")[0]
-    alike = [key for key, each in waiting.items() if each.rpartition(" ")[0] == name]
-    return [label(key) for key in sorted(alike, key=lambda key: waiting[key] != signature)]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from forge import files
 from forge.core.context import Context
 from forge.core.names import folder_name
+from forge.hooks.tracking import Calls, Tracked
 from forge.hosts.calls import UNKNOWN_SESSION
 from forge.hosts.usage import Baseline, Cursor
 from forge.project.user import state_folder
@@ -33,6 +34,7 @@ class SessionState(NamedTuple):
     #: Whether it has run under a forge.toml, which must then stay.
     had_policy: bool = False
     cursor: Cursor | None = None
+    calls: Calls = Calls()
     #: The warnings and notes that it has already been shown.
     notices: Sequence[str] = ()
 
@@ -94,7 +96,9 @@ class Session:
                 return SessionState(os.fsdecode((self._folder / self._file_name).read_bytes()))
             fields = json.loads(content)
             baseline = fields["baseline"] and Baseline(**fields["baseline"])
-            return SessionState(**fields | {"baseline": baseline})
+            recent, *others = fields["calls"]
+            calls = Calls([Tracked(*each) for each in recent], *others)
+            return SessionState(**fields | {"baseline": baseline, "calls": calls})
         return SessionState()
 
     def _save(self, folder: Path, *, is_new: bool) -> None:

@@ -68,7 +68,7 @@ class LogFiles(UsageSource):
             baseline = None if item.response else baseline_of(item.session)
             if baseline is None:
                 items.append(item if item.response or item.session else _by_key_alone(item))
-            elif not _is_new(baseline, path, offset, item):
+            elif not _is_new(baseline, path, offset, item, by_time=True):
                 items.append(_by_key_alone(item) if baseline.predates(item) else item)
             if len(items) >= _PASSAGE_ITEMS:
                 yield Passage(items, offset - start)
@@ -114,9 +114,12 @@ class _LiveReading:
         )
 
     def _read_log(self, reader: LogReader) -> None:
-        path = reader.path
+        path, earlier_bytes = reader.path, _earlier_bytes(self._baseline, reader.path)
+        reader.was_rewritten |= (size_of(path) or 0) < earlier_bytes
+        if not reader.was_rewritten:
+            reader.skip_to(earlier_bytes)
         for offset, item in reader.read(pause=lambda: self._must_pause(path)):
-            if _is_new(self._baseline, path, offset, item):
+            if _is_new(self._baseline, path, offset, item, by_time=reader.was_rewritten):
                 self._items.append(item)
         self._bookmarks[str(path)] = reader.bookmark()
         damaged = reader.damaged_lines
@@ -140,14 +143,16 @@ def _with_related(log_format: LogFormat, names: Iterable[str], session: str) -> 
     return list(dict.fromkeys([*named, *related]))
 
 
-def _is_new(baseline: Baseline, log: Path, offset: int, item: Logged) -> bool:
-    """Return whether an item was spent after Forge first saw its session."""
+def _is_new(baseline: Baseline, log: Path, offset: int, item: Logged, *, by_time: bool) -> bool:
+    """Return whether an item was spent after Forge first saw its session.
+
+    In a log that may have been cut short since then, only the item's time can tell.
+    """
     if baseline.predates(item):
         return False
     if offset >= _earlier_bytes(baseline, log):
         return True
-    # The log may have been cut short or rewritten since, and then only the item's time can tell.
-    return (clock.restamp(item.timestamp) or "") > baseline.started_at
+    return by_time and (clock.restamp(item.timestamp) or "") > baseline.started_at
 
 
 def _by_key_alone(call: Logged) -> Logged:

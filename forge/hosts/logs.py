@@ -15,6 +15,8 @@ MAX_LINE_BYTES = 64 * 1024 * 1024
 #: Far more than any context window holds, so a row that claims it is damaged.
 MAX_RESPONSE_TOKENS = 10**10
 
+_CONTEXT_BYTES = 1024 * 1024
+
 Row = dict[str, Any]
 #: What a parser carries from one row to the next. It is stored as JSON between readings.
 #: Under "waiting" it may hold the key and signature of each call that has yet to end.
@@ -43,6 +45,8 @@ class Bookmark(NamedTuple):
     lines: int = 0
     checksum: int = 0
     state: State | None = None
+    #: Whether the log has ever been cut short or replaced since it was first read.
+    was_rewritten: bool = False
 
 
 def was_refused(result: object) -> bool:
@@ -55,17 +59,31 @@ class LogReader:
 
     def __init__(self, log_format: LogFormat, path: Path, bookmark: Bookmark | None = None) -> None:
         self._parse, self.path = log_format.parse, path
-        self.offset, self._lines, self._checksum, state = bookmark or Bookmark()
+        self.offset, self._lines, self._checksum, state, self.was_rewritten = bookmark or Bookmark()
         self._state: State = dict(state or {})
         self.damaged_lines: list[int] = []
 
     def bookmark(self) -> Bookmark:
         """Return the place from which the next reading should start."""
-        return Bookmark(self.offset, self._lines, self._checksum, self._state)
+        return Bookmark(self.offset, self._lines, self._checksum, self._state, self.was_rewritten)
 
     def waiting_calls(self) -> dict[str, str]:
         """Return the key and the signature of each call that has yet to end."""
         return dict(self._state.get("waiting", ()))
+
+    def skip_to(self, offset: int) -> None:
+        """Move on to shortly before `offset`, so that a long earlier history costs no time.
+
+        The log's first line and the last stretch are still read, since parsers need their context.
+        """
+        if offset - self.offset < 2 * _CONTEXT_BYTES or (size_of(self.path) or 0) < offset:
+            return
+        with open(self.path, "rb") as file:
+            self._items(file.readline(MAX_LINE_BYTES))
+            file.seek(offset - _CONTEXT_BYTES)
+            file.readline(MAX_LINE_BYTES)
+            self.offset = file.tell()
+            self._checksum = files.checksum_before(file, self.offset)
 
     def read(
         self, *, finished: bool = False, pause: Callable[[], bool] = lambda: False
@@ -78,6 +96,7 @@ class LogReader:
         with open(self.path, "rb") as file:
             whole_file = self.path.suffix == ".json"  # It is one document, rewritten each turn.
             if whole_file or files.checksum_before(file, self.offset) != self._checksum:
+                self.was_rewritten |= self.offset > 0
                 self.offset, self._lines, self._state = 0, 0, {}
             file.seek(self.offset)
             next_row = file.read if whole_file else file.readline

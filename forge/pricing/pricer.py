@@ -4,14 +4,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from forge.core.responses import Price, Response, Usage, Variant, total_usage
+from forge.core.responses import REPORTED_SOURCE, Price, Response, Usage, Variant, total_usage
 from forge.pricing.cache import RateCache
 from forge.pricing.passes import Pass, passes_of, split_cost
 from forge.pricing.rates import MEDIA, Tariff, flat_tariff
 from forge.pricing.schedule import Schedule, Service, constant_schedule, sampled_schedule
 
 OWN_SOURCE = "forge.toml"
-REPORTED_SOURCE = "reported by the provider"
 UNBILLED_SOURCE = "not billed"
 
 _DATE_ENDING = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d)$")

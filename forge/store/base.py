@@ -41,6 +41,9 @@ class Reader(Protocol):
     def seen(self, keys: Collection[str]) -> dict[str, Counted]:
         """Return what is recorded under those of `keys` that have been used."""
 
+    def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
+        """Return what is recorded under each name within `spans`."""
+
 
 class Transaction(Reader, Protocol):
     """Reads and appends while no one else can write."""
@@ -63,6 +66,3 @@ class Store(Reader, Protocol):
 
     def ledgers(self) -> AllLedgers:
         """Return the ledger of every change."""
-
-    def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
-        """Return what is recorded under each name within `spans`."""

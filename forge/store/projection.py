@@ -124,6 +124,14 @@ class Projection:
         rows = [sums[:4] for name, sums in self.sums.items() if span[0] <= name <= span[1]]
         return Spend(*map(sum, zip(self.span_sums.get(span, Spend()), *rows, strict=True)))
 
+    def within(self, spans: Sequence[Span]) -> dict[str, Spend]:
+        """Return the spend under each name that lies within one of the spans."""
+        return {
+            name: as_counted(sums).spend
+            for name, sums in self.sums.items()
+            if any(first <= name <= last for first, last in spans)
+        }
+
     def counted(self, names: Collection[str]) -> dict[str, Counted]:
         """Return what is recorded under those of `names` that have been used."""
         sums = self.sums
@@ -143,7 +151,12 @@ class Projection:
             self._add(keys.estimate_key(get("model", "")), spend + _NO_USAGE)
         if key := get("key"):
             usage = map(get, Usage._fields, _NO_USAGE) if "input_tokens" in event else _NO_USAGE
-            self._add(keys.record_key(change, key, get("host")), (*spend, *usage))
+            name = keys.record_key(change, key, get("host"))
+            self._add(name, (*spend, *usage))
+            if "host" not in event and "model" in event:
+                self._add(keys.model_mark(name, event["model"]), _MARK)
+            elif "host" in event and not keys.looks_unique(key):
+                self._add(keys.time_mark(name, get("logged_at") or spent_at), _MARK)
 
     def _add(self, name: str, sums: Sums) -> None:
         before = self._sums.get(name)

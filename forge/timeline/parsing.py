@@ -30,6 +30,7 @@ _INTEGER_FIELDS = {*_AMOUNT_FIELDS, *TOTAL_FIELDS, *Usage._fields, "total_resets
 _INTEGER_FIELDS |= {f"max_{field}" for field in _AMOUNT_FIELDS}
 _TEXT_FIELDS = {"id", "timestamp", "event", "change", "actor", "spent_at", "status", "key"}
 _TEXT_FIELDS |= {"session", "model", "tool", "host", "agent", "period", "started_at", "log_sizes"}
+_TEXT_FIELDS |= {"logged_at", "project"}
 _sound_shapes: set[tuple[object, ...]] = set()
 
 

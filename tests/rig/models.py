@@ -29,6 +29,9 @@ class Scenario:
     pace: float = 0
     #: Codex only: this JavaScript is run by its `exec` tool.
     script: str = ""
+    #: A gateway gives every tool call, or every response, this one id.
+    tool_id: str = ""
+    message_id: str = ""
     requests: list = field(default_factory=list)
     tag: str = field(default_factory=lambda: os.urandom(3).hex())
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -108,7 +111,11 @@ class Anthropic(Model):
             "cache_creation_input_tokens": 230,
         }
         split = {"ephemeral_5m_input_tokens": 200, "ephemeral_1h_input_tokens": 30}
-        message = {"id": f"msg_{scenario.tag}{number}", "type": "message", "role": "assistant"}
+        message = {
+            "id": scenario.message_id or f"msg_{scenario.tag}{number}",
+            "type": "message",
+            "role": "assistant",
+        }
         message |= {"stop_reason": None, "stop_sequence": None}
         # As in the real API, the output figure is a placeholder until the reply ends.
         early = {**usage, "output_tokens": 1, "cache_creation": split}
@@ -119,7 +126,11 @@ class Anthropic(Model):
         )
         blocks = [({"type": "text", "text": ""}, {"type": "text_delta", "text": text})]
         for i, call in enumerate(calls):
-            block = {"type": "tool_use", "id": f"toolu_{scenario.tag}{number}x{i}", **call}
+            block = {
+                "type": "tool_use",
+                "id": scenario.tool_id or f"toolu_{scenario.tag}{number}x{i}",
+                **call,
+            }
             delta = {"type": "input_json_delta", "partial_json": json.dumps(call["input"])}
             blocks.append(({**block, "input": {}}, delta))
         for index, (block, delta) in enumerate(blocks):
@@ -162,12 +173,14 @@ class OpenAI(Model):
         if '"thread_title"' in self.headers.get("x-codex-turn-metadata", ""):
             agent = "title"
         number, action = scenario.serve(agent, lambda n: 1000 * n + 100, body)
-        response = {"id": f"resp_{scenario.tag}_{number}"}
+        response = {"id": scenario.message_id or f"resp_{scenario.tag}_{number}"}
         self.start("text/event-stream")
         self.event("response.created", response=response)
         for i, item in enumerate(self.items(scenario, number, action)):
             name = "id" if item["type"] == "message" else "call_id"
             item[name] = f"{'msg' if name == 'id' else 'call'}_{scenario.tag}_{number}_{i}"
+            if name == "call_id" and scenario.tool_id:
+                item[name] = scenario.tool_id
             self.event("response.output_item.done", item=item)
         time.sleep(scenario.pace or 0.02)
         usage = {
@@ -228,7 +241,7 @@ class Gemini(Model):
                     "totalTokenCount": 1000 * number + output + 30,
                 },
                 "modelVersion": model,
-                "responseId": f"resp_{scenario.tag}_{number}",
+                "responseId": scenario.message_id or f"resp_{scenario.tag}_{number}",
             }
             self.wfile.write(f"data: {json.dumps(chunk)}\r\n\r\n".encode())
         return None
@@ -236,7 +249,9 @@ class Gemini(Model):
     @staticmethod
     def parts(scenario, number, action, agent):
         def call(name, **arguments):
-            return {"functionCall": {"name": name, "args": arguments}, "thoughtSignature": "c2ln"}
+            fields = {"name": name, "args": arguments}
+            fields |= {"id": scenario.tool_id} if scenario.tool_id else {}
+            return {"functionCall": fields, "thoughtSignature": "c2ln"}
 
         if action == "spawn":
             return [call("invoke_agent", agent_name="generalist", prompt="SIDE TASK")]

@@ -59,10 +59,11 @@ def _response(row: Row, item: Logged, state: State) -> Iterator[Logged]:
     if not message.get("usage"):
         return
     state["model"] = model = message.get("model") or UNKNOWN_MODEL
-    response = anthropic_response(model, message["usage"])
+    key = str(message.get("id") or row.get("requestId") or row["uuid"])
+    fallbacks = _fallback_blocks(key, message, state)
+    response = anthropic_response(model, message["usage"], fallbacks, message.get("stop_details"))
     if not any(response.usage):
         return
-    key = str(message.get("id") or row.get("requestId") or row["uuid"])
     recent = state.setdefault("responses", {})
     before = _Seen(*recent[key]) if key in recent else None
     now = _Seen(
@@ -79,6 +80,7 @@ def _response(row: Row, item: Logged, state: State) -> Iterator[Logged]:
     if before and not _is_another_response(before, now):
         now = now._replace(timestamp=before.timestamp, shares_key=before.shares_key)
         repeats = (now.usage, now.stop_reason) == (before.usage, before.stop_reason)
+        repeats = repeats and not response.passes
     _remember(recent, key, now)
     if not repeats:
         yield item._replace(
@@ -88,6 +90,20 @@ def _response(row: Row, item: Logged, state: State) -> Iterator[Logged]:
             shares_key=now.shares_key,
             final=now.stop_reason is not None,
         )
+
+
+def _fallback_blocks(key: str, message: Row, state: State) -> list[Row]:
+    """Return the blocks that say why a model was given up. They lie in rows of their own."""
+    owner, blocks = state.get("fallbacks", (key, []))
+    found = [block for block in _blocks(message) if block.get("type") == "fallback"]
+    blocks = [*blocks, *found] if owner == key else found
+    state["fallbacks"] = key, blocks
+    return blocks
+
+
+def _blocks(message: Row) -> list[Row]:
+    content = message.get("content")
+    return content if isinstance(content, list) else []
 
 
 def _is_another_response(before: _Seen, now: _Seen) -> bool:
@@ -105,8 +121,8 @@ def _is_another_response(before: _Seen, now: _Seen) -> bool:
 
 
 def _tool_calls(row: Row, item: Logged, state: State) -> Iterator[Logged]:
-    content, recent = row["message"].get("content"), state.setdefault("calls", {})
-    for block in content if isinstance(content, list) else ():
+    recent = state.setdefault("calls", {})
+    for block in _blocks(row["message"]):
         if block.get("type") == "tool_use" and block.get("id"):
             key, row_id = tool_key(block["id"]), row.get("uuid")
             reused = recent.get(key, row_id) != row_id

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from forge.core.context import Context
 from forge.hosts.base import Host
-from forge.hosts.calls import Answer, HookCall, Payload, Reply, ToolCall
+from forge.hosts.calls import Answer, HookCall, Payload, Reply, ToolCall, text_of
 from forge.hosts.json_hooks import payloads
 from forge.hosts.log_files import LogFiles
 from forge.hosts.usage import UsageSource

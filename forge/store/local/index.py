@@ -8,7 +8,7 @@ from typing import Any
 from forge.core.spend import Ledger, Spend
 from forge.store.projection import SUM_FIELDS, Position, Projection, Query
 
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE ledgers (

@@ -37,10 +37,7 @@ class _LocalReader:
         return found
 
     def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
-        query = Query(listed=spans)
-        state = self._load(query)
-        state.narrow(query)
-        return {name: Spend._make(sums[:4]) for name, sums in state.sums.items()}
+        return self._load(Query(listed=spans)).within(spans)
 
     def _load(self, query: Query) -> Projection:
         return read_current(self.folder, query)

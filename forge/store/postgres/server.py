@@ -1,22 +1,27 @@
 """One transaction on the server, with the schema created and its version checked."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from forge.core.context import Context
 from forge.core.errors import StoreError
-from forge.core.events import Line
-from forge.core.keys import Span
+from forge.core.events import RECORD, VOID, EventFilter, Line
+from forge.core.keys import DERIVED, Span
 from forge.core.spend import Counted, Ledger, Spend
 from forge.store.base import Totals, UnconfirmedError
 from forge.store.postgres import statements
 from forge.store.postgres.connection import Connection, Row, ServerError, close_idle, connected
-from forge.store.postgres.statements import SCHEMA_VERSION, Statements
-from forge.store.projection import as_counted
+from forge.store.postgres.statements import PAGE_EVENTS, SCHEMA_VERSION, Statements
+from forge.store.projection import Projection
+from forge.timeline.parsing import parse_event
 
 CONNECT_TIMEOUT_SECONDS = 3.0
 STATEMENT_TIMEOUT_SECONDS = 5.0
+#: A hook stops catching up when it has only this much time left.
+_SECONDS_FOR_OWN_WORK = 2.5
+_SPEND = EventFilter(kinds=(RECORD, VOID))
 _UNDEFINED_TABLE = "42P01"
 _SERVER_WENT_AWAY = ("", "57P01", "57P02", "57P05")
 
@@ -46,6 +51,8 @@ class Exchange:
     def __init__(self, server: Server, cleanup: ExitStack, *, exclusive: bool) -> None:
         self._server, self._cleanup, self._exclusive = server, cleanup, exclusive
         self._connection: Connection | None = None
+        #: The positions of the last event in the derived sums, and of the newest event.
+        self._derived_up_to = self._newest = 0
 
     def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
         """Return a change's ledger and the sum over each span."""
@@ -53,12 +60,19 @@ class Exchange:
             lambda sql: sql.ledgers(change) + "".join(map(sql.sum_over, spans))
         )
         ledger = _ledgers(ledgers).get(change, Ledger())
-        return Totals(ledger, [_spend(table[0]) for table in sums])
+        missed = self._missed(first for first, _ in spans)
+        stored = zip(spans, sums, strict=True)
+        return Totals(
+            ledger, [_spend(rows[0]).plus(missed.sum_over(span)) for span, rows in stored]
+        )
 
     def seen(self, keys: Collection[str]) -> dict[str, Counted]:
         """Return what is recorded under those of `keys` that have been used."""
         tables = self.run(lambda sql: sql.seen(keys)) if keys else []
-        return {name: as_counted([*map(int, sums)]) for rows in tables for name, *sums in rows}
+        found = Projection()
+        found.sums = {name: tuple(map(int, sums)) for rows in tables for name, *sums in rows}
+        found.extend(self._missed(keys))
+        return found.counted(keys)
 
     def ledgers(self) -> dict[str, Ledger]:
         """Return the ledger of every change."""
@@ -67,14 +81,18 @@ class Exchange:
     def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
         """Return what is recorded under each name within `spans`."""
         tables = self.run(lambda sql: "".join(map(sql.rows_within, spans)))
-        return {name: _spend(amounts) for rows in tables for name, *amounts in rows}
+        sums = {name: _spend(amounts) for rows in tables for name, *amounts in rows}
+        for name, spend in self._missed(first for first, _ in spans).within(spans).items():
+            sums[name] = sums.get(name, Spend()).plus(spend)
+        return sums
 
     def commit(self, lines: Sequence[Line]) -> None:
         """Store the events and end the transaction."""
         if not self._connection:
             self.run(lambda _: "")  # A failure to connect leaves no doubt about the commit.
+        now, is_level = self._server.context.now(), self._derived_up_to >= self._newest
         try:
-            self.run(lambda sql: sql.append(lines, self._server.context.now()) + "COMMIT")
+            self.run(lambda sql: sql.append(lines, now, derived=is_level) + "COMMIT")
         except ServerError as error:
             if error.sqlstate not in _SERVER_WENT_AWAY:
                 raise
@@ -89,6 +107,51 @@ class Exchange:
         """Run a script. The first one also begins the transaction, and creates a missing schema."""
         if self._connection and self._exclusive:
             return self._connection.run(script(self._sql(self._connection)), self._timeout())
+        tables = self._connect_and_begin(script)
+        if self._exclusive and self._derived_up_to < self._newest:
+            self._catch_up()
+            return self.run(script) if tables else tables
+        return tables
+
+    def _catch_up(self) -> None:
+        """Add what version 0.1 has written to the derived sums, for as long as there is time."""
+        context = self._server.context
+        while self._derived_up_to < self._newest:
+            missed = Projection()
+            position = self._read_page(missed, self._derived_up_to, self._newest)
+            self.run(partial(Statements.add_derived, missed=missed, position=position))
+            self._derived_up_to = position
+            if position < self._newest:  # Committing each page lets other writers have a turn.
+                self.run(lambda _: "COMMIT")
+                self._begin(lambda _: "")
+                if context.seconds_left(_SECONDS_FOR_OWN_WORK) < _SECONDS_FOR_OWN_WORK:
+                    return
+
+    def _missed(self, names: Iterable[str]) -> Projection:
+        """Return what the derived sums lack, if any of `names` is one of them."""
+        missed, position, newest = Projection(), self._derived_up_to, self._newest
+        if any(name.startswith(DERIVED) for name in names):
+            while position < newest:
+                if self._server.context.out_of_time():
+                    raise StoreError(
+                        "Forge is still adding up the events that an older version stored. "
+                        "To finish that now, run: forge doctor"
+                    )
+                position = self._read_page(missed, position, newest)
+        return missed
+
+    def _read_page(self, missed: Projection, after: int, last: int) -> int:
+        """Add the next events' derived sums to `missed`, and return the position reached."""
+        (rows,) = self.run(partial(Statements.page, wanted=_SPEND, after=after))
+        now = self._server.context.now()
+        for position, line in rows:
+            event = parse_event(line.encode()) if int(position) <= last else None
+            if event:
+                missed.apply(event, now)
+        missed.sums = {name: row for name, row in missed.sums.items() if name.startswith(DERIVED)}
+        return min(last, int(rows[-1][0])) if len(rows) == PAGE_EVENTS else last
+
+    def _connect_and_begin(self, script: Script) -> list[list[Row]]:
         try:
             return self._begin(script)
         except ServerError as error:
@@ -105,13 +168,15 @@ class Exchange:
         connection = self._connect()
         sql, timeout = self._sql(connection), self._timeout()
         text = sql.begin(timeout * 0.9, exclusive=self._exclusive) + script(sql)
+        text += "" if self._exclusive else "COMMIT"
         try:
-            version, *tables = connection.run(text + ("" if self._exclusive else "COMMIT"), timeout)
+            version, (positions,), *tables = connection.run(text, timeout)
         except ServerError as error:
             if error.sqlstate.startswith("42"):  # The SQL does not fit, so the schema may be newer.
                 self._refuse_newer_schema()
             raise
         _check_version(version)
+        self._derived_up_to, self._newest = (int(position or 0) for position in positions)
         return tables
 
     def _refuse_newer_schema(self) -> None:

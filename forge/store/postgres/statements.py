@@ -1,12 +1,12 @@
 """The SQL of the shared store. Every text in it passes through the connection's own quoting."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from importlib.resources import files
 
 from forge.core.events import EventFilter, Line
-from forge.core.keys import Span, event_key
-from forge.store.projection import SUM_FIELDS, Projection
+from forge.core.keys import DERIVED, Span, event_key
+from forge.store.projection import SUM_FIELDS, Projection, Sums
 
 SCHEMA_VERSION = 1
 PAGE_EVENTS = 5000
@@ -16,6 +16,10 @@ _LOCK_CLASS = 0x666F7267  # "forg": keeps these advisory locks apart from other 
 _LEDGER_COLUMNS = ("tokens", "usd_nanos", "tool_calls", "records", "resets", "status")
 _REPLACE_LEDGER = ", ".join(f"{column} = excluded.{column}" for column in _LEDGER_COLUMNS)
 _ADD_SUMS = ", ".join(f"{column} = s.{column} + excluded.{column}" for column in SUM_FIELDS)
+_INTO_SUMS = "INSERT INTO forge.sums AS s"
+_ON_SAME_NAME = "ON CONFLICT (project, name) DO UPDATE SET"
+#: This row's `records` holds the position of the last event that the derived sums include.
+_DERIVED_UP_TO = "derived-up-to"
 
 CREATE_LOCK = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_LOCK_CLASS});"
 WHAT_EXISTS = """
@@ -39,7 +43,11 @@ class Statements:
         self._project = quote(project)
 
     def begin(self, timeout_seconds: float, *, exclusive: bool) -> str:
-        """Return the script that begins a transaction and selects the schema's version."""
+        """Return the script that begins a transaction.
+
+        It selects the schema's version, and then two positions: that of the last event in the
+        derived sums, and that of the newest event.
+        """
         # A writer must see what the last lock holder committed; a reader, one single moment.
         level = "READ COMMITTED" if exclusive else "REPEATABLE READ READ ONLY"
         lock = f", pg_advisory_xact_lock({_LOCK_CLASS}, hashtext({self._project}))"
@@ -48,6 +56,7 @@ class Statements:
             f"SET LOCAL statement_timeout = {max(1, int(timeout_seconds * 1000))};"
             f"SET LOCAL idle_in_transaction_session_timeout = {_IDLE_LIMIT_MILLISECONDS};"
             f"SELECT version{lock if exclusive else ''} FROM forge.version;"
+            f"SELECT (SELECT records {self._named(_DERIVED_UP_TO)}), ({self._newest()});"
         )
 
     def ledgers(self, change: str | None) -> str:
@@ -78,7 +87,7 @@ class Statements:
             script += self._look_up(f"'{prefix}' || id{zeros}", "events", "id", ids)
         return script
 
-    def append(self, lines: Sequence[Line], now: datetime) -> str:
+    def append(self, lines: Sequence[Line], now: datetime, *, derived: bool) -> str:
         """Return the script that stores events and updates what they add up to."""
         if not lines:
             return ""
@@ -97,11 +106,14 @@ class Statements:
             )
             script += f"INSERT INTO forge.ledgers {ledgers} ON CONFLICT (project, change) "
             script += f"DO UPDATE SET {_REPLACE_LEDGER};"
-        if state.sums:
-            sums = self._values((quote(name), *row) for name, row in state.sums.items())
-            script += f"INSERT INTO forge.sums AS s {sums} ON CONFLICT (project, name) "
-            script += f"DO UPDATE SET {_ADD_SUMS};"
-        return script
+        if derived:
+            return script + self._add_sums(state.sums) + self._derived_up_to(f"({self._newest()})")
+        basic = {name: row for name, row in state.sums.items() if not name.startswith(DERIVED)}
+        return script + self._add_sums(basic)
+
+    def add_derived(self, missed: Projection, position: int) -> str:
+        """Return the script that adds the derived sums of the events up to a position."""
+        return self._add_sums(missed.sums) + self._derived_up_to(str(position))
 
     def page(self, wanted: EventFilter, after: int) -> str:
         """Return the query for the next events.
@@ -118,6 +130,24 @@ class Statements:
             f"SELECT position, line FROM forge.events WHERE {where} "
             f"ORDER BY position LIMIT {PAGE_EVENTS};"
         )
+
+    def _add_sums(self, sums: Mapping[str, Sums]) -> str:
+        rows = self._values((self._quote(name), *row) for name, row in sums.items())
+        return f"{_INTO_SUMS} {rows} {_ON_SAME_NAME} {_ADD_SUMS};" if sums else ""
+
+    def _derived_up_to(self, position: str) -> str:
+        row = [position if field == "records" else 0 for field in SUM_FIELDS]
+        values = self._values([(f"'{_DERIVED_UP_TO}'", *row)])
+        return f"{_INTO_SUMS} {values} {_ON_SAME_NAME} records = excluded.records;"
+
+    def _newest(self) -> str:
+        return (
+            f"SELECT position FROM forge.events WHERE project = {self._project} "
+            "ORDER BY position DESC LIMIT 1"
+        )
+
+    def _named(self, name: str) -> str:
+        return f"FROM forge.sums WHERE project = {self._project} AND name = '{name}'"
 
     def _look_up(self, columns: str, table: str, key: str, values: Iterable[str]) -> str:
         # One probe for each value, whatever the planner believes about a fast-growing table.

@@ -122,6 +122,10 @@ class PostgresTransaction:
         """Return what is recorded under those of `keys` that have been used."""
         return self._exchange.seen(keys)
 
+    def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
+        """Return what is recorded under each name within `spans`."""
+        return self._exchange.sums(spans)
+
     def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
         """Commit events on the server, then copy them to this machine's timeline and ledgers."""
         self._exchange.commit(lines)
