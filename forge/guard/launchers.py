@@ -1,0 +1,142 @@
+"""Says which command each wrapper starts, and which of Forge's own commands are for people."""
+
+import re
+from itertools import pairwise
+
+from forge.guard.calls import Call, Refused, Rule
+from forge.guard.paths import UNKNOWN
+
+_FOR_PEOPLE = {
+    *(("budget", "reset"), ("budget", "void"), ("budget", "grant"), ("budget", "close")),
+    *(("policy", "set"), ("hooks", "uninstall")),
+}
+_FORGE_FLAGS = {"--json", "--global", "--merged", "--all", "--dry-run", "--help", "--statusline"}
+_UV_VALUED = (
+    "-p -w --python --with --with-editable --with-requirements --from --project --package --extra "
+    "--group --only-group --no-group --env-file --index --index-url --default-index --cache-dir"
+)
+
+
+def _wrapper(
+    valued: str = "",
+    subcommand: str = "",
+    *,
+    skipped: int = 0,
+    folder_options: str = "",
+    script_options: str = "",
+) -> Rule:
+    """Return the rule for a program that starts another one.
+
+    The command comes after the `subcommand` and `skipped` more operands. The other arguments list
+    options, parted by spaces: those that take a value, those that name the folder in which the
+    command runs, and those that give the command as shell text.
+    """
+    valued = f"{valued} {folder_options} {script_options}"
+
+    def rule(call: Call) -> str | None:
+        given = call.arguments(valued, options_first=True)
+        if subcommand and given.operands[:1] != [subcommand]:
+            return None
+        for _ in range(skipped + bool(subcommand)):
+            later = call._replace(words=given.operands[1:]).arguments(valued, options_first=True)
+            given = later._replace(options=given.options + later.options)
+        scripts = given.values(script_options)
+        cwd = call.path((given.values(folder_options) or ["."])[-1])
+        return call.run(["sh", "-c", scripts[-1]] if scripts else given.operands, cwd)
+
+    return rule
+
+
+def _forge(call: Call) -> str | None:
+    # A word that follows an option is its value, even if it looks like `-h`.
+    words = [
+        word
+        for before, word in pairwise(["", *call.words])
+        if not before.startswith("--") or "=" in before or before in _FORGE_FLAGS
+    ]
+    command = tuple(word for word in words if not word.startswith("-"))[:2]
+    if command == ("budget", "run") and "--" in call.words:
+        return call.run(call.words[call.words.index("--") + 1 :], call.cwd)
+    only_lists = command == ("budget", "close") and "--dry-run" in words
+    if command in _FOR_PEOPLE and not (only_lists or "--help" in words or "-h" in words):
+        raise Refused
+    return None
+
+
+def _python(call: Call) -> str | None:
+    for position, word in enumerate(call.words):
+        if word == "-c":
+            break
+        name = word.removeprefix("-m").rpartition("/")[2]
+        if name in ("forge", "forge-budget", "forge.__main__", "uv", "pipx"):
+            return call.run([name.partition(".")[0], *call.words[position + 1 :]], call.cwd)
+        if not word.startswith("-") and call.words[position - 1] not in ("-X", "-W"):
+            break
+    return None
+
+
+def _uv(call: Call) -> str | None:
+    words = call.words[1:] if call.words and call.words[0] == "tool" else call.words
+    return _wrapper(_UV_VALUED, "run", folder_options="--directory")(call._replace(words=words))
+
+
+def _command(call: Call) -> str | None:
+    given = call.arguments(options_first=True)
+    return call.run(["which", *given.operands] if given.has("-v -V") else given.operands, call.cwd)
+
+
+def _watch(call: Call) -> str | None:
+    words = call.arguments("-n --interval", options_first=True).operands
+    return call.run(["sh", "-c", " ".join(words)], call.cwd)
+
+
+def _xargs(call: Call) -> None:
+    valued = "-I -J -n -P -L -d -s -E -a --max-args --max-procs --delimiter --arg-file"
+    given = call.arguments(valued, options_first=True)
+    markers = given.values("-I -J") or ["{}"] * given.has("-i --replace")
+    if markers and markers[-1]:
+        for line in dict.fromkeys(call.stdin.splitlines()):
+            call.run([word.replace(markers[-1], line) for word in given.operands], call.cwd)
+    elif given.operands:
+        by_line = given.has("-0 --null -d --delimiter")
+        items = call.stdin.splitlines() if by_line else re.sub("['\"]", "", call.stdin).split()
+        call.run([*given.operands, *(items or [UNKNOWN])], call.cwd)
+
+
+LAUNCHERS: dict[str, Rule] = {
+    "forge": _forge,
+    "forge-budget": _forge,
+    "python": _python,
+    "uv": _uv,
+    "uvx": _wrapper(_UV_VALUED, folder_options="--directory"),
+    "pipx": _wrapper("--spec --python --pip-args --index-url", "run"),
+    **dict.fromkeys(("poetry", "pdm", "pipenv", "hatch", "rye", "pixi"), _wrapper("-e", "run")),
+    **dict.fromkeys(
+        ("conda", "mamba", "micromamba"),
+        _wrapper("-n -p --name --prefix", "run", folder_options="--cwd"),
+    ),
+    "direnv": _wrapper(subcommand="exec", skipped=1),
+    "npx": _wrapper("-p --package", script_options="-c"),
+    "sudo": _wrapper("-u -g -p -C --user --group", folder_options="-D --chdir"),
+    "doas": _wrapper("-u"),
+    "su": _wrapper(skipped=1, script_options="-c --command"),
+    "env": _wrapper("-u --unset", folder_options="-C --chdir", script_options="-S --split-string"),
+    "timeout": _wrapper("-s -k --signal --kill-after", skipped=1),
+    "flock": _wrapper("-w -E --timeout", skipped=1, script_options="-c --command"),
+    "script": _wrapper(skipped=1, script_options="-c --command"),
+    "taskset": _wrapper(skipped=1),
+    "nice": _wrapper("-n --adjustment"),
+    "ionice": _wrapper("-c -n"),
+    "stdbuf": _wrapper("-i -o -e"),
+    "strace": _wrapper("-e -o -s"),
+    "time": _wrapper("-f -o"),
+    "exec": _wrapper("-a"),
+    **dict.fromkeys(
+        ("nohup", "setsid", "builtin", "busybox", "caffeinate", "unbuffer"), _wrapper()
+    ),
+    # After `time` or a syntax error, the parser takes these keywords for programs.
+    **dict.fromkeys(("{", "!", "if", "then", "else", "do", "coproc"), _wrapper()),
+    "command": _command,
+    "watch": _watch,
+    "xargs": _xargs,
+}

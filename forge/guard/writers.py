@@ -1,0 +1,189 @@
+"""Says which files each program writes, moves or deletes."""
+
+import os
+import re
+
+from forge.guard.calls import Call, Refused, Rule
+
+
+def _writer(
+    *, valued: str = "", only_with: str = "", unless: str = "", script_options: str = ""
+) -> Rule:
+    """Return the rule for a program that changes the files it is given.
+
+    Each argument lists options, parted by spaces. Those in `valued` take a value. The program
+    changes nothing without one of `only_with`, or with one of `unless`. Its first operand is a
+    script, unless one of `script_options` gives the script.
+    """
+
+    def rule(call: Call) -> None:
+        given = call.arguments(f"{valued} {script_options}")
+        if given.has(unless) or (only_with and not given.has(only_with)):
+            return
+        has_script = script_options and not given.has(script_options)
+        call.writes(given.operands[1:] if has_script else given.operands)
+
+    return rule
+
+
+def _writes_option(names: str) -> Rule:
+    return lambda call: call.writes(call.arguments(names).values(names))
+
+
+def _rm(call: Call) -> None:
+    given = call.arguments()
+    call.removes(given.operands, folders=given.has("-r -R --recursive"))
+
+
+def _trash(call: Call) -> None:
+    call.removes(call.arguments().operands, folders=True)
+
+
+def _tee(call: Call) -> str:
+    call.writes(call.arguments().operands)
+    return call.stdin
+
+
+def _sort(call: Call) -> str | None:
+    given = call.arguments("-o --output -k -t")
+    call.writes(given.values("-o --output"))
+    return None if given.operands else call.stdin
+
+
+def _touch(call: Call) -> None:
+    names = call.arguments("-r -d -t --reference --date").operands
+    call.writes([name for name in names if not os.path.exists(call.path(name))])
+
+
+def _dd(call: Call) -> None:
+    call.writes([word[3:] for word in call.words if word.startswith("of=")])
+
+
+def _tar(call: Call) -> None:
+    given = call.arguments("-f --file --exclude")
+    if given.has("--remove-files"):
+        call.removes(given.operands, folders=True)
+
+
+def _transfers(call: Call, valued: str = "") -> list[tuple[str, str]]:
+    """Pair each source of a program like `cp` with the name that it gets."""
+    given = call.arguments(f"-t --target-directory -S --suffix {valued}")
+    folders = given.values("-t --target-directory")
+    if not folders and len(given.operands) < 2:
+        return []
+    *sources, target = given.operands + folders[-1:]
+    is_folder = target.endswith("/") or len(sources) > 1 or os.path.isdir(call.path(target))
+    if given.has("-T --no-target-directory") or not (folders or is_folder):
+        return [(source, target) for source in sources]
+    return [(s, os.path.join(target, os.path.basename(s.rstrip("/")))) for s in sources]
+
+
+def _place(call: Call, transfers: list[tuple[str, str]], *, folders: bool) -> None:
+    for source, target in transfers:
+        call.writes([target])
+        if folders and any(call.files.below(call.files.real(call.path(target)), call.path(source))):
+            raise Refused
+
+
+def _cp(call: Call) -> None:
+    _place(call, _transfers(call), folders=call.arguments().has("-r -R -a --recursive --archive"))
+
+
+def _install(call: Call) -> None:
+    _place(call, _transfers(call, "-m -o -g --mode --owner --group"), folders=False)
+
+
+def _ln(call: Call) -> None:
+    transfers = _transfers(call) or _transfers(call._replace(words=[*call.words, "."]))
+    _place(call, transfers, folders=True)
+
+
+def move(call: Call) -> None:
+    """Refuse a move that takes a protected file away, or puts another file in its place."""
+    transfers = _transfers(call)
+    call.removes([source for source, _ in transfers], folders=True)
+    _place(call, transfers, folders=True)
+
+
+def _rsync(call: Call) -> None:
+    given = call.arguments("-e -f --rsh --filter --exclude --include --exclude-from --files-from")
+    if given.has("-n --dry-run"):
+        return
+    names = [name + "." if name.endswith("/") else name for name in given.operands]
+    transfers = _transfers(call._replace(words=["--", *names]))
+    if given.has("--remove-source-files"):
+        call.removes(names[:-1], folders=True)
+    if given.has("--delete"):
+        call.removes([target for _, target in transfers], folders=True)
+    _place(call, transfers, folders=given.has("-r -a --recursive --archive"))
+
+
+def _chmod(call: Call) -> None:
+    # A mode such as `-r` looks like an option, so the real options are picked out by name.
+    words = [word for word in call.words if not re.fullmatch("-[Rcfv]+|--.*", word)]
+    mode, *names = words or [""]
+    paths = [call.files.real(call.path(name)) for name in names]
+    if _takes_away(mode, "r"):
+        call.removes(paths, folders=True)
+    elif _takes_away(mode, "x"):
+        call.removes([path for path in paths if os.path.isdir(path)], folders=True)
+
+
+def _takes_away(mode: str, permission: str) -> bool:
+    """Only the owner's permissions matter, because Forge runs as the owner."""
+    if re.fullmatch("[0-7]{1,5}", mode):
+        return not int(mode, 8) & {"r": 0o400, "x": 0o100}[permission]
+    is_gone = False
+    for clause in mode.lower().split(","):
+        who = re.split("[-+=]", clause)[0]
+        if not who or "u" in who or "a" in who:
+            for sign, letters in re.findall("([-+=])([a-z]*)", clause):
+                is_gone = sign == "-" if permission in letters else is_gone or sign == "="
+    return is_gone
+
+
+def apply_patch(call: Call) -> None:
+    """Refuse a patch that names a protected file, if the command itself holds the patch."""
+    given = call.arguments("-p -i -d -o --input --strip")
+    if given.has("--dry-run --check --stat --cached"):
+        return
+    header = r"(?m)^(?:(?:\+\+\+|---) (?:[ab]/)?|\*\*\* (?:\w+ File|Move to): )([^\t\n]+)"
+    call.writes(given.values("-o") or given.operands[:1])
+    call.writes(re.findall(header, "\n".join([call.stdin, *given.operands])))
+
+
+WRITERS: dict[str, Rule] = {
+    "rm": _rm,
+    "unlink": _rm,
+    **dict.fromkeys(("trash", "trash-put", "rimraf"), _trash),
+    "mv": move,
+    "cp": _cp,
+    "ln": _ln,
+    "install": _install,
+    "rsync": _rsync,
+    "tee": _tee,
+    "touch": _touch,
+    "dd": _dd,
+    "tar": _tar,
+    "chmod": _chmod,
+    "patch": apply_patch,
+    "apply_patch": apply_patch,
+    "truncate": _writer(valued="-s -r --size --reference"),
+    **dict.fromkeys(("shred", "sponge", "chown", "chattr", "setfacl"), _writer()),
+    **dict.fromkeys(("ed", "ex", "vi", "vim", "nvim", "nano"), _writer(valued="-c", unless="-R")),
+    **dict.fromkeys(
+        ("sed", "gsed"),
+        _writer(only_with="-i --in-place", script_options="-e -f --expression --file"),
+    ),
+    **dict.fromkeys(
+        ("perl", "ruby"), _writer(valued="-M -m -I -r", only_with="-i", script_options="-e -E")
+    ),
+    **dict.fromkeys(
+        ("awk", "gawk"), _writer(valued="-i -v -F", only_with="-i", script_options="-f")
+    ),
+    **dict.fromkeys(("yq", "tomlq"), _writer(only_with="-i --inplace --in-place")),
+    **dict.fromkeys(("gzip", "bzip2", "xz"), _writer(unless="-c -k -l -t --stdout --keep")),
+    "sort": _sort,
+    "curl": _writes_option("-o --output"),
+    "wget": _writes_option("-O --output-document"),
+}
