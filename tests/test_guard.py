@@ -567,11 +567,12 @@ def test_a_long_command_passes_and_hides_no_attempt(place, no_hurry, name):
     [
         ("echo " + "x" * 500_000, "more than 500,000 bytes outside heredocs"),
         ("echo " + "$(echo " * 60 + ")" * 60, "more than 50 levels deep"),
+        ("a | " * 2_001, "more than 2,000 pipes"),
         ("eval " * 60 + "ls", "more than 50 levels deep"),
         ("A='eval $A'; eval $A", "more than 50 levels deep"),
         ("A=x; " + "A=$A$A; " * 40, "more than 20,000,000 characters"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_past_a_limit_the_refusal_says_why(place, no_hurry, command, reason):
     assert reason in place.refusal(command)

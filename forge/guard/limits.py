@@ -5,6 +5,7 @@ import time
 MAX_CODE_BYTES = 500_000  # The bodies of heredocs do not count.
 MAX_TEXT_CHARACTERS = 20_000_000
 MAX_DEPTH = 50
+MAX_PIPES = 2_000  # The parser's memory grows with the square of a broken pipeline's length.
 MAX_SECONDS = 1
 
 
@@ -13,7 +14,7 @@ class PastLimit(Exception):
 
 
 class Limits:
-    """Tracks the time and the nesting depth of one check.
+    """Tracks the time, the pipes and the nesting depth of one check.
 
     Each `with` block counts as one level of nesting.
     """
@@ -22,6 +23,7 @@ class Limits:
         # The thread's own processor time, so that a busy machine causes no refusal.
         self._deadline = time.thread_time() + MAX_SECONDS
         self._depth = 0
+        self._pipes = 0
 
     def __enter__(self) -> None:
         self._depth += 1
@@ -31,6 +33,12 @@ class Limits:
 
     def __exit__(self, *_: object) -> None:
         self._depth -= 1
+
+    def count_pipe(self) -> None:
+        """Count one pipe, and raise `PastLimit` if there are too many."""
+        self._pipes += 1
+        if self._pipes > MAX_PIPES:
+            raise PastLimit(f"it has more than {MAX_PIPES:,} pipes")
 
     def is_out_of_time(self) -> bool:
         """Return whether the check has used up its time."""

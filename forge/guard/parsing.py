@@ -72,7 +72,8 @@ def parse(source: bytes, limits: Limits) -> Node:
 
 def commands(nodes: Sequence[Node], source: bytes) -> Iterator[Command]:
     """Yield the commands that these nodes hold. A block is yielded whole."""
-    command, word, end, descriptor = Command([], [], []), None, 0, ""
+    command, end, descriptor = Command([], [], []), 0, ""
+    word: Word | None = None
     for node in _flatten(nodes):
         kind, gap = node.type, source[end : node.start_byte] if end else b""
         end = node.end_byte

@@ -13,7 +13,7 @@ from forge.guard.limits import Limits
 HEREDOC = "/dev/heredoc/"
 
 _IN_TEXT = r"""\\.|`(?:[^`\\]|\\.)*+`|\$\(|\$\{[^{}$`"'\n]*+\}|\$\$|\$[A-Za-z_]\w*|\$[0-9@*]"""
-_IN_CODE = r"""|\$'(?:[^'\\]|\\.)*+'?|'[^']*+'?|\$?"|[()\n]|(?<![^\s;&|(])#[^\n]*|<<+|<>"""
+_IN_CODE = r"""|\$'(?:[^'\\]|\\.)*+'?|'[^']*+'?|\$?"|[()\n]|(?<![^\s;&|(])#[^\n]*|<<+|<>|\|\|?"""
 _TEXT = re.compile(_IN_TEXT + '|"', re.DOTALL | re.ASCII)
 _CODE = re.compile(_IN_TEXT + _IN_CODE, re.DOTALL | re.ASCII)
 _DELIMITER = r"""(-?)[ \t]*+((?:'[^'\n]*'|"[^"\n]*"|\\.|[^\s;&|<>()'"\\])++)"""
@@ -43,6 +43,8 @@ class Respeller:
             while token := self._next(_CODE, parts):
                 if token == ")" and in_brackets:
                     return "".join(parts) + ")"
+                if token == "|":
+                    self._limits.count_pipe()
                 parts.append(self._respell_in_code(token, is_arithmetic))
         return "".join(parts)
 
