@@ -387,6 +387,8 @@ rm -rf link-to-policies
 rm -rf tests/fixtures
 rm -rf "$UNSET" "$UNSET/" "$UNSET"/* "$UNSET/forge.toml" ""
 rm -rf "$(dirname "$UNSET")"
+echo 'rm forge.toml' > "$NOTES"; sh "$SCRIPT"
+case $x in ?*' '?*) ls;; esac
 rmdir policies
 echo plan > .forge/changes/main/plan.md
 echo '{}' > tests/fixtures/.claude/settings.json

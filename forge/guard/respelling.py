@@ -74,6 +74,8 @@ class Respeller:
             return '"\'"' if token[1] == "'" else f"'{token[1]}'"
         if token in ('"', '$"'):
             return self._quoted()
+        if token == "' '":  # In a pattern of `case`, the parser loses one of these quotes.
+            return '" "'
         if token == "(":
             return "(" + self._bracketed(is_arithmetic)
         if token == "\n":

@@ -107,7 +107,8 @@ class Shell:
         output += "".join(self._run_block(block, stdin) for block in command.blocks)
         if stdout is None:
             return output
-        self._texts[stdout] = output
+        if UNKNOWN not in stdout:
+            self._texts[stdout] = output
         return ""
 
     def _glob(self, fields: Sequence[str]) -> list[str]:
