@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from forge.budget import recording
+from forge.budget import checking, recording
+from forge.budget.budgets import Budgets, Request, open_budgets
 from forge.budget.reported import parse_overrides, reported_entry
-from forge.budget.workspace import Workspace
 from forge.core import wording
 from forge.core.amounts import format_usd
 from forge.core.context import Context
@@ -16,7 +16,7 @@ from forge.core.errors import InputError
 from forge.core.responses import Response
 from forge.core.verdict import Judgement, Standing, Status
 from forge.project.changes import current_change
-from forge.project.roots import find_project, project_at
+from forge.project.roots import find_project, project_at, with_trusted_policy
 
 Count = int | str
 Dollars = Decimal | int | float | str
@@ -26,7 +26,7 @@ Dollars = Decimal | int | float | str
 class Ceiling:
     """One ceiling in force. Dollars are `Decimal`; tokens and tool calls are `int`."""
 
-    #: "change", "session", "daily" or "monthly".
+    #: "change", "session", "daily", "monthly", "rolling", "actor_daily" or "actor_monthly".
     scope: str
     #: "tokens", "usd" or "tool_calls".
     measure: str
@@ -34,6 +34,10 @@ class Ceiling:
     spent: int | Decimal
     status: Status
     source: str
+    #: The length of a rolling window, such as "1h".
+    window: str | None = None
+    #: Whether it belongs to the personal budget.
+    personal: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,10 +173,8 @@ class Budget:
 
     def check(self) -> Verdict:
         """Return where the budget stands, without writing anything."""
-        workspace = Workspace(self._project, Context.of_process())
-        policy = workspace.policy(self._change, self._overrides)
-        outcome = recording.check(workspace, policy, self._labels.get("session"))
-        return _verdict(outcome.judgement, workspace.context)
+        budgets = self._open()
+        return _verdict(checking.check(budgets, self._request(self._labels)), budgets.context)
 
     def require(self) -> Verdict:
         """Check the budget, and raise `BudgetExceeded` if a ceiling is crossed."""
@@ -184,10 +186,16 @@ class Budget:
     def _record(self, given: Mapping[str, object], response: Response | None = None) -> Verdict:
         entry = reported_entry(given, str, response)
         entry = entry._replace(labels=self._labels | entry.labels)
-        workspace = Workspace(self._project, Context.of_process())
-        policy = workspace.policy(self._change, self._overrides)
-        outcome = recording.record(workspace, policy, [entry], entry.labels.get("session"))
-        return _verdict(outcome.judgement, workspace.context)
+        budgets = self._open()
+        outcome = recording.record(budgets, self._request(entry.labels), [entry])
+        return _verdict(outcome.judgement, budgets.context)
+
+    def _open(self) -> Budgets:
+        context = Context.of_process()
+        return open_budgets(with_trusted_policy(self._project, context), context)
+
+    def _request(self, names: Mapping[str, str]) -> Request:
+        return Request(self._change, self._overrides, names.get("session"), names.get("actor"))
 
 
 def _verdict(judgement: Judgement, context: Context) -> Verdict:
@@ -217,4 +225,6 @@ def _ceiling(standing: Standing) -> Ceiling:
         spent=public(standing.spent),
         status=standing.status,
         source=limit.source,
+        window=limit.scope.window or None,
+        personal=limit.personal,
     )

@@ -21,7 +21,7 @@ from unittest import mock
 
 from forge import Budget, StoreError, files
 from forge.budget import corrections
-from forge.budget.workspace import Workspace
+from forge.budget.budgets import Request, open_budgets
 from forge.core import clock
 from forge.core.context import Context
 from forge.core.errors import InputError
@@ -150,9 +150,9 @@ class World:
         self.serial += 1
         return f"k{self.serial}"
 
-    def workspace(self):
+    def budgets(self):
         context = Context.of_process()
-        return Workspace(project_at(self.root, "root", context), context)
+        return open_budgets(project_at(self.root, "root", context), context)
 
     def newest_file(self):
         return max(self.timeline.glob("*.jsonl"), default=None)
@@ -175,7 +175,7 @@ class World:
 
     def reset(self, change):
         self.all_or_nothing(
-            change, lambda: corrections.reset(self.workspace(), change, None, None), {}
+            change, lambda: corrections.reset(self.budgets(), change, None, None), {}
         )
 
     def void(self, _):
@@ -186,7 +186,7 @@ class World:
         line = next(row for row in path.read_text().splitlines() if f'"key":"{key}"' in row)
 
         def void():
-            corrections.void(self.workspace(), json.loads(line)["id"], "wrong", None)
+            corrections.void(self.budgets(), json.loads(line)["id"], "wrong", None)
 
         if key in self.ledgers[change]:
             without = {k: tokens for k, tokens in self.ledgers[change].items() if k != key}
@@ -213,9 +213,8 @@ class World:
         (path := self.root / "log.jsonl").write_text("".join(json.dumps(r) + "\n" for r in rows))
 
         def run():
-            workspace = self.workspace()
-            Import(workspace, workspace.policy(change), host_named("claude")).run(
-                [path], lambda _: None
+            Import(self.budgets(), Request(change)).run(
+                [(host_named("claude"), path)], lambda _: None
             )
 
         while self.attempt(run) != "done":
@@ -268,7 +267,7 @@ class World:
 
     def harm_ledger(self, change):
         """Only where the change has history, since its ledger is otherwise all there is."""
-        path, newest = self.workspace().folder.ledgers.path(change), self.newest_file()
+        path, newest = self.budgets().main.folder.ledgers.path(change), self.newest_file()
         if path.exists() and any(
             c == change and file == newest for c, _, file in self.ids.values()
         ):

@@ -176,7 +176,7 @@ def test_bad_arguments_exit_2_and_record_nothing(words, cause):
         ("budget check", "give --change"),
         ("budget check --change=", "must name a change"),
         ("budget void --event x", "--reason is required"),
-        ("budget import claude", "takes HOST and PATH"),
+        ("hooks install", "takes HOST"),
         ("budget run true", "COMMAND after --"),
         ("hooks install cursor", "claude, codex, gemini"),
     ],
@@ -240,7 +240,7 @@ def test_a_closed_pipe_keeps_the_exit_code(line, code):
 
 
 def test_a_bug_is_exit_3_and_no_traceback(monkeypatch, capsys):
-    monkeypatch.setattr("forge.budget.recording.check", lambda *_: 1 / 0)
+    monkeypatch.setattr("forge.budget.checking.check", lambda *_: 1 / 0)
     assert main(["budget", "check", "--change", "c"]) == 3
     printed, log = capsys.readouterr().err, Path.home() / ".local/state/forge-budget/crash.log"
     assert "ZeroDivisionError" in printed

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from forge.budget.decision import Decision
+from forge.budget.totals import ScopeTotals
 from forge.core import scopes
 from forge.core.context import Context
 from forge.core.entries import Entry
@@ -28,8 +29,8 @@ class Figures:
     def __init__(self, change=0, elsewhere=0, keys=()):
         self.ledger, self.elsewhere, self.keys = Ledger(Spend(change)), elsewhere, dict(keys)
 
-    def totals(self, change, spans=()):
-        return Totals(self.ledger, [Spend(self.elsewhere) for _ in spans])
+    def totals(self, change, spans=(), listed=()):
+        return Totals(self.ledger, [Spend(self.elsewhere) for _ in spans], {})
 
     def seen(self, keys):
         return {key: self.keys[key] for key in keys if key in self.keys}
@@ -55,11 +56,11 @@ def counted(*kinds):
 def decide(policy_text, figures, entries, **subject):
     write("forge.toml", policy_text)
     policy = resolve(load_config([Path.cwd()]), "c", {}, Context.of_process())
-    decision = Decision(figures, policy, subject, NOW)
+    decision = Decision(figures, ScopeTotals(figures, policy, subject, NOW), NOW)
     decision.record(
         entries, lambda priced, _: [("model", priced.usage, Price(priced.usage.tokens(), "test"))]
     )
-    decision.raise_alerts()
+    decision.conclude()
     return decision
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from forge import Budget, StoreError, files
 from forge.budget import recording
+from forge.budget.budgets import Budgets, Request
 from forge.budget.workspace import Workspace
 from forge.core.context import Context
 from forge.project.roots import find_project
@@ -262,11 +263,11 @@ def test_a_rebuild_commits_in_batches_and_resumes(monkeypatch):
     hurried = Workspace(find_project(context), context)
     for lines in (10, 20):
         with pytest.raises(StoreError, match="being rebuilt"):
-            recording.record(hurried, hurried.policy("c"), [])
+            recording.record(Budgets((hurried,)), Request("c"), [])
         assert [at.lines for at in read_indexed(hurried.folder, Query()).positions.values()] == [
             lines
         ]
-    assert recording.record(hurried, hurried.policy("c"), []).judgement.spend.tokens == 25
+    assert recording.record(Budgets((hurried,)), Request("c"), []).judgement.spend.tokens == 25
 
 
 def test_check_never_shows_totals_that_no_moment_had():

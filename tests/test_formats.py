@@ -32,7 +32,8 @@ def test_a_version_1_project_opens_whole(version_1, with_index):
         Path(".forge/index.sqlite").unlink()
     stored = [json.loads(line) for line in timeline_file().read_text().splitlines()]
     assert events() == stored
-    assert {event["event"] for event in stored} == {*SCHEMA["properties"]["event"]["enum"]}
+    kinds = {event["event"] for event in stored}
+    assert (len(kinds), kinds <= {*SCHEMA["properties"]["event"]["enum"]}) == (8, True)
     assert totals("feat/login") == (2200, 2_923_000_000, 38, 8)
     assert (totals("done"), totals("ledger-only")) == ((0, 0, 0, 0), (9, 10**7, 1, 2))
     assert [c["limit"] for c in check("--json", "feat/login").json["ceilings"]] == [

@@ -105,7 +105,7 @@ def test_a_hook_that_runs_out_of_time_refuses_the_tool(monkeypatch):
 
 
 def test_a_crash_in_a_hook_refuses_the_tool_and_names_its_traceback(monkeypatch, capsys):
-    monkeypatch.setattr("forge.budget.recording.record", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("forge.budget.recording.try_record", lambda *_, **__: 1 / 0)
     payload = ClaudeSession(start=False).payload("PreToolUse").encode()
     reply = Hook(host_named("claude"), Context.of_process()).answer(payload).stdout
     log = Path.home() / ".local/state/forge-budget/crash.log"

@@ -186,8 +186,8 @@ def test_init_suits_a_first_user_and_never_overwrites(default_branch):
     text = Path("forge.toml").read_text()
     assert (forge("init").code, Path("forge.toml").read_text()) == (2, text)
     for change, scopes in (
-        (default_branch, ["session", "daily"]),
-        ("topic", ["change", "session", "daily"]),
+        (default_branch, ["session", "daily", "rolling"]),
+        ("topic", ["change", "session", "daily", "rolling"]),
     ):
         ceilings = check("--json --session s", change).json["ceilings"]
         assert [(c["scope"], c["measure"]) for c in ceilings] == [

@@ -10,35 +10,38 @@ from forge.budget.additions import PriceFunction, additions
 from forge.budget.duplicates import Duplicates
 from forge.budget.totals import ScopeTotals
 from forge.core import clock, events, keys
-from forge.core.entries import Entry, labels, part_id
+from forge.core.entries import Entry, label, labels, part_id
 from forge.core.events import Event
-from forge.core.scopes import Subject
 from forge.core.spend import Spend
 from forge.core.text import shown
-from forge.core.verdict import STATUSES, Standing
-from forge.policy.layers import Policy
-from forge.policy.schema import table_name
-from forge.store.base import Reader
+from forge.core.verdict import STATUSES, Judgement, Standing
+from forge.policy.values import table_name
+from forge.store.base import KeyReader
 
 
 class Decision:
     """Works out the events that one write adds to a budget, and collects them in `drafts`."""
 
-    def __init__(self, reader: Reader, policy: Policy, subject: Subject, now: datetime) -> None:
-        self.totals = ScopeTotals(reader, policy, subject, now)
-        self.drafts = events.adoption(policy.change, self.totals.ledger)
+    def __init__(
+        self, reader: KeyReader, totals: ScopeTotals, now: datetime, key_prefix: str = ""
+    ) -> None:
+        """Begin from the store's totals. `key_prefix` keeps each project's `--id`s apart."""
+        self.totals, self._policy = totals, totals.policy
+        self.drafts = events.adoption(self._policy.change, totals.ledger)
         #: What to tell the person once the drafts are stored.
         self.notes: list[str] = []
-        self._reader, self._policy, self._timestamp = reader, policy, clock.stamp(now)
-        self._before = self.totals.judgement().standings
-        self._ceiling_fields: Event = {}
-        for limit in self.totals.ceilings:
-            self._ceiling_fields |= limit.event_fields()
+        self._reader, self._timestamp, self._key_prefix = reader, clock.stamp(now), key_prefix
+        self._before = totals.judgement().standings
+        #: The fields that every record of this write has, such as the ceilings in force.
+        self.record_fields: Event = {}
+        for limit in totals.ceilings:
+            self.record_fields |= limit.event_fields()
 
-    def start_session(self, fields: Event) -> None:
-        """Log that a session has begun, unless the budget already knows it."""
-        if not self._reader.seen([keys.started_key(fields["session"])]):
-            self.drafts.append(events.draft(events.SESSION_STARTED, self._policy.change) | fields)
+    def announce(self, draft: Event) -> None:
+        """Add an event that is not spend. A session's start is left out if it is already logged."""
+        is_start = draft["event"] == events.SESSION_STARTED
+        if not (is_start and self._reader.seen([keys.started_key(draft["session"])])):
+            self.drafts.append(labels(actor=self.totals.subject.get("actor")) | draft)
 
     def record(self, entries: Sequence[Entry], price: PriceFunction) -> None:
         """Add the entries in order, leaving out whatever is already counted."""
@@ -47,18 +50,19 @@ class Decision:
 
     def look_up(self, entries: Sequence[Entry], price: PriceFunction) -> None:
         """Find out which of the entries the store has already counted. Call this before `add`."""
-        self._duplicates = Duplicates(self._reader, self._policy.change, entries)
+        own = [self._with_prefix(entry) for entry in entries]
+        self._duplicates = Duplicates(self._reader, self._policy.change, own)
         self._price = price
 
-    def add(self, entry: Entry) -> None:
-        """Draft the records for one entry, unless it is already counted."""
-        entry = self._duplicates.with_own_key(entry)
+    def add(self, entry: Entry) -> bool:
+        """Draft the records for one entry, and return whether its key was new to the store."""
+        entry = self._duplicates.with_own_key(self._with_prefix(entry))
         earlier = self._duplicates.earlier(entry)
         if earlier and "host" not in entry.labels:
             self._duplicates.refuse_unless_retry(entry, earlier)
             key = shown(entry.labels["key"])
             self.notes.append(f"id {key} is already recorded, so it was not counted again")
-            return
+            return False
         logged_at = entry.spent_at or self._timestamp
         # Spend that a log dates in the future counts now, or it would escape today's ceiling.
         spent_at = min(logged_at, self._timestamp)
@@ -72,18 +76,26 @@ class Decision:
                 details["logged_at"] = logged_at
             self._add_record(entry, counted.spend, spent_at, details)
             self._duplicates.add(entry, counted)
+        return earlier is None
 
-    def raise_alerts(self) -> None:
-        """Add one event for each ceiling that is newly crossed or neared."""
+    def conclude(self) -> Judgement:
+        """Add an event for each ceiling that is newly crossed or neared, and return the verdict."""
         self._note_new_estimates()
-        candidates = []
-        for before, now in zip(self._before, self.totals.judgement().standings, strict=True):
+        judgement, candidates = self.totals.explained(), []
+        for before, now in zip(self._before, judgement.standings, strict=True):
             if now.status != "ok":
                 worsened = STATUSES.index(now.status) > STATUSES.index(before.status)
                 candidates.append((self._alert(now), worsened))
         # A ceiling lowered below the total, or a crash, leaves a crossing with no event yet.
         raised = self._reader.seen([keys.alert_key(a) for a, worse in candidates if not worse])
         self.drafts += [alert for alert, _ in candidates if keys.alert_key(alert) not in raised]
+        return judgement
+
+    def _with_prefix(self, entry: Entry) -> Entry:
+        if not self._key_prefix or "key" not in entry.labels or "host" in entry.labels:
+            return entry
+        key = label(f"{self._key_prefix}:{entry.labels['key']}")
+        return entry._replace(labels=entry.labels | {"key": key})
 
     def _add_record(self, entry: Entry, spend: Spend, spent_at: str, details: Event) -> None:
         totals = self.totals
@@ -95,7 +107,7 @@ class Decision:
                 **events.total_fields(totals.change_total, totals.ledger.resets),
                 "spent_at": spent_at,
                 "status": "unjudged" if self._policy.problems else totals.judgement().status,
-                **self._ceiling_fields,
+                **self.record_fields,
                 **entry.labels,
                 **details,
             }
@@ -109,7 +121,9 @@ class Decision:
                 self.notes.append(
                     f"the price of {shown(model)} is an estimate ({source}). To set it, give "
                     "input, output, cache_read and cache_write, in dollars per million tokens, "
-                    f"under [{table_name('prices', model)}] in forge.toml"
+                    f"under [{table_name('prices', model)}] in "
+                    f"{self._policy.config.document.name}. "
+                    "For a local model that costs nothing, set input and output to 0"
                 )
 
     def _alert(self, standing: Standing) -> Event:
@@ -117,13 +131,17 @@ class Decision:
         limit, actor = standing.limit, self.drafts[-1].get("actor") if self.drafts else None
         return events.draft(kind, self._policy.change) | {
             "scope": limit.scope.name,
-            "period": self.totals.period_name(standing),
+            "period": standing.bucket.name,
             "measure": limit.measure.name,
             "spent": standing.spent,
             "limit": limit.amount,
             "source": limit.source,
             "message": str(standing),
-            **labels(actor=actor, session=self.totals.subject.get("session")),
+            **labels(
+                actor=actor or self.totals.subject.get("actor"),
+                session=self.totals.subject.get("session"),
+                window=limit.scope.window,
+            ),
         }
 
 
@@ -138,5 +156,7 @@ def record_together(decisions: Sequence[Decision], entries: Sequence[Entry]) -> 
         if not (entry.needs_admission and "exceeded" in statuses):
             admitted.append(entry)
             for decision in decisions:
-                decision.add(entry)
+                # The project knows best whether a caller's id is new, since it may start afresh.
+                if decision.add(entry) and "host" not in entry.labels:
+                    entry = entry._replace(identity="new")
     return admitted

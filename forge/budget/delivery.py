@@ -1,4 +1,4 @@
-"""Handles spend that could not reach PostgreSQL. It is kept, still counted, and delivered once."""
+"""Handles spend that has not reached a store yet. It is still counted, and delivered once."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,89 +7,95 @@ from pathlib import Path
 from forge.budget.decision import Decision
 from forge.budget.faults import storage_faults
 from forge.budget.totals import ScopeTotals
-from forge.budget.workspace import Workspace
-from forge.core import events, keys
-from forge.core.entries import Entry, labels
+from forge.budget.workspace import Workspace, handover_folder
+from forge.core import events
+from forge.core.entries import labels
 from forge.core.errors import InputError, StoreError
-from forge.core.scopes import Subject
-from forge.core.text import counted
 from forge.policy.layers import Policy
-from forge.store.base import Reader, UnconfirmedError
+from forge.store.base import Reader
 from forge.store.outbox import Parcel
 from forge.timeline.outlet import Outlet
 
 
-def keep(
-    workspace: Workspace, change: str, subject: Subject, entries: Sequence[Entry], error: StoreError
-) -> None:
-    """Put entries in the outbox after a failed write, and mark the error to say so."""
-    now, actor = workspace.context.timestamp(), {"actor": workspace.origin.actor}
-    kept = [
-        entry._replace(spent_at=entry.spent_at or now, labels=actor | entry.labels)
-        for entry in entries
-    ]
-    sent = error.events if isinstance(error, UnconfirmedError) else ()
-    # The commit in doubt may have been that of an earlier parcel, or of joining the server.
-    own = {entry.id for entry in entries}
-    unconfirmed = sent if any(event["id"] in own for event in sent) else ()
-    if kept or unconfirmed:
-        with storage_faults():
-            workspace.outbox.put(Parcel(change, subject.get("session"), kept, unconfirmed))
-    error.spend_kept = True
-
-
-def deliver(workspace: Workspace, current: Policy, outlet: Outlet) -> None:
-    """Send every waiting parcel to the store, oldest first."""
-    for path in workspace.outbox.waiting():
+def deliver(workspace: Workspace, outlet: Outlet, current: Policy | None = None) -> None:
+    """Send every waiting parcel to a budget's store, oldest first."""
+    for path in workspace.undelivered():
         if workspace.context.out_of_time():
             raise StoreError("waiting spend is still being delivered. To finish, run: forge doctor")
         try:
-            _deliver_parcel(workspace, current, path, outlet)
+            with storage_faults():
+                _deliver_parcel(workspace, path, outlet, current)
         except InputError as error:
             kept = workspace.outbox.set_aside(path)
             workspace.context.note(f"waiting spend was refused, and is kept in {kept}: {error}")
 
 
-def totals_with_undelivered(workspace: Workspace, policy: Policy, subject: Subject) -> ScopeTotals:
-    """Return the totals with waiting spend added. Without it, `check` could pass a spent budget."""
-    parcels = [p for p in map(workspace.outbox.read, workspace.outbox.waiting()) if p]
+def hand_over(personal: Workspace, path: Path, parcel: Parcel) -> None:
+    """Pass on a parcel that the personal store has, so that its project's store gets it too."""
+    if not parcel.project:
+        personal.outbox.remove(path)
+        return
+    folder = handover_folder(parcel.project, personal.context)
+    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):  # Its writer may have finished with it just now.
+        path.rename(folder / path.name)
+
+
+def add_undelivered(totals: ScopeTotals, workspace: Workspace, parcels: Sequence[Parcel]) -> None:
+    """Add waiting spend to totals. Without it, `check` could pass a budget that is spent."""
     store, now = workspace.store, workspace.context.now()
-    stored = _stored_ids(store, [entry.id for parcel in parcels for entry in parcel.entries])
-    totals = ScopeTotals(store, policy, subject, now)
-    for change in {parcel.change for parcel in parcels}:
-        own = policy if change == policy.change else workspace.policy(change)
-        decision = Decision(store, own, {}, now)
-        entries = [entry for each in parcels if each.change == change for entry in each.entries]
+    unstored = [(parcel, _stored_ids(store, parcel, workspace)) for parcel in parcels]
+    for change, project in dict.fromkeys((parcel.change, parcel.project) for parcel in parcels):
+        own = ScopeTotals(store, workspace.policy(change)._replace(limits=()), {}, now)
+        decision = Decision(store, own, now, _key_prefix(workspace, project))
+        entries = [
+            entry
+            for parcel, stored in unstored
+            if (parcel.change, parcel.project) == (change, project)
+            for entry in parcel.entries
+            if entry.id not in stored
+        ]
         with suppress(InputError):  # Delivery will refuse it too, and say so.
-            decision.record([e for e in entries if e.id not in stored], workspace.price)
+            decision.record(entries, workspace.price)
             for draft in decision.drafts:
                 if draft["event"] == events.RECORD:
                     totals.add(events.spend_of(draft), draft, draft["spent_at"])
-    workspace.context.note(
-        f"these figures include {counted(len(parcels), 'write')} waiting in "
-        f"{workspace.outbox.path}. The next write delivers what is there"
-    )
-    return totals
 
 
-def _deliver_parcel(workspace: Workspace, current: Policy, path: Path, outlet: Outlet) -> None:
+def _deliver_parcel(
+    workspace: Workspace, path: Path, outlet: Outlet, current: Policy | None
+) -> None:
     parcel = workspace.outbox.read(path)
     if not parcel:
         return
     workspace.prepare_prices(parcel.entries)
-    policy = current if parcel.change == current.change else workspace.policy(parcel.change)
+    actor = parcel.entries[0].labels.get("actor") if parcel.entries else None
+    policy = workspace.policy(parcel.change, actor=actor)
+    if current and (current.change, current.actor) == (policy.change, policy.actor):
+        policy = current
     with workspace.writing(outlet) as writer:
         if not path.exists():  # Another process delivered it while this one waited for the lock.
             return
-        decision = Decision(writer.transaction, policy, labels(session=parcel.session), writer.now)
-        ids = [e.id for e in parcel.entries] + [event["id"] for event in parcel.unconfirmed]
-        stored = _stored_ids(writer.transaction, ids)
+        transaction = writer.transaction
+        totals = ScopeTotals(transaction, policy, labels(session=parcel.session), writer.now)
+        decision = Decision(transaction, totals, writer.now, _key_prefix(workspace, parcel.project))
+        stored = _stored_ids(transaction, parcel, workspace)
         decision.record([e for e in parcel.entries if e.id not in stored], workspace.price)
-        decision.raise_alerts()
-        writer.append(decision.drafts, [e for e in parcel.unconfirmed if e["id"] in stored])
-        path.unlink()
+        decision.conclude()
+        unconfirmed = parcel.unconfirmed if workspace.shared_url else ()
+        for draft in decision.drafts if workspace.config.personal and parcel.project_name else ():
+            draft["project"] = parcel.project_name
+        writer.append(decision.drafts, [event for event in unconfirmed if event["id"] in stored])
+        if workspace.config.personal:
+            hand_over(workspace, path, parcel)
+        else:
+            workspace.outbox.remove(path)
 
 
-def _stored_ids(reader: Reader, ids: Sequence[str]) -> set[str]:
-    seen = reader.seen({keys.event_key(event_id) for event_id in ids})
-    return {event_id for event_id in ids if keys.event_key(event_id) in seen}
+def _stored_ids(reader: Reader, parcel: Parcel, workspace: Workspace) -> set[str]:
+    ids = {entry.id for entry in parcel.entries} | {event["id"] for event in parcel.unconfirmed}
+    return reader.stored_ids(ids, (parcel.places or {}).get(workspace.name))
+
+
+def _key_prefix(workspace: Workspace, project: str | None) -> str:
+    return (project or "") if workspace.config.personal else ""

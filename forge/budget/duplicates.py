@@ -9,16 +9,16 @@ from collections.abc import Iterator, Sequence
 from forge.core import keys
 from forge.core.entries import Entry, label
 from forge.core.errors import InputError
-from forge.core.responses import Usage, total_usage
+from forge.core.responses import Usage
 from forge.core.spend import Counted
 from forge.core.text import shown
-from forge.store.base import Reader
+from forge.store.base import KeyReader
 
 
 class Duplicates:
     """Knows what a store has counted under the keys of some entries."""
 
-    def __init__(self, reader: Reader, change: str, entries: Sequence[Entry]) -> None:
+    def __init__(self, reader: KeyReader, change: str, entries: Sequence[Entry]) -> None:
         self._change = change
         self._seen = reader.seen({name for entry in entries for name in self._names(entry)})
         #: For each shared key, the time of the spend that has it to itself.
@@ -45,10 +45,7 @@ class Duplicates:
         key, earlier = entry.labels.get("key"), self.earlier(entry)
         if not key:
             return
-        if earlier:
-            usage = total_usage((earlier.usage, added.usage))
-            added = Counted(earlier.spend.plus(added.spend), usage)
-        self._seen[self._name(entry, key)] = added
+        self._seen[self._name(entry, key)] = earlier.plus(added) if earlier else added
         for mark in self._model_marks(entry):
             self._seen[mark] = added
 

@@ -10,9 +10,11 @@ from forge.core import events
 from forge.core.entries import labels
 from forge.core.errors import InputError, StoreError
 from forge.core.measures import MEASURE_BY_KEY
+from forge.core.names import MAX_POLICY_BYTES
 from forge.policy.config import Config, refuse
 from forge.policy.layers import expiry
-from forge.policy.schema import MAX_FILE_BYTES, Document, format_ceiling, parse_document
+from forge.policy.schema import Document, parse_document
+from forge.policy.values import format_ceiling
 from forge.policy.writing import edited_change_file
 from forge.timeline.outlet import Outlet
 
@@ -37,11 +39,11 @@ def set_override(workspace: Workspace, change: str, edit: Edit, actor: str | Non
             # The file is edited under the lock, so that two edits at once both hold.
             before = config.read_change_file(path)
             refuse(() if before.parsed else before.problems)
-            content = files.read_bytes(path, MAX_FILE_BYTES)
+            content = files.read_bytes(path, MAX_POLICY_BYTES)
             if not content and not edit.ceilings:
                 raise InputError(f"there is no {before.name} yet: give a --max-* flag to start it")
             text = edited_change_file(content, *edit)
-            after = parse_document(text.encode(), before.name, per_change=True)
+            after = parse_document(text.encode(), before.name, "change")
             _refuse_ineffective(config, after, writer.now)
             files.replace_users_file(path, text)
             written = before.name

@@ -8,7 +8,7 @@ from forge.core.errors import InputError
 from forge.core.measures import MEASURES
 from forge.core.responses import Response, Usage
 from forge.policy.layers import Overrides
-from forge.policy.schema import parse_ceiling
+from forge.policy.values import parse_ceiling
 
 #: Turns `tool_calls` into what the caller calls it: `--tool-calls` on the command line.
 Naming = Callable[[str], str]

@@ -23,12 +23,16 @@ class Report(NamedTuple):
     session: str | None
     #: Each crossed ceiling from a flag or a variable: its key, amount and source.
     ceilings: Sequence[tuple[str, int, str]] = ()
-    #: Only hooks give the remaining fields.
+    #: Only a hook names its host.
     host: str | None = None
     stopped: bool = False
     #: Why the budget could not be checked, if the agent was stopped for that.
     fault: str | None = None
     notes: Sequence[str] = ()
+    #: Why the breaker stopped the agent, if it did.
+    tripped: str | None = None
+    #: The actor, if the caller named one.
+    actor: str | None = None
 
 
 def report_of(root: os.PathLike[str], judgement: Judgement, session: str | None) -> Report:
@@ -39,7 +43,7 @@ def report_of(root: os.PathLike[str], judgement: Judgement, session: str | None)
         for limit in crossed
         if limit.layer in ("flag", "environment")
     ]
-    return Report(os.fspath(root), judgement.change, session, given)
+    return Report(os.fspath(root), judgement.change, session, given, tripped=judgement.tripped)
 
 
 def send(report: Report, context: Context) -> None:

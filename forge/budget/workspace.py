@@ -1,23 +1,29 @@
-"""Brings together what one call needs: the project, its configuration and its store."""
+"""Brings together what one call needs: a policy, a store and prices."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forge.budget.faults import storage_faults
-from forge.budget.missing_policy import notice_missing_policy
-from forge.budget.store_choice import choose_store
+from forge.budget.missing_policy import notice_missing_policy, remember_policy
+from forge.budget.store_choice import StoreChoice, choose_store
 from forge.core.clock import stamp
 from forge.core.context import Context
 from forge.core.entries import Entry, label
 from forge.core.events import Event, Origin
+from forge.core.names import folder_name
 from forge.core.responses import Price, Response, Usage
-from forge.policy.config import load_config, refuse
+from forge.core.text import checksum, storable
+from forge.policy.config import Config, Trusted, load_config, load_personal_config, refuse
 from forge.policy.layers import Overrides, Policy, resolve
+from forge.policy.memory import PolicyMemory
+from forge.project.git import git
 from forge.project.roots import Project
-from forge.project.user import user_name
+from forge.project.user import personal_policy_path, state_folder, user_name
 from forge.store.base import Store, Transaction
 from forge.store.local.folder import Folder
 from forge.store.local.store import LocalStore
@@ -26,26 +32,69 @@ from forge.timeline.outlet import Outlet
 
 if TYPE_CHECKING:
     from forge.pricing.pricer import Pricer
+    from forge.project.refs import RefFiles
 
 _PRICE_WAIT_SECONDS = 10.0
 
 
 class Workspace:
-    """Gives one call access to a budget.
+    """Gives one call access to one budget, which is a project's or the personal one.
 
     It is made afresh for each call, so that an edit of the policy takes effect at once.
     """
 
-    def __init__(self, project: Project, context: Context, *, had_policy: bool = False) -> None:
-        """Read forge.toml. `had_policy` says that the work in hand began under that file."""
+    def __init__(
+        self,
+        project: Project,
+        context: Context,
+        memory: PolicyMemory | None = None,
+        *,
+        personal: bool = False,
+    ) -> None:
+        """Open a project's budget, or the user's personal one for work in that project.
+
+        `memory` holds the last good policy of the session or the run that this call belongs to.
+        """
         self.project, self.context = project, context
-        self.config = load_config(project.policy_roots)
-        self.folder = Folder(project.state_dir, context)
-        self.outbox = Outbox(self.folder)
-        self.shared_url, self.store_problems = choose_store(self.config.document, context)
-        self._missing_policy = notice_missing_policy(
-            self.config, self.folder, had_policy=had_policy
-        )
+        if personal:
+            self.config = load_personal_config(personal_policy_path(context), memory)
+            self.folder = Folder(state_folder(context), context)
+            self.outbox = Outbox(self.folder)
+            self.shared_url, self.store_problems = StoreChoice()
+        else:
+            self.config = project_config(project, memory)
+            self.folder = Folder(
+                project.state_dir, context, project.vault_dir, project.former_state_dir
+            )
+            self.outbox = Outbox(self.folder, handover_folder(self.project_key, context))
+            self.shared_url, self.store_problems = choose_store(self.config.document, context)
+        #: Until this is set, not even a cache is written, because `check` must change no file.
+        self.may_write = False
+        self._missing_policy = notice_missing_policy(self.config, self.folder)
+
+    @property
+    def name(self) -> str:
+        """Which store this is. It is "personal", "shared" or "local"."""
+        return "personal" if self.config.personal else "shared" if self.shared_url else "local"
+
+    @property
+    def project_key(self) -> str:
+        """A name for the project that no other project on this machine has."""
+        root = self.project.main_root
+        return folder_name(f"{storable(root.name)}-{checksum(str(root))}")
+
+    @property
+    def allows_on_error(self) -> bool:
+        """Whether an agent may go on while this budget cannot be checked."""
+        return self.config.settings.on_error == "allow"
+
+    @cached_property
+    def actor(self) -> str:
+        """Who is spending, unless the caller names someone."""
+        name = self.context.env.get("FORGE_ACTOR", "").strip()
+        if not name and self.config.settings.actor == "git":
+            name = git(self.context, self.project.root, "config", "user.email")
+        return label(name or user_name(self.context))
 
     @cached_property
     def store(self) -> Store:
@@ -67,10 +116,18 @@ class Workspace:
         prepare_to_write()
         with storage_faults(), self.store.transaction() as transaction:
             yield Writer(self, transaction, outlet)
+            remember_policy(self.config, self.folder)
+            if self.project.trusted:
+                self.project.trusted.save()
+            if self.project.worktree:
+                self.project.worktree.note_if_main()
 
-    def undelivered(self) -> int:
-        """Return how many writes are waiting to be sent to PostgreSQL."""
-        return len(self.outbox.waiting()) if self.shared_url else 0
+    def undelivered(self) -> list[Path]:
+        """Return the parcels of spend that this budget's store has yet to receive."""
+        waiting = self.outbox.waiting()
+        if self.name == "local":  # What `.forge/outbox/` holds is meant for PostgreSQL.
+            return [path for path in waiting if path.parent.name == self.project_key]
+        return waiting
 
     @cached_property
     def pricer(self) -> "Pricer":
@@ -78,7 +135,8 @@ class Workspace:
         from forge.pricing.pricer import Pricer
 
         prices, cache = self.config.table("prices"), self.folder.path / "rates.json"
-        return Pricer(prices, cache, wait_seconds=self.context.seconds_left(_PRICE_WAIT_SECONDS))
+        wait = self.context.seconds_left(_PRICE_WAIT_SECONDS)
+        return Pricer(prices, cache, wait_seconds=wait, read_only=not self.may_write)
 
     def price(self, response: Response, spent_at: str) -> list[tuple[str, Usage, Price]]:
         """Price a response. Passing this method around does not load the pricer."""
@@ -87,6 +145,7 @@ class Workspace:
     def prepare_prices(self, entries: Sequence[Entry]) -> None:
         """Look up rates before a transaction, so that no lock is held during a slow import."""
         unpriced = [(e.response, e.spent_at) for e in entries if e.response and e.usd_nanos is None]
+        self.may_write = True
         if unpriced:
             self.folder.prepare()
             now = self.context.timestamp()
@@ -100,12 +159,15 @@ class Workspace:
         import socket
 
         project = self.config.table("store").get("project") or self.project.main_root.name
-        machine, actor = socket.gethostname(), user_name(self.context)
-        return Origin(label(project), label(machine), label(actor), bool(self.shared_url))
+        machine = socket.gethostname()
+        return Origin(label(project), label(machine), self.actor, bool(self.shared_url))
 
-    def policy(self, change: str, overrides: Overrides | None = None) -> Policy:
+    def policy(
+        self, change: str, overrides: Overrides | None = None, actor: str | None = None
+    ) -> Policy:
         """Return a change's policy, with every problem that keeps it from being checked."""
-        policy = resolve(self.config, change, overrides or {}, self.context)
+        actor = (actor or self.actor) if self.config.table("actors") else None
+        policy = resolve(self.config, change, overrides or {}, self.context, actor)
         problems = (*policy.problems, *self.store_problems, *self._missing_policy)
         return policy._replace(problems=tuple(dict.fromkeys(problems)))
 
@@ -128,6 +190,28 @@ class Writer:
         self.transaction.append(lines, earlier)
         self._outlet.add([*earlier, *lines])
         return [line.event for line in lines]
+
+
+def project_config(project: Project, memory: PolicyMemory | None = None) -> Config:
+    """Read a project's forge.toml, from the trusted ref if there is one."""
+    ref = project.trusted
+    if not ref:
+        return load_config(project.policy_roots, memory=memory)
+    return load_config(project.policy_roots, trusted_files(project, ref))
+
+
+def trusted_files(project: Project, ref: "RefFiles") -> Trusted:
+    """Return a git ref's policy files, as seen from a project's root."""
+
+    def content(name: str) -> bytes | None:
+        return ref.content(posixpath.normpath(f"{project.inside.as_posix()}/{name}"))
+
+    return Trusted(ref.ref, content, ref.problem)
+
+
+def handover_folder(project_key: str, context: Context) -> Path:
+    """Return where the personal budget leaves the parcels that a project has yet to receive."""
+    return state_folder(context) / "for-projects" / project_key
 
 
 def prepare_to_write() -> None:

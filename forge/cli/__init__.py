@@ -9,15 +9,17 @@ from forge import __version__
 from forge.cli.console import Console, Exit
 from forge.core.context import Context
 from forge.core.errors import InputError, PolicyError
-from forge.core.text import nearest, shown
+from forge.core.text import near_miss, shown
 
 #: Each command's module is named after it, holds its help as its docstring, and has a `run`.
 COMMANDS = {
-    "init": "write a forge.toml that suits a first user",
+    "init": "write a first policy, for this project or (--global) for you",
     "budget record": "add spend to a change, then judge it",
     "budget check": "judge a change without writing",
     "budget reset": "zero a change's ledger, keeping its history",
-    "budget void": "undo one wrong record",
+    "budget grant": "let a stopped agent go on, without editing a policy",
+    "budget void": "undo one wrong record or grant",
+    "budget close": "end a change, or all whose branches are finished",
     "budget status": "show every change against its ceilings",
     "budget report": "break down what was spent",
     "budget import": "count a host's existing logs",
@@ -25,8 +27,10 @@ COMMANDS = {
     "policy show": "show each value and its source",
     "policy check": "validate every policy file",
     "policy set": "write a change's override",
+    "policy diff": "compare the policy with that of a git ref",
+    "statusline": "print the tightest ceilings on one line",
     "timeline": "list events",
-    "hooks install": "connect claude, codex or gemini",
+    "hooks install": "connect an agent host, such as claude",
     "hooks uninstall": "disconnect a host",
     "hooks run": "answer a host's hook (the host calls this)",
     "doctor": "check that enforcement is really on",
@@ -89,7 +93,11 @@ def _dispatch(argv: list[str], console: Console) -> int:
     if wants_help(usage, words):
         console.out(usage.strip())
         return Exit.OK
-    status: int = module.run(parse(usage, command, words), console)
+    arguments = parse(usage, command, words)
+    if arguments.get("policy_ref") is not None:  # The flag stands for the variable everywhere.
+        env = {**console.context.env, "FORGE_POLICY_REF": arguments["policy_ref"]}
+        console.context = console.context._replace(env=env)
+    status: int = module.run(arguments, console)
     return status
 
 
@@ -98,10 +106,9 @@ def _overview(argv: list[str], console: Console) -> int:
     group = [command for command in COMMANDS if not words or command.split()[:1] == words]
     if not group:
         typed = " ".join(words[:2] if len(words) > 1 and words[1][:1] != "-" else words[:1])
-        raise InputError(
-            f"there is no command {shown(typed)}. Did you mean '{nearest(typed, COMMANDS)}'? "
-            "See: forge --help"
-        )
+        close = near_miss(typed, COMMANDS, 0.5)
+        hint = f" Did you mean '{close}'?" if close else ""
+        raise InputError(f"there is no command {shown(typed)}.{hint} See: forge --help")
     if words == argv and words:
         raise InputError(f"'forge {words[0]}' needs a command: {', '.join(group)}")
     listing = "\n".join(f"  forge {command:<17} {COMMANDS[command]}" for command in group)

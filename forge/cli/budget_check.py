@@ -9,20 +9,26 @@ Options:
   --max-tokens N      A ceiling for this call only.
   --max-usd AMOUNT    Likewise.
   --max-tool-calls N  Likewise.
+  --actor NAME        Whose allowance to judge. Default: FORGE_ACTOR, else you.
+  --global            Use your personal budget, and not this project's.
+  --policy-ref REF    Read the policy from this git ref. Default: FORGE_POLICY_REF.
   --json              Print one JSON object.
 
 Example:
   forge budget check --change checkout --max-usd 5
 """
 
-from forge.budget import recording
+from forge.budget import checking
 from forge.cli.arguments import Arguments
-from forge.cli.common import open_policy, session_of
+from forge.cli.common import open_request
 from forge.cli.console import Console
+from forge.cli.hints import note_stopped_session
 
 
 def run(arguments: Arguments, console: Console) -> int:
     """Judge the change, and print the verdict."""
-    workspace, policy = open_policy(arguments, console)
-    outcome = recording.check(workspace, policy, session_of(arguments))
-    return console.verdict(outcome.judgement, as_json=arguments["json"])
+    budgets, request = open_request(arguments, console)
+    judgement = checking.check(budgets, request)
+    if not request.session and judgement.status != "exceeded":
+        note_stopped_session(budgets, request)
+    return console.verdict(judgement, as_json=arguments["json"])

@@ -1,16 +1,21 @@
-"""Count a host's existing logs, files or folders. Repeating it counts nothing twice.
+"""Count the logs that agents have already left. Repeating it counts nothing twice.
 
 Usage:
-  forge budget import HOST PATH... [options]
+  forge budget import [HOST [PATH...]] [options]
 
-HOST is claude, codex or gemini. Exits 1 if the change ends up over a ceiling.
+HOST is an agent host, such as claude. Without one, every host's logs are read. Without a PATH,
+the logs are looked for in their usual places, and a project takes only its own sessions.
+It exits 1 if a ceiling ends up crossed.
 
 Options:
-  --change NAME  The change to bill. Default: FORGE_CHANGE, else the git branch.
-  --json         Print one JSON object.
+  --change NAME     The change to bill. Default: FORGE_CHANGE, else the git branch.
+  --dry-run         Say what would be added, and write nothing.
+  --global          Use your personal budget, and not this project's.
+  --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
+  --json            Print one JSON object.
 
 Example:
-  forge budget import claude ~/.claude/projects/-home-me-shop --change history
+  forge budget import --global
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,40 +23,75 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from forge.cli.arguments import Arguments, choice
-from forge.cli.common import open_policy
-from forge.cli.console import Console, is_terminal
+from forge.cli.common import open_request
+from forge.cli.console import Console, Exit, is_terminal
 from forge.core.text import counted
-from forge.hooks.importing import Import, find_logs
+from forge.hooks.importing import Import, find_logs, find_usual_logs
 from forge.hosts import HOSTS, host_named
+from forge.hosts.base import Host
+
+#: The change to which the personal budget bills old logs, which come from many projects.
+_PERSONAL_HISTORY = "history"
 
 
 def run(arguments: Arguments, console: Console) -> int:
     """Import the logs, then print what was added and the verdict."""
-    host = host_named(choice(arguments["host"], HOSTS, "HOST"))
-    logs = find_logs(host, [Path(name) for name in arguments["path"]])
-    job = Import(*open_policy(arguments, console), host)
+    logs, dry_run = _logs(arguments, console), arguments["dry_run"]
+    if arguments["global"] and arguments["change"] is None:
+        arguments["change"] = _PERSONAL_HISTORY
+    budgets, request = open_request(arguments, console)
+    own_only = not (arguments["path"] or arguments["global"])
+    job = Import(budgets, request, own_only=own_only, dry_run=dry_run)
     try:
         with _progress_bar(logs, console) as progress:
             judgement = job.run(logs, progress)
     except Exception as error:
-        error.add_note(f"{counted(job.added.records, 'record')} got in; repeating it is safe.")
+        if not dry_run:
+            error.add_note(f"{counted(job.added.records, 'record')} got in; repeating it is safe.")
         raise
     if arguments["json"]:
         summary = {"files": len(logs), "damaged_lines": job.damaged_lines, **job.added.as_json()}
-        return console.verdict(judgement, as_json=True, more={"imported": summary})
+        more = {"imported": summary | {"dry_run": dry_run}}
+        code = console.verdict(judgement, as_json=True, more=more)
+        return Exit.OK if dry_run else code
     files, records = counted(len(logs), "file"), counted(job.added.records, "new record")
     damage = counted(job.damaged_lines, "damaged line")
-    console.out(f"Imported {job.added.summary()} from {files} ({records}, {damage})")
+    added = f"{job.added.summary()} from {files} ({records}, {damage})"
+    if dry_run:
+        console.out(f"Would import {added}")
+        console.note(
+            *(f"this would cross a ceiling: {each}" for each in judgement.having("exceeded"))
+        )
+        return Exit.OK
+    console.out(f"Imported {added}")
+    if arguments["global"]:
+        console.note("see where it went with: forge budget report --global --by project")
     return console.verdict(judgement, as_json=False)
 
 
+def _logs(arguments: Arguments, console: Console) -> list[tuple[Host, Path]]:
+    names = HOSTS if arguments["host"] is None else [choice(arguments["host"], HOSTS, "HOST")]
+    hosts = [host_named(name) for name in names]
+    if arguments["path"]:
+        return [(hosts[0], log) for log in find_logs(hosts[0], [*map(Path, arguments["path"])])]
+    logs = [(host, log) for host in hosts for log in find_usual_logs(host, console.context)]
+    if not logs:
+        console.note(
+            f"no logs of {', '.join(names)} are in their usual places. "
+            "If yours are elsewhere, name the host and the folder"
+        )
+    return logs
+
+
 @contextmanager
-def _progress_bar(logs: Sequence[Path], console: Console) -> Iterator[Callable[[int], object]]:
+def _progress_bar(
+    logs: Sequence[tuple[Host, Path]], console: Console
+) -> Iterator[Callable[[int], object]]:
     if not is_terminal(console.context.stderr):
         yield lambda size: None
         return
     from tqdm import tqdm
 
-    total = sum(path.stat().st_size for path in logs)
+    total = sum(path.stat().st_size for _, path in logs)
     with tqdm(total=total, desc="Importing", unit="B", unit_scale=True, leave=False) as bar:
         yield bar.update

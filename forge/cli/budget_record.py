@@ -15,13 +15,14 @@ Options:
   --cache-write-tokens N     Tokens written to the cache.
   --cache-write-1h-tokens N  How many of those are cached for an hour.
   --id KEY                   Makes a retry count once.
-  --actor NAME               Who spent it. Default: the OS user.
+  --actor NAME               Who spent it. Default: FORGE_ACTOR, else you.
   --session ID               The agent session, which [session] ceilings apply to.
   --tool NAME                The tool that was called.
   --note TEXT                A remark for the timeline.
   --max-tokens N             A ceiling for this call only.
   --max-usd AMOUNT           Likewise.
   --max-tool-calls N         Likewise.
+  --policy-ref REF           Read the policy from this git ref. Default: FORGE_POLICY_REF.
   --json                     Print one JSON object.
 
 Example:
@@ -31,9 +32,10 @@ Example:
 from collections.abc import Iterator
 
 from forge.budget import recording
+from forge.budget.outcome import Outcome
 from forge.budget.reported import reported_entry
 from forge.cli.arguments import Arguments, flag
-from forge.cli.common import open_policy, session_of
+from forge.cli.common import open_request
 from forge.cli.console import Console
 from forge.core.entries import Entry
 from forge.core.errors import StoreError
@@ -45,16 +47,16 @@ def run(arguments: Arguments, console: Console) -> int:
     """Store the spend, and print the verdict. A failure says whether the spend was kept."""
     try:
         entry = reported_entry(arguments, flag)
-        workspace, policy = open_policy(arguments, console)
-        outcome = recording.record(workspace, policy, [entry], session_of(arguments))
+        outcome = recording.record(*open_request(arguments, console), [entry])
     except Exception as error:
         error.add_note(_fate_of_spend(error))
         raise
+    code = console.verdict(outcome.judgement, as_json=arguments["json"])
     console.note(*_hints(entry, outcome))
-    return console.verdict(outcome.judgement, as_json=arguments["json"])
+    return code
 
 
-def _hints(entry: Entry, outcome: recording.Outcome) -> Iterator[str]:
+def _hints(entry: Entry, outcome: Outcome) -> Iterator[str]:
     standings = outcome.judgement.standings
     unpriced = entry.tokens and "model" in entry.labels and not entry.usd_nanos
     if unpriced and any(each.limit.measure.is_money for each in standings):
@@ -74,7 +76,7 @@ def _fate_of_spend(error: Exception) -> str:
         return "The spend was not kept: nothing was written."
     if isinstance(error, StoreError):
         return (
-            "The spend was kept in .forge/outbox/, and the next write that reaches the server "
-            "delivers it once: do not record it again."
+            "The spend was kept in .forge/outbox/ or in your personal outbox, and the next write "
+            "that reaches the store delivers it once. Do not record it again."
         )
     return "The spend was kept, but not judged: do not record it again."

@@ -4,13 +4,15 @@ Usage:
   forge budget report [options]
 
 Options:
-  --by FIELD       change, day, model, tool, session or actor. Default: change.
-  --change NAME    Count only this change.
-  --session ID     Count only this agent session.
-  --since WHEN     A date, a date and time, today, yesterday, or an age such as 12h or 7d.
-  --until WHEN     Likewise. A date includes that day.
-  --format FORMAT  table, json, csv, markdown or html. Default: table. HTML has every field.
-  --json           The same as --format json.
+  --by FIELD        change, day, model, tool, session or actor. Default: change.
+  --change NAME     Count only this change.
+  --session ID      Count only this agent session.
+  --since WHEN      A date, a date and time, today, yesterday, or an age such as 12h or 7d.
+  --until WHEN      Likewise. A date includes that day.
+  --format FORMAT   table, json, csv, markdown or html. Default: table. HTML has every field.
+  --global          Use your personal budget, and not this project's.
+  --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
+  --json            The same as --format json.
 
 Example:
   forge budget report --by model --since 7d
@@ -27,7 +29,7 @@ def run(arguments: Arguments, console: Console) -> int:
     """Add up the selected spend, and print it in the chosen format."""
     field = choice("change" if arguments["by"] is None else arguments["by"], FIELDS, "--by")
     style = format_of(arguments, ("table", "json", "csv", "markdown", "html"))
-    workspace, store = open_history(console)
+    workspace, store = open_history(arguments, console)
     zone = workspace.config.settings.timezone
     stream = store.events(selected_events(arguments, workspace))
     breakdown = Breakdown(FIELDS if style == "html" else [field], zone)

@@ -4,10 +4,11 @@ Usage:
   forge budget reset [options]
 
 Options:
-  --change NAME  The change. Default: FORGE_CHANGE, else the git branch.
-  --actor NAME   Who resets it. Default: the OS user.
-  --note TEXT    A remark for the timeline.
-  --json         Print one JSON object.
+  --change NAME     The change. Default: FORGE_CHANGE, else the git branch.
+  --actor NAME      Who resets it. Default: FORGE_ACTOR, else you.
+  --note TEXT       A remark for the timeline.
+  --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
+  --json            Print one JSON object.
 
 Example:
   forge budget reset --change checkout --note "second attempt"
@@ -15,11 +16,11 @@ Example:
 
 from contextlib import suppress
 
-from forge.budget import corrections, recording
+from forge.budget import checking, corrections
 from forge.cli.arguments import Arguments
-from forge.cli.common import open_policy
+from forge.cli.common import open_request
 from forge.cli.console import Console, Exit
-from forge.cli.hints import note_stopped_sessions
+from forge.cli.hints import note_stopped_session
 from forge.core import wording
 from forge.core.errors import ForgeError
 from forge.core.spend import Spend
@@ -29,12 +30,13 @@ from forge.core.verdict import Judgement
 
 def run(arguments: Arguments, console: Console) -> int:
     """Reset the change, and say what still holds its agent back."""
-    workspace, policy = open_policy(arguments, console)
-    cleared = corrections.reset(workspace, policy.change, arguments["actor"], arguments["note"])
+    budgets, request = open_request(arguments, console)
+    policy = request.policy(budgets.main)
+    cleared = corrections.reset(budgets, policy.change, arguments["actor"], arguments["note"])
     judgement = Judgement(policy.change, Spend(), ())
     with suppress(ForgeError):  # The reset is done, even if the budget cannot be checked.
-        judgement = recording.check(workspace, policy).judgement
-        note_stopped_sessions(workspace, policy.change)
+        judgement = checking.check(budgets, request)
+        note_stopped_session(budgets, request)
     console.note(*policy.problems)
     console.note(
         *[f"a reset does not refund {crossed}" for crossed in judgement.having("exceeded")]

@@ -1,13 +1,15 @@
-"""Undo one wrong record by a new event. It refunds the change, the session and the period.
+"""Undo one wrong record or grant by a new event. A record is refunded in every budget and scope.
 
 Usage:
   forge budget void --event ID --reason TEXT [options]
 
 Options:
-  --event ID     The record's id, as `forge timeline` shows it.
-  --reason TEXT  Why it was wrong.
-  --actor NAME   Who voids it. Default: the OS user.
-  --json         Print the new event.
+  --event ID        The event's id, as `forge timeline` shows it.
+  --reason TEXT     Why it was wrong.
+  --actor NAME      Who voids it. Default: FORGE_ACTOR, else you.
+  --global          Use your personal budget, and not this project's.
+  --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
+  --json            Print the new event.
 
 Example:
   forge budget void --event 3f9c2a7be01d44c58a10 --reason "typed 400 for 4.00"
@@ -15,11 +17,11 @@ Example:
 
 from forge.budget import corrections
 from forge.cli.arguments import Arguments
-from forge.cli.common import open_workspace
+from forge.cli.common import chosen_budgets
 from forge.cli.console import Console, Exit
 from forge.core import wording
 from forge.core.errors import InputError
-from forge.core.events import spend_of, totals_of
+from forge.core.events import REVOKE, spend_of, totals_of
 from forge.core.text import storable
 from forge.core.verdict import Judgement
 
@@ -31,10 +33,12 @@ def run(arguments: Arguments, console: Console) -> int:
             raise InputError(f"--{name} must not be empty")
     event_id = storable(arguments["event"]).strip().lower()
     event = corrections.void(
-        open_workspace(console), event_id, arguments["reason"], arguments["actor"]
+        chosen_budgets(arguments, console), event_id, arguments["reason"], arguments["actor"]
     )
     if arguments["json"]:
         console.out_json(event)
+    elif event["event"] == REVOKE:
+        console.out(f"Budget: voided the grant {event_id}")
     else:
         ledger_line = wording.ledger_line(Judgement(event["change"], totals_of(event)))
         console.out(f"{ledger_line}\nBudget: voided {spend_of(event).negated().summary()}")

@@ -1,5 +1,6 @@
 """What several commands work out from their arguments in the same way."""
 
+from forge.budget.budgets import Budgets, Request, open_budgets, require_personal
 from forge.budget.reported import parse_overrides
 from forge.budget.workspace import Workspace
 from forge.cli.arguments import Arguments, choice, flag
@@ -10,7 +11,7 @@ from forge.core.events import EventFilter
 from forge.core.text import counted
 from forge.policy.config import refuse
 from forge.policy.layers import Policy
-from forge.project.changes import current_change
+from forge.project.changes import DEFAULT_CHANGE, current_change, find_change
 from forge.project.roots import find_project
 from forge.store.base import Store
 
@@ -20,33 +21,58 @@ def open_workspace(console: Console) -> Workspace:
     return Workspace(find_project(console.context), console.context)
 
 
-def open_policy(arguments: Arguments, console: Console) -> tuple[Workspace, Policy]:
-    """Return the budget, and the policy for `--change` and the `--max-*` flags."""
+def chosen_budgets(arguments: Arguments, console: Console) -> Budgets:
+    """Return only the personal budget with `--global`, and otherwise all that apply here."""
+    context = console.context
+    project = find_project(context)
+    if arguments.get("global"):
+        return Budgets((require_personal(project, context),))
+    return open_budgets(project, context)
+
+
+def open_request(
+    arguments: Arguments, console: Console, *, needs_change: bool = True
+) -> tuple[Budgets, Request]:
+    """Return the budgets, and whose spend the flags ask about."""
     overrides = parse_overrides(arguments, flag)
-    workspace = open_workspace(console)
-    policy = workspace.policy(
-        current_change(workspace.project, console.context, arguments["change"]), overrides
-    )
-    config = workspace.config
-    explained = policy.problems or console.context.notes.count("policy")
-    if not (config.has_settings or explained) and workspace.project.project_file():
-        console.note(f"{config.document.name} holds no settings, so it sets no ceiling")
-    if policy.expired:
-        console.note(f"{policy.change_file.name} expired after {policy.expired}, and is ignored")
-    return workspace, policy
-
-
-def open_history(console: Console) -> tuple[Workspace, Store]:
-    """Return the budget and its store, for a command that only reads past spend."""
-    workspace = open_workspace(console)
-    refuse(workspace.config.document.problems)
-    store = workspace.configured_store()
-    if waiting := workspace.undelivered():
-        console.note(
-            f"these figures leave out {counted(waiting, 'write')} that PostgreSQL has not received "
-            f"yet. That spend is saved in {workspace.outbox.path}"
+    budgets, context = chosen_budgets(arguments, console), console.context
+    config, project, given = budgets.main.config, budgets.main.project, arguments["change"]
+    if config.personal and overrides:
+        raise InputError(
+            "the personal budget has no ceiling for one change, so --global takes no --max-* flag"
         )
-    return workspace, store
+    if given is None and (config.personal or not needs_change):
+        change = find_change(project, context) or DEFAULT_CHANGE
+    else:
+        change = current_change(project, context, given)
+    names = labels(session=arguments.get("session"), actor=arguments.get("actor"))
+    request = Request(change, overrides, names.get("session"), names.get("actor"))
+    _note_idle_files(budgets.main, request.policy(budgets.main))
+    return budgets, request
+
+
+def open_policy(arguments: Arguments, console: Console) -> tuple[Workspace, Policy]:
+    """Return the main budget, and its policy for `--change` and the `--max-*` flags."""
+    budgets, request = open_request(arguments, console)
+    return budgets.main, request.policy(budgets.main)
+
+
+def open_history(arguments: Arguments, console: Console) -> tuple[Workspace, Store]:
+    """Return the budget and its store, for a command that only reads past spend."""
+    workspace = chosen_budgets(arguments, console).main
+    return workspace, readable_store(workspace)
+
+
+def readable_store(workspace: Workspace) -> Store:
+    """Return a budget's store, and say if any spend has yet to reach it."""
+    refuse(workspace.config.document.problems)
+    store, waiting = workspace.configured_store(), workspace.undelivered()
+    if waiting:
+        workspace.context.note(
+            f"these figures leave out {counted(len(waiting), 'write')} that the store has not "
+            f"received yet. That spend is saved in {waiting[0].parent}"
+        )
+    return store
 
 
 def selected_change(arguments: Arguments) -> str | None:
@@ -77,3 +103,13 @@ def format_of(arguments: Arguments, accepted: tuple[str, ...]) -> str:
 def session_of(arguments: Arguments) -> str | None:
     """Return `--session` in the form in which events hold it."""
     return labels(session=arguments["session"]).get("session")
+
+
+def _note_idle_files(workspace: Workspace, policy: Policy) -> None:
+    """Say so if a policy file is there, and yet sets no ceiling."""
+    config, context = workspace.config, workspace.context
+    is_explained = config.has_settings or policy.problems or context.notes.count("policy")
+    if not is_explained and (config.personal or workspace.project.project_file()):
+        context.note(f"{config.document.name} holds no settings, so it sets no ceiling")
+    if policy.expired:
+        context.note(f"{policy.change_file.name} expired after {policy.expired}, and is ignored")

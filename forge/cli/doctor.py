@@ -7,20 +7,20 @@ Exits 0 if nothing fails, 3 if the store does, and otherwise 2. Like any write, 
 rebuilds a lost index and delivers spend that waits for the shared store.
 
 Options:
-  --change NAME  The change whose ceilings to look at. Default: the current one.
-  --json         Print an array of findings.
+  --change NAME     The change whose ceilings to look at. Default: the current one.
+  --global          Use your personal budget, and not this project's.
+  --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
+  --json            Print an array of findings.
 
 Example:
   forge doctor
 """
 
-from forge.budget.workspace import Workspace
 from forge.cli.arguments import Arguments
-from forge.cli.common import selected_change
+from forge.cli.common import chosen_budgets, selected_change
 from forge.cli.console import Console, Exit
 from forge.core.text import printable
 from forge.doctor.checks import examine
-from forge.project.roots import find_project
 
 _LABELS = {"ok": "ok", "warning": "warn", "failure": "FAIL"}
 
@@ -28,8 +28,8 @@ _LABELS = {"ok": "ok", "warning": "warn", "failure": "FAIL"}
 def run(arguments: Arguments, console: Console) -> int:
     """Print every finding, and exit according to the worst."""
     # The doctor shows every note as a finding, so none is printed again at the end.
-    workspace = Workspace(find_project(console.context), console.context.with_own_notes())
-    findings = list(examine(workspace, selected_change(arguments)))
+    quiet = Console(console.context.with_own_notes(), None, None)
+    findings = list(examine(chosen_budgets(arguments, quiet), selected_change(arguments)))
     if arguments["json"]:
         console.out_json([{"topic": topic, **finding._asdict()} for topic, finding in findings])
     else:

@@ -1,40 +1,115 @@
-"""Write a commented forge.toml with ceilings that suit a first user. It never overwrites.
+"""Write a commented policy with ceilings that suit a first user. It never overwrites one.
 
 Usage:
-  forge init
+  forge init [options]
+
+Options:
+  --global    Write your personal policy, which counts your agents in every folder, and connect
+              each agent host that is on this machine. Repeat it to connect a new host.
+  --no-hooks  With --global, connect no host.
 
 Example:
-  forge init
+  forge init --global
 """
+
+import os
+from pathlib import Path
 
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
-from forge.core.errors import InputError
+from forge.core.context import Context
+from forge.core.errors import InputError, describe
 from forge.core.names import PROJECT_FILE
 from forge.core.text import printable, storable
-from forge.policy.writing import starter_file
-from forge.project.roots import find_project
+from forge.hosts import HOSTS, host_named
+from forge.hosts.programs import find_program
+from forge.policy.config import Settings
+from forge.policy.values import parse_zone
+from forge.policy.writing import personal_starter_file, starter_file
+from forge.project.changes import DEFAULT_CHANGE
+from forge.project.roots import Project, find_project
+from forge.project.user import personal_policy_path
 
 
 def run(arguments: Arguments, console: Console) -> int:
-    """Write the first forge.toml, and say what to do next."""
+    """Write the first policy, and say what to do next."""
+    if not arguments["global"]:
+        if arguments["no_hooks"]:
+            raise InputError("--no-hooks goes with --global. A plain forge init installs no hooks")
+        return _init_project(console)
+    path = personal_policy_path(console.context)
+    if os.path.lexists(path):
+        console.out(printable(f"{path} already exists, and was left as it is."))
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _write_new(path, personal_starter_file(_local_zone(console.context)), console)
+        console.out(
+            "It stops your agents at $50 a session, $60 an hour and $100 a day. You can edit that."
+        )
+    code = Exit.OK if arguments["no_hooks"] else _connect_hosts(console)
+    console.out("To see what you have spent so far, run: forge budget import --global")
+    return code
+
+
+def _init_project(console: Console) -> int:
     project = find_project(console.context)
     if existing := project.project_file():
         raise InputError(
             f"{existing} already exists, and was left as it is. "
             "See what it sets with: forge policy show"
         )
-    default_branch = (
-        project.worktree.default_branch(console.context) if project.worktree else "main"
-    )
-    path = project.root / PROJECT_FILE
-    with open(path, "x", encoding="utf-8") as file:
-        file.write(starter_file(storable(default_branch)))
-    console.out(f"Wrote {printable(str(path))}")
-    if project.worktree:
+    worktree = project.worktree
+    default = worktree.default_branch(console.context) if worktree else DEFAULT_CHANGE
+    _write_new(project.root / PROJECT_FILE, starter_file(storable(default)), console)
+    if worktree:
         console.out(
-            f"Commit it: a branch that lacks it has no ceiling. The default branch, "
-            f"{printable(default_branch)}, has only the session and daily ones."
+            "Commit it, because a branch that lacks it has no ceiling. The default branch, "
+            f"{printable(default)}, has no lifetime ceiling, but the others hold there."
         )
-    console.out("Next, connect an agent: forge hooks install claude (or codex, or gemini)")
+    console.out(
+        "If your agent is not connected yet, run: forge hooks install claude (or another host)"
+    )
     return Exit.OK
+
+
+def _write_new(path: Path, text: str, console: Console) -> None:
+    with open(path, "x", encoding="utf-8") as file:
+        file.write(text)
+    console.out(printable(f"Wrote {path}"))
+
+
+def _connect_hosts(console: Console) -> int:
+    """Install user-scope hooks for each host that is here. One that fails holds up no other."""
+    context, code, connected = console.context, Exit.OK, False
+    home = Project(context.home(), context.home(), None)
+    for host in map(host_named, HOSTS):
+        installer = host.installer(home, context)
+        path = installer.paths["user"]
+        has_history = host.usage().usual_places(context)
+        if not (find_program(host.name, context) or has_history or path.parent.exists()):
+            continue
+        try:
+            for edit in installer.plan_install("user", Settings().policy_dir, strict=False):
+                edit.apply()
+        except (InputError, OSError) as error:
+            console.note(f"error: {host.title} is not connected: {describe(error)}")
+            code = Exit.BAD_INPUT
+            continue
+        connected = True
+        console.out(printable(f"Connected {host.title}, in {path}"))
+        for step in installer.next_steps("user"):
+            console.out(f"  {step}")
+    if not connected and code == Exit.OK:
+        console.note(
+            "no agent host was found, so nothing is stopped yet. Install one, and run this again"
+        )
+    return code
+
+
+def _local_zone(context: Context) -> str:
+    """Return the name of this machine's time zone, so that a day ends at the user's midnight."""
+    name = context.env.get("TZ") or os.path.realpath("/etc/localtime")
+    try:
+        return str(parse_zone(name.lstrip(":").rpartition("zoneinfo/")[2], "TZ"))
+    except InputError:
+        return "UTC"

@@ -1,4 +1,4 @@
-"""Validate forge.toml and every change's policy file. Exits 2 if any is broken.
+"""Validate forge.toml, every change's file and your personal policy. Exits 2 if any is broken.
 
 Usage:
   forge policy check [FILE...]
@@ -12,6 +12,7 @@ Example:
 import os
 from pathlib import Path
 
+from forge.budget.budgets import open_personal
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
 from forge.core.errors import InputError
@@ -42,6 +43,13 @@ def run(arguments: Arguments, console: Console) -> int:
         else:
             console.out(printable(f"Valid: {place}{checked}"))
             console.note(f"{place}there is no {PROJECT_FILE}; write one with: forge init")
+    personal = open_personal(here, console.context)
+    if personal and not named:
+        document = personal.config.document
+        console.note(*(f"error: {problem}" for problem in document.problems))
+        valid = valid and not document.problems
+        if not document.problems:
+            console.out(printable(f"Valid: your personal policy, {document.name}"))
     return Exit.OK if valid else Exit.BAD_INPUT
 
 

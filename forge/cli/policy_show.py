@@ -8,17 +8,20 @@ Options:
   --max-tokens N      See the policy with this flag given.
   --max-usd AMOUNT    Likewise.
   --max-tool-calls N  Likewise.
-  --json              Print one JSON object.
   --toml              Print the resolved policy as a forge.toml.
+  --global            Use your personal budget, and not this project's.
+  --policy-ref REF    Read the policy from this git ref. Default: FORGE_POLICY_REF.
+  --json              Print one JSON object.
 
 Example:
   forge policy show --change checkout
 """
 
+from functools import reduce
 from typing import Any
 
 from forge.cli.arguments import Arguments
-from forge.cli.common import open_policy
+from forge.cli.common import open_request
 from forge.cli.console import Console, Exit
 from forge.core.amounts import usd_number
 from forge.core.errors import InputError
@@ -26,7 +29,8 @@ from forge.core.measures import MEASURE_BY_KEY
 from forge.core.text import printable
 from forge.policy.config import refuse
 from forge.policy.layers import Policy, Value
-from forge.policy.writing import CEILING_TABLES, plain_value, resolved_toml
+from forge.policy.values import table_name
+from forge.policy.writing import ceiling_tables, plain_value, resolved_toml
 from forge.reports.tables import text_table
 
 _NOT_SET = Value(None, "not set", "file")
@@ -36,7 +40,15 @@ def run(arguments: Arguments, console: Console) -> int:
     """Print the change's policy in the chosen format."""
     if arguments["json"] and arguments["toml"]:
         raise InputError("--json and --toml exclude each other: give one")
-    workspace, policy = open_policy(arguments, console)
+    budgets, request = open_request(arguments, console)
+    workspace = budgets.main
+    policy = request.policy(workspace)
+    personal = [request.policy(each) for each in budgets.all[1:]]
+    for each in personal:
+        refuse(each.problems)
+    outer = None if workspace.config.personal else workspace.project.outer_policy()
+    if outer:
+        console.note(f"{workspace.project.root} is a project of its own, so {outer} does not apply")
     refuse([problem for problem in policy.problems if problem not in workspace.store_problems])
     refuse(policy.config.document.problems)
     console.note(*workspace.store_problems)
@@ -44,20 +56,24 @@ def run(arguments: Arguments, console: Console) -> int:
         console.use_utf8()
         console.out(resolved_toml(policy).rstrip())
     elif arguments["json"]:
-        console.out_json(_as_json(policy))
+        more = {"personal": _as_json(personal[0])} if personal else {}
+        console.out_json(_as_json(policy) | more)
     else:
-        console.out(_as_text(policy))
+        console.out("\n\n".join(map(_as_text, (policy, *personal))))
     return Exit.OK
 
 
 def _tables(policy: Policy) -> dict[str, dict[str, tuple[Value, ...]]]:
     """Return, for each table and key, the winning value and then those that it overrode."""
     config = policy.config
-    budget = dict.fromkeys(MEASURE_BY_KEY, (_NOT_SET,)) | dict(policy.history)
+    budget = dict.fromkeys(() if config.personal else MEASURE_BY_KEY, (_NOT_SET,)) | dict(
+        policy.history
+    )
     tables = {"budget": {key: values[::-1] for key, values in budget.items()}}
-    for name in CEILING_TABLES:
-        source = config.source(name)
-        tables[name] = {k: (Value(v, source, "file"),) for k, v in config.table(name).items()}
+    thresholds = {key: value for key, value in config.table("breaker").items() if key != "ignore"}
+    for names, table in {**ceiling_tables(config), ("breaker",): thresholds}.items():
+        source = config.source(reduce(table_name, names))
+        tables[".".join(names)] = {k: (Value(v, source, "file"),) for k, v in table.items()}
     return tables
 
 
@@ -87,6 +103,8 @@ def _as_text(policy: Policy) -> str:
         for table, keys in _tables(policy).items()
         for key, (winner, *overrode) in keys.items()
     ]
+    if ignored := policy.config.table("breaker").get("ignore"):
+        rows.append(("breaker.ignore", ", ".join(ignored), policy.config.source("breaker"), ""))
     rows += [(key, text, policy.change_file.name, "") for key, text in _header(policy).items()]
     for key, setting in _settings(policy).items():
         value = setting["value"]
@@ -94,7 +112,8 @@ def _as_text(policy: Policy) -> str:
             (key, str(value).lower() if value in (True, False) else value, setting["source"], "")
         )
     table = text_table(("key", "value", "source", "overrode"), rows)
-    return f"Policy for {printable(policy.change)}\n\n{table}"
+    title = "Your personal policy" if policy.config.personal else f"Policy for {policy.change}"
+    return f"{printable(title)}\n\n{table}"
 
 
 def _as_json(policy: Policy) -> dict[str, Any]:
@@ -111,4 +130,13 @@ def _as_json(policy: Policy) -> dict[str, Any]:
         }
         for table, keys in _tables(policy).items()
     }
+    config = policy.config
+    if ignored := config.table("breaker").get("ignore"):
+        tables["breaker"]["ignore"] = {"value": ignored, "source": config.source("breaker")}
+    # The tables whose names users choose are nested, as they are in TOML.
+    nested: dict[str, Any] = {"rolling": {}, "actors": {}}
+    for kind, *names in [names for names in ceiling_tables(config) if names[1:]]:
+        holder = nested[kind].setdefault(names[0], {}) if names[1:] else nested[kind]
+        holder[names[-1]] = tables.pop(".".join([kind, *names]))
+    tables |= nested
     return {"change": policy.change, **tables, "settings": _settings(policy), **_header(policy)}

@@ -4,13 +4,15 @@ Usage:
   forge timeline [options]
 
 Options:
-  --change NAME  Only this change.
-  --session ID   Only this agent session.
-  --event KIND   Only this kind, such as budget.record or reset; or one event, by its id.
-  --since WHEN   A date, a date and time, today, yesterday, or an age such as 12h or 7d.
-  --until WHEN   Likewise. A date includes that day.
-  --last N       Only the last N.
-  --json         Print each event as one line of JSON.
+  --change NAME     Only this change.
+  --session ID      Only this agent session.
+  --event KIND      Only this kind, such as budget.record or reset; or one event, by its id.
+  --since WHEN      A date, a date and time, today, yesterday, or an age such as 12h or 7d.
+  --until WHEN      Likewise. A date includes that day.
+  --last N          Only the last N.
+  --global          Use your personal budget, and not this project's.
+  --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
+  --json            Print each event as one line of JSON.
 
 Example:
   forge timeline --event record --last 5
@@ -31,7 +33,7 @@ from forge.reports.timeline import HEADER, event_line
 
 def run(arguments: Arguments, console: Console) -> int:
     """Print the selected events."""
-    workspace, store = open_history(console)
+    workspace, store = open_history(arguments, console)
     zone = workspace.config.settings.timezone
     wanted = _narrowed(selected_events(arguments, workspace), arguments["event"])
     stream: Iterable[Event] = store.events(wanted)

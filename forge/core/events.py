@@ -17,7 +17,26 @@ RESET = "budget.reset"
 ADOPTED = "budget.adopted"
 POLICY_SET = "policy.set"
 SESSION_STARTED = "session.started"
-KINDS = (RECORD, VOID, WARNING, EXCEEDED, RESET, ADOPTED, POLICY_SET, SESSION_STARTED)
+GRANT = "budget.grant"
+REVOKE = "budget.revoke"
+TRIPPED = "breaker.tripped"
+KINDS = (
+    RECORD,
+    VOID,
+    WARNING,
+    EXCEEDED,
+    RESET,
+    ADOPTED,
+    GRANT,
+    REVOKE,
+    POLICY_SET,
+    SESSION_STARTED,
+    TRIPPED,
+)
+#: The kinds that the webhook posts. Each has a `message`.
+ALERTS = (WARNING, EXCEEDED, GRANT, TRIPPED)
+#: The status of a ledger whose last event was a reset that closed its change.
+CLOSED = "closed"
 
 TOTAL_FIELDS = ("total_tokens", "total_usd_nanos", "total_tool_calls", "total_records")
 read_totals = itemgetter(*TOTAL_FIELDS)

@@ -16,6 +16,7 @@ Span = tuple[str, str]
 #: Version 0.1 does not keep the sums that begin with this. On a server that it shares with later
 #: versions, those work them out from its events.
 DERIVED = "v2:"
+_MINUTE, _ACTORS = f"{DERIVED}minute:", f"{DERIVED}actors:"
 ESTIMATES: Span = ("estimate:", "estimate;")
 #: A burn series has a sum for each five minutes of each change, or of each session.
 CHANGE_BURN, SESSION_BURN = "burn", "session-burn"
@@ -50,10 +51,7 @@ def model_mark(key: str, model: str) -> str:
 
 
 def event_key(event_id: str) -> str:
-    """Return the key that tells whether an event is already stored.
-
-    Only PostgreSQL needs it, because its reply to a commit can be lost.
-    """
+    """Return the key that tells whether PostgreSQL already has an event."""
     return f"event:{event_id}"
 
 
@@ -70,6 +68,11 @@ def started_key(session: str) -> str:
 def last_change_key(session: str) -> str:
     """Return the key of the change that a session last spent on."""
     return f"last-change:{session}"
+
+
+def last_session_key(change: str) -> str:
+    """Return the key of the session that last spent on a change, or on any change with ""."""
+    return f"last-session:{change}"
 
 
 def estimate_key(model: str) -> str:
@@ -102,10 +105,39 @@ def slots_between(start: str, end: str) -> Span:
     return slot_key(start), slot_key(end)[:-1]
 
 
+def minutes_between(start: str, end: str) -> Span:
+    """Return the minutes from `start` up to `end`."""
+    return f"{_MINUTE}{start[:16]}:", f"{_MINUTE}{end[:16]}"
+
+
+def time_of(key: str) -> datetime:
+    """Return when the minute or the quarter of an hour with this key began."""
+    return datetime.fromisoformat(key.removesuffix(":")[-16:] + "Z")
+
+
+def actor_slots_between(actor: str, start: str, end: str) -> Span:
+    """Return one actor's quarter-hours from `start` up to `end`."""
+    first, last = slots_between(start, end)
+    return _of_actor(actor, first), _of_actor(actor, last)
+
+
+def actors_between(start: str, end: str) -> Span:
+    """Return the keys that name each actor who spent in the UTC months of these timestamps."""
+    return f"{_ACTORS}{start[:7]}:", f"{_ACTORS}{end[:7]};"
+
+
+def actor_in(key: str) -> str:
+    """Return the actor that one of the keys from `actors_between` names."""
+    return key.removeprefix(_ACTORS).partition(":")[2]
+
+
 @lru_cache(maxsize=64)
-def running_sums(minute: str, change: str, session: str | None, recent: bool) -> tuple[str, ...]:
-    """Return the key of every sum over a time or a session that a record belongs to."""
-    names, burns = [slot_key(minute)], [(CHANGE_BURN, change)]
+def running_sums(
+    minute: str, change: str, session: str | None, actor: str, recent: bool
+) -> tuple[str, ...]:
+    """Return the key of every sum over a time, a session or an actor that a record belongs to."""
+    slot, burns = slot_key(minute), [(CHANGE_BURN, change)]
+    names = [slot, f"{_MINUTE}{minute}:", _of_actor(actor, slot), f"{_ACTORS}{minute[:7]}:{actor}"]
     if session:
         names.append(session_key(session))
         burns += [(SESSION_BURN, session), (session_burn_on(change), session)]
@@ -138,3 +170,7 @@ def parse_burn_key(series: str, key: str) -> tuple[str, str]:
 
 def _five_minutes(timestamp: str) -> str:
     return f"{timestamp[:14]}{int(timestamp[14:16]) // 5 * 5:02}"
+
+
+def _of_actor(actor: str, slot: str) -> str:
+    return f"{DERIVED}actor:{len(actor)}:{actor}:{slot}"

@@ -3,6 +3,7 @@
 import re
 
 PROJECT_FILE = "forge.toml"
+MAX_POLICY_BYTES = 256 * 1024
 
 _MAX_NAME_BYTES = 120
 _NOT_IN_FOLDER_NAMES = re.compile(r"[^A-Za-z0-9._-]|^\.|\.\Z")

@@ -1,10 +1,13 @@
-"""Days and months in a time zone."""
+"""Days and months in a time zone, and rolling windows."""
 
+import re
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
 from forge.core.clock import stamp
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Period(NamedTuple):
@@ -40,3 +43,22 @@ def _between(name: str, first: date, following: date, zone: tzinfo) -> Period:
     # Each bound is its own local midnight, so a day may last 23 or 25 hours.
     start, end = (stamp(datetime.combine(bound, time(), zone)) for bound in (first, following))
     return Period(name, start, end, f"{following} 00:00 {zone}")
+
+
+def window_length(window: str) -> timedelta | None:
+    """Return the length of a window such as "15m", "5h", "7d" or "1w", or None for other text."""
+    found = re.fullmatch(r"([0-9]{1,5}) ?([mhdw])", window)
+    return timedelta(**{_UNITS[found[2]]: int(found[1])}) if found else None
+
+
+def window_at(window: str, moment: datetime, zone: tzinfo) -> Period:
+    """Return the whole minutes that a rolling window covers at a moment."""
+    minute = moment.replace(second=0, microsecond=0)
+    start, end = minute - (window_length(window) or timedelta()), minute + timedelta(minutes=1)
+    return Period(window, stamp(start), stamp(end), "older spend leaves the window")
+
+
+def next_quarter(timestamp: str) -> str:
+    """Return the first quarter of an hour that begins at or after a whole minute."""
+    moment = datetime.fromisoformat(timestamp)
+    return stamp(moment + timedelta(minutes=-moment.minute % 15))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from datetime import datetime, tzinfo
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from forge.core import keys
 from forge.core.keys import Span
-from forge.core.periods import Period, day_at, month_at
+from forge.core.periods import Period, day_at, month_at, next_quarter, window_at
 
 #: Says whose budget is being judged. It maps event fields, such as "change", to their values.
 Subject = Mapping[str, str]
@@ -29,6 +30,13 @@ class Scope(NamedTuple):
     spans: Callable[["Bucket"], tuple[Span, ...]]
     #: Says when the scope ends, if it has no period.
     until: str = ""
+    #: The length of a rolling window, such as "1h".
+    window: str = ""
+
+    @property
+    def label(self) -> str:
+        """The name together with any window, such as "rolling 1h"."""
+        return f"{self.name} {self.window}".strip()
 
     def applies_to(self, subject: Subject) -> bool:
         """Return whether there is anyone to judge. Spend with no session has no session total."""
@@ -44,9 +52,18 @@ class Bucket(NamedTuple):
     """The spend that is added up for one ceiling, such as one session's, or all of today's."""
 
     scope: Scope
-    #: The change or the session. It is empty where everyone's spend counts.
+    #: The change, the session or the actor. It is empty where everyone's spend counts.
     owner: str
     period: Period | None
+    #: For a change, how often it has been reset.
+    resets: int = 0
+
+    @property
+    def name(self) -> str:
+        """What tells this bucket from the next one of its scope, such as today's date."""
+        if self.scope is CHANGE:
+            return str(self.resets)
+        return " ".join(filter(None, (self.period and self.period.name, self.owner)))
 
     def spans(self) -> tuple[Span, ...]:
         """Return the ranges of stored sums that add up to this bucket's total."""
@@ -73,6 +90,19 @@ def _calendar_spans(bucket: Bucket) -> tuple[Span, ...]:
     return (keys.slots_between(bucket.period.start, bucket.period.end),) if bucket.period else ()
 
 
+def _actor_spans(bucket: Bucket) -> tuple[Span, ...]:
+    period = bucket.period
+    return (keys.actor_slots_between(bucket.owner, period.start, period.end),) if period else ()
+
+
+def _window_spans(bucket: Bucket) -> tuple[Span, ...]:
+    """Use minutes up to the first quarter of an hour only, so that a long window stays cheap."""
+    if not bucket.period:
+        return ()
+    first, last = next_quarter(bucket.period.start), next_quarter(bucket.period.end)
+    return keys.minutes_between(bucket.period.start, first), keys.slots_between(first, last)
+
+
 CHANGE = Scope("change", "budget", "change", "change", None, lambda bucket: ())
 SESSION = Scope(
     "session", "session", "session", "session", None, _session_spans, until="the session ends"
@@ -80,6 +110,17 @@ SESSION = Scope(
 DAILY = Scope("daily", "daily", "day", None, day_at, _calendar_spans)
 MONTHLY = Scope("monthly", "monthly", "month", None, month_at, _calendar_spans)
 
-SCOPES = (CHANGE, SESSION, DAILY, MONTHLY)
-#: These reach across changes, so only forge.toml sets them, and a reset does not refund them.
-SHARED_SCOPES = tuple(scope for scope in SCOPES if scope is not CHANGE)
+ACTOR_DAILY = Scope("actor_daily", "daily", "day", "actor", day_at, _actor_spans)
+ACTOR_MONTHLY = Scope("actor_monthly", "monthly", "month", "actor", month_at, _actor_spans)
+
+#: Each of these has a table of its own in forge.toml. A reset does not refund them.
+SHARED_SCOPES = (SESSION, DAILY, MONTHLY)
+#: Each of these has a table under `[actors."pattern"]`.
+ACTOR_SCOPES = (ACTOR_DAILY, ACTOR_MONTHLY)
+
+
+@lru_cache(maxsize=64)
+def rolling(window: str) -> Scope:
+    """Return the scope of all spend within a window that ends now, such as the last "5h"."""
+    period_at = partial(window_at, window)
+    return Scope("rolling", "rolling", "last", None, period_at, _window_spans, window=window)

@@ -5,7 +5,7 @@ from operator import add
 from typing import Any, NamedTuple
 
 from forge.core.amounts import format_usd, usd_number
-from forge.core.responses import Usage
+from forge.core.responses import Usage, total_usage
 
 
 class Spend(NamedTuple):
@@ -67,6 +67,10 @@ class Counted(NamedTuple):
 
     spend: Spend
     usage: Usage
+
+    def plus(self, other: "Counted") -> "Counted":
+        """Return the sum of what two records have counted."""
+        return Counted(self.spend.plus(other.spend), total_usage((self.usage, other.usage)))
 
 
 def same_prompt(one: Usage, other: Usage) -> bool:

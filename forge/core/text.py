@@ -80,14 +80,14 @@ def shell_word(text: str) -> str:
     return f"$'{escaped}'"
 
 
+def flag_with(flag: str, value: str) -> str:
+    """Return a flag and its value, for a command that a person can paste."""
+    return f"{flag}{'=' if value.startswith('-') else ' '}{shell_word(value)}"
+
+
 def change_flag(change: str) -> str:
     """Return the `--change` flag for a command that a person can paste."""
-    return f"--change{'=' if change.startswith('-') else ' '}{shell_word(change)}"
-
-
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """Return the choice that is most like a word."""
-    return near_miss(word, choices, 0) or ""
+    return flag_with("--change", change)
 
 
 def near_miss(word: str, choices: Iterable[str], likeness: float) -> str | None:

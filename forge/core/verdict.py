@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from forge.core.amounts import NANOS_PER_USD
+from forge.core.grants import Grant, raised_ceiling
 from forge.core.measures import Measure
-from forge.core.scopes import CHANGE, Bucket, Scope
+from forge.core.scopes import ACTOR_SCOPES, CHANGE, Bucket, Scope
 from forge.core.spend import Spend
+from forge.core.text import printable
 
 Status = Literal["ok", "warning", "exceeded"]
 #: The kind of place that set a ceiling, which decides what it takes to raise it.
@@ -32,9 +34,15 @@ class Limit(NamedTuple):
     hard: int | None = None
     #: Whether the change's file has expired, so that an override has to revive it.
     file_expired: bool = False
+    #: Whether it belongs to the personal budget, and not to the project's.
+    personal: bool = False
+    #: How much of `amount` comes from grants.
+    granted: int = 0
 
     def event_fields(self) -> dict[str, int | float]:
         """Return the fields by which an event says that this ceiling was in force."""
+        if self.scope.window:  # Users name the windows, and events have a fixed set of fields.
+            return {}
         prefix = "" if self.scope is CHANGE else f"{self.scope.name}_"
         return self.measure.json_fields(prefix + self.measure.key, self.amount)
 
@@ -44,6 +52,7 @@ class Tally(NamedTuple):
 
     bucket: Bucket
     spend: Spend
+    grants: tuple[Grant, ...] = ()
 
 
 class Standing(NamedTuple):
@@ -57,18 +66,39 @@ class Standing(NamedTuple):
     def __str__(self) -> str:
         scope, measure = self.limit.scope, self.limit.measure
         ratio = f"{measure.name} {measure.format(self.spent)}/{measure.format(self.limit.amount)}"
-        return ratio if scope is CHANGE else f"{scope.name} {ratio} (until {self.bucket.until()})"
+        if scope is CHANGE:
+            return ratio
+        return f"{self.title()} {ratio} (until {self.bucket.until()})"
+
+    def title(self) -> str:
+        """Return which ceiling this is, such as "personal daily" or "rolling 1h"."""
+        scope = self.limit.scope
+        if scope in ACTOR_SCOPES:
+            return f"actor {printable(self.bucket.owner)} {scope.table}"
+        return f"personal {scope.label}" if self.limit.personal else scope.label
+
+    def share(self) -> float:
+        """Return how much of the ceiling is used, where 1 is all of it. It is only for display."""
+        if self.limit.amount:
+            return self.spent / self.limit.amount
+        return float("inf") if self.spent else 1.0
 
     def as_json(self) -> dict[str, Any]:
         """Return the standing as `--json` prints it."""
         limit, measure, period = self.limit, self.limit.measure, self.bucket.period
+        # A window has an end only while it is crossed, when that is the time of its next room.
+        has_end = not limit.scope.window or self.status == "exceeded"
         return {
+            **({"budget": "personal"} if limit.personal else {}),
             "scope": limit.scope.name,
+            **({"window": limit.scope.window} if limit.scope.window else {}),
+            **({"actor": self.bucket.owner} if limit.scope in ACTOR_SCOPES else {}),
             "measure": measure.name,
             "key": measure.key,
             **measure.json_fields("limit", limit.amount),
             **measure.json_fields("spent", self.spent),
-            **({"until": period.end} if period else {}),
+            **(measure.json_fields("granted", limit.granted) if limit.granted else {}),
+            **({"until": period.end} if period and has_end else {}),
             "status": self.status,
             "source": limit.source,
         }
@@ -80,11 +110,13 @@ class Judgement(NamedTuple):
     change: str
     spend: Spend
     standings: tuple[Standing, ...] = ()
+    #: Why the breaker has stopped the agent, if it has. That counts as a crossed ceiling.
+    tripped: str | None = None
 
     @property
     def status(self) -> Status:
         """The worst status of any ceiling."""
-        return worst(self.standings)
+        return "exceeded" if self.tripped else worst(self.standings)
 
     def having(self, status: Status) -> list[Standing]:
         """Return the standings that have one status."""
@@ -110,13 +142,21 @@ def judge(limits: Iterable[Limit], tallies: Mapping[Scope, Tally]) -> tuple[Stan
     for limit in limits:
         tally = tallies[limit.scope]
         spent = limit.measure.of(tally.spend)
-        standings.append(Standing(limit, spent, _status(limit, spent), tally.bucket))
+        in_force = _with_grants(limit, tally.grants) if tally.grants else limit
+        standings.append(Standing(in_force, spent, _status(in_force, spent), tally.bucket))
     return tuple(standings)
 
 
 def worst(standings: Iterable[Standing]) -> Status:
     """Return the worst status among some standings, or "ok" if there are none."""
     return max((standing.status for standing in standings), key=STATUSES.index, default="ok")
+
+
+def _with_grants(limit: Limit, grants: Iterable[Grant]) -> Limit:
+    amount = raised_ceiling(limit.amount, limit.measure.name, grants)
+    if limit.hard is not None:
+        amount = min(amount, limit.hard)
+    return limit._replace(amount=amount, granted=amount - limit.amount)
 
 
 def _status(limit: Limit, spent: int) -> Status:

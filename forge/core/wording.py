@@ -1,9 +1,12 @@
 """Puts a judgement into words. Scripts depend on the ledger line and the verdict line."""
 
+from collections.abc import Sequence
+
 from forge.core.amounts import MAX_AMOUNT
-from forge.core.scopes import CHANGE
-from forge.core.text import change_flag, printable
-from forge.core.verdict import Judgement, Limit
+from forge.core.measures import MEASURES
+from forge.core.scopes import ACTOR_SCOPES, CHANGE
+from forge.core.text import change_flag, flag_with, printable
+from forge.core.verdict import Judgement, Limit, Standing
 
 #: Every stop says this. Forge also searches hosts' logs for it to recognise a refused call.
 ESCALATE = "STOP and escalate to a human"
@@ -18,6 +21,8 @@ def ledger_line(judgement: Judgement) -> str:
 def verdict_line(judgement: Judgement) -> str:
     """Return the line that says whether the agent may go on, and if not, what a person can do."""
     crossed = judgement.having("exceeded")
+    if judgement.tripped and not crossed:
+        return f"BREAKER TRIPPED — {judgement.tripped}. {ESCALATE}; a human's next prompt clears it"
     if not crossed:
         return "Budget: within limits"
     steps = [
@@ -45,15 +50,41 @@ def advice(judgement: Judgement) -> list[str]:
 
 
 def remedies(judgement: Judgement) -> list[str]:
-    """Return where each crossed ceiling of the change comes from, and how to raise it."""
+    """Return where each crossed ceiling comes from, and the command that lets the agent go on."""
     notes = []
     for standing in judgement.having("exceeded"):
         limit = standing.limit
         if limit.scope is CHANGE and limit.layer != "flag":
-            ceiling = f"{limit.measure.key} = {limit.measure.format(limit.amount)}"
+            ceiling = f"{limit.measure.key} = {limit.measure.format(limit.amount - limit.granted)}"
             how = _how_to_raise(judgement.change, limit, standing.spent)
             notes.append(f"{ceiling} comes from {limit.source}{how}")
+    shared = [each for each in judgement.having("exceeded") if each.limit.scope is not CHANGE]
+    by_command: dict[tuple[bool, bool], list[Standing]] = {}
+    for each in shared:
+        by_command.setdefault((each.limit.personal, each.limit.scope in ACTOR_SCOPES), []).append(
+            each
+        )
+    for crossed in by_command.values():
+        command = _grant_command(judgement.change, crossed)
+        notes.append(f"to go on without editing the policy, a human runs: {command}")
     return notes
+
+
+def _grant_command(change: str, crossed: Sequence[Standing]) -> str:
+    """Suggest a grant of a quarter of the lowest crossed ceiling on each measure."""
+    words = ["forge budget grant", "--global" if crossed[0].limit.personal else change_flag(change)]
+    owners = {each.limit.scope.owner_field: each.bucket.owner for each in crossed}
+    words += [flag_with(f"--{field}", owner) for field, owner in owners.items() if field]
+    for measure in MEASURES:
+        ceilings = [
+            each.limit.amount - each.limit.granted
+            for each in crossed
+            if each.limit.measure is measure
+        ]
+        if ceilings:
+            amount = _rounded_up(min(ceilings) // 4) or measure.parse("1", measure.name)
+            words.append(f"--{measure.name.replace('_', '-')} {measure.format(amount)}")
+    return " ".join([*words, "--reason continue"])
 
 
 def _how_to_raise(change: str, limit: Limit, spent: int) -> str:
@@ -71,6 +102,9 @@ def _how_to_raise(change: str, limit: Limit, spent: int) -> str:
 
 def _round_figure_above(spent: int, ceiling: int) -> int:
     """Suggest a ceiling of two digits that is twice the old one, and well above the spend."""
-    target = max(2 * ceiling, spent + spent // 2)
+    return _rounded_up(max(2 * ceiling, spent + spent // 2))
+
+
+def _rounded_up(target: int) -> int:
     step: int = 10 ** max(0, len(str(target)) - 2)
     return -(-target // step) * step

@@ -2,91 +2,121 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from forge.budget import recording
+from forge.budget.budgets import Budgets, Request
 from forge.budget.workspace import Workspace
 from forge.core import keys, wording
-from forge.core.errors import ForgeError, describe
+from forge.core.errors import ForgeError, StoreError, describe
 from forge.core.events import EventFilter
 from forge.core.text import counted, shown
 from forge.doctor.hosts import examine_hosts
 from forge.hosts.installer import Finding
 from forge.policy.audit import audit
 from forge.policy.layers import Policy
-from forge.policy.schema import table_name
+from forge.policy.values import table_name
 from forge.project.changes import DEFAULT_CHANGE, find_change
+from forge.timeline.outlet import Outlet
 
 
-def examine(workspace: Workspace, change: str | None) -> Iterator[tuple[str, Finding]]:
+def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding]]:
     """Yield each finding together with its topic."""
-    project, context = workspace.project, workspace.context
-    if change is None:
-        change = find_change(project, context) or DEFAULT_CHANGE
-    policy = workspace.policy(change)
-    for topic, findings in (
-        ("policy", _policy(workspace, policy)),
-        ("ceilings", _ceilings(policy)),
-        ("store", _store(workspace, policy)),
-        ("prices", _prices(workspace)),
-    ):
-        for finding in findings:
-            yield topic, finding
+    project, context = budgets.main.project, budgets.context
+    request = Request(change or find_change(project, context) or DEFAULT_CHANGE)
+    if budgets.all[1:] and not project.uses_forge(context):  # Only the personal budget applies.
+        budgets = Budgets(budgets.all[1:])
+    policies = [request.policy(workspace) for workspace in budgets.all]
+    for workspace, policy in zip(budgets.all, policies, strict=True):
+        yield from (("policy", finding) for finding in _policy(workspace, policy))
+    yield "ceilings", _ceilings(policies)
+    for workspace in reversed(budgets.all):
+        yield from (("store", finding) for finding in _store(workspace, request))
+    for note in context.notes:
+        text, _, fix = note.partition(". ")
+        yield "store", Finding("warning", text, fix or "see docs/storage.md and docs/postgresql.md")
+    yield from (("prices", finding) for finding in _prices(budgets.main))
     yield from examine_hosts(project, context)
 
 
 def _policy(workspace: Workspace, policy: Policy) -> Iterator[Finding]:
-    problems, remarks, _ = audit(workspace.config, workspace.context.now())
+    config = workspace.config
+    problems, remarks, _ = audit(config, workspace.context.now())
     problems = list(dict.fromkeys([*problems, *policy.problems]))
     for problem in problems:
         yield Finding("failure", problem, "correct that, then run: forge doctor")
     for remark in remarks:
         yield Finding("warning", remark, "edit or delete that setting")
     if not problems:
-        yield Finding("ok", "every policy file is valid")
+        which = (
+            f"your personal policy, {config.document.name},"
+            if config.personal
+            else "every policy file"
+        )
+        yield Finding("ok", f"{which} is valid")
+    outer = None if config.personal else workspace.project.outer_policy()
+    if outer:
+        text = f"{workspace.project.root} is a project of its own, so {outer} does not apply here"
+        yield Finding(
+            "warning", text, "put the ceilings that you want into this project's forge.toml"
+        )
     if workspace.config.settings.on_error == "allow":
         text = 'on_error is "allow", so agents go on when the budget cannot be checked'
-        yield Finding("warning", text, "remove on_error from forge.toml to stop them instead")
-
-
-def _ceilings(policy: Policy) -> Iterator[Finding]:
-    if policy.limits:
-        listed = ", ".join(
-            f"{limit.scope.name} {limit.measure.name} {limit.measure.format(limit.amount)}"
-            for limit in policy.limits
+        yield Finding(
+            "warning", text, f"remove on_error from {config.document.name} to stop them instead"
         )
-        yield Finding("ok", f"in force for {shown(policy.change)}: {listed}")
-    else:
-        fix = "run forge init, or set max_usd under [budget] in forge.toml"
-        yield Finding("failure", f"nothing limits {shown(policy.change)}", fix)
 
 
-def _store(workspace: Workspace, policy: Policy) -> Iterator[Finding]:
+def _ceilings(policies: Sequence[Policy]) -> Finding:
+    change, limits = (
+        shown(policies[0].change),
+        [limit for each in policies for limit in each.limits],
+    )
+    if not limits:
+        fix = "run forge init or forge init --global, or set max_usd in the policy"
+        return Finding("failure", f"nothing limits {change}", fix)
+    listed = [
+        f"{'personal ' if limit.personal else ''}{limit.scope.label} "
+        f"{limit.measure.name} {limit.measure.format(limit.amount)}"
+        for limit in limits
+    ]
+    listed += ["the breaker"] * any(each.config.table("breaker") for each in policies)
+    return Finding("ok", f"in force for {change}: {', '.join(listed)}")
+
+
+def _store(workspace: Workspace, request: Request) -> Iterator[Finding]:
     folder = workspace.folder.path
-    if not workspace.project.uses_forge(workspace.context):
+    if not (workspace.config.personal or workspace.project.uses_forge(workspace.context)):
         # Writing `.forge/` here would turn this folder into a project.
         if os.access(folder.parent, os.W_OK):
             yield Finding("ok", f"{folder} can be created")
         else:
             yield Finding("failure", f"{folder} cannot be created", "check the permissions")
         return
-    waiting = workspace.undelivered()
+    waiting = len(workspace.undelivered())
     try:
         # Even an empty write rebuilds the index, joins the server and delivers waiting spend.
-        judgement = recording.record(workspace, policy._replace(problems=()), []).judgement
+        with Outlet(workspace.context) as outlet:
+            outcome = recording.try_record(Budgets((workspace,)), request, [], outlet)
+        for _, error in outcome.faults:
+            if isinstance(error, StoreError):
+                raise error
         if not workspace.shared_url:
             _probe_timeline(workspace)
             deque(workspace.store.events(EventFilter()), maxlen=0)
-    except (ForgeError, OSError) as error:
-        yield Finding("failure", describe(error), "repair that, then run: forge doctor")
+    except (ForgeError, OSError) as failure:
+        yield Finding("failure", describe(failure), "repair that, then run: forge doctor")
     else:
         yield Finding("ok", _working_store(workspace))
-        if judgement.status == "exceeded":
-            yield Finding("warning", "agents are stopped now", wording.verdict_line(judgement))
+        if outcome.judgement.status == "exceeded":
+            yield Finding(
+                "warning", "agents are stopped now", wording.verdict_line(outcome.judgement)
+            )
+        vault = workspace.folder.vault
+        if vault and not os.access(vault.path, os.W_OK):
+            text = f"{vault.path} cannot be written, so git clean -x would erase the spend"
+            yield Finding("warning", text, "check the permissions of that folder")
     yield from _outbox(workspace, waiting)
-    for note in workspace.context.notes:
-        text, _, fix = note.partition(". ")
-        yield Finding("warning", text, fix or "see docs/storage.md and docs/postgresql.md")
 
 
 def _probe_timeline(workspace: Workspace) -> None:
@@ -98,9 +128,8 @@ def _probe_timeline(workspace: Workspace) -> None:
 def _working_store(workspace: Workspace) -> str:
     if not workspace.shared_url:
         unused = " (FORGE_STORE_URL is unused without a [store] table)"
-        ignored = workspace.context.env.get("FORGE_STORE_URL") and not workspace.config.table(
-            "store"
-        )
+        has_url = workspace.context.env.get("FORGE_STORE_URL") and not workspace.config.personal
+        ignored = has_url and not workspace.config.table("store")
         return f"{workspace.folder.path} is writable{unused if ignored else ''}"
     from forge.store.postgres.connection import address
 

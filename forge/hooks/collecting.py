@@ -17,14 +17,16 @@ class Collector:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, item: Logged, session: object) -> None:
-        """Add an item that belongs to a session."""
+    def add(self, item: Logged, session: object, project: str | None = None) -> None:
+        """Add an item that belongs to a session. `project` overrides the store's own name."""
         if item.response and not any(item.response.usage):
             return
         name = str(item.key), str(item.timestamp) if item.shares_key else None
         earlier = self._entries.get(name)
         if earlier is None:
-            self._entries[name] = entry_for(item, self._host, session)
+            self._entries[name] = entry = entry_for(item, self._host, session)
+            if project:
+                entry.labels["project"] = label(project)
         elif earlier.response and item.response:
             merged = _merged(earlier.response, item.response, final=item.final)
             is_final = earlier.is_final or item.final

@@ -3,26 +3,24 @@
 import json
 
 from forge.budget import run_link
+from forge.budget.budgets import Budgets
 from forge.budget.faults import explain
-from forge.budget.recording import Outcome
-from forge.budget.workspace import Workspace
+from forge.budget.outcome import Outcome
 from forge.core import wording
 from forge.core.context import Context
 from forge.core.errors import InputError
-from forge.core.measures import MEASURES
 from forge.core.text import printable
 from forge.hooks.meter import Meter
+from forge.hooks.placing import session_budgets, session_context
 from forge.hooks.session import Session
 from forge.hooks.warnings import warning_for_model, warning_for_person
 from forge.hosts.base import Host
 from forge.hosts.calls import UNKNOWN_SESSION, Answer, HookCall, Reply
-from forge.project.roots import find_project
+from forge.timeline.outlet import Outlet
 
 MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
 #: Hosts are promised an answer within five seconds, which includes start-up and a late alert.
 DEADLINE_SECONDS = 3.6
-#: Any of these variables makes a folder a Forge project.
-_PROJECT_VARIABLES = ("FORGE_ROOT", *(measure.variable for measure in MEASURES))
 
 
 class Hook:
@@ -30,7 +28,7 @@ class Hook:
 
     def __init__(self, host: Host, context: Context) -> None:
         self._host = host
-        self._context = _with_hidden_variables(host, context).with_deadline(DEADLINE_SECONDS)
+        self._context = context.with_own_notes().with_deadline(DEADLINE_SECONDS)
         #: The notes that the session has not been shown before.
         self.notes: list[str] = []
         self._call: HookCall | None = None
@@ -40,32 +38,29 @@ class Hook:
 
     def answer(self, payload: bytes) -> Reply:
         """Return the reply for the host. If the budget cannot be checked, follow `on_error`."""
-        workspace, call, refusal = None, None, None
+        budgets, call, refusal = None, None, None
         try:
             try:
                 call = self._read(payload)
             except InputError:
-                workspace = self._workspace(
-                    Session(self._host.name, UNKNOWN_SESSION, self._context)
-                )
-                if not workspace:
+                _, budgets = self._open(UNKNOWN_SESSION, None)
+                if not budgets:
                     return Reply({})
                 raise
             if not call:
                 return Reply({})
-            session = Session(self._host.name, call.session, self._context)
-            workspace = self._workspace(session, call.cwd)
-            if not workspace:
+            session, budgets = self._open(call.session, call.cwd)
+            if not budgets:
                 return Reply({})
-            self._call, refusal = call, _refusal(workspace, call)
-            self._answer = self._judge(workspace, session, call)
+            self._call, refusal = call, _refusal(budgets, call)
+            self._answer = self._judge(budgets, session, call)
         except Exception as error:
             gate = {"hook_event_name": self._host.tool_event}
             call = call or self._host.read_call(gate, self._context)
             if not call:
                 raise
-            allows = workspace is not None and workspace.config.settings.on_error == "allow"
-            self._answer = self._unchecked(call, printable(explain(error, self._context)), allows)
+            allows = budgets is not None and all(each.allows_on_error for each in budgets.all)
+            self._answer = self._unchecked(call, error, allows=allows)
         answer = self._answer._replace(deny=self._answer.deny or refusal)
         return self._host.reply(call, answer, self._context)
 
@@ -95,28 +90,31 @@ class Hook:
             raise InputError(f"the hook's input is not a JSON object, as {self._host.name} sends")
         return self._host.read_call(fields, self._context)
 
-    def _workspace(self, session: Session, cwd: str | None = None) -> Workspace | None:
-        """Return the session's budget, or None if it is not working in a Forge project."""
-        context, state = self._context, session.state
-        start = context.env.get(self._host.project_variable) or cwd
-        project = find_project(context, start, state.root)
-        began_here = str(project.root) == state.root
-        has_variable = any(name in context.env for name in _PROJECT_VARIABLES)
-        if not (began_here or has_variable or project.uses_forge(context)):
-            return None
-        return Workspace(project, context, had_policy=began_here and state.had_policy)
+    def _open(self, name: str, cwd: str | None) -> tuple[Session, Budgets | None]:
+        self._context = session_context(self._host, self._context, cwd)
+        session = Session(self._host.name, name, self._context)
+        return session, session_budgets(session, self._context)
 
-    def _judge(self, workspace: Workspace, session: Session, call: HookCall) -> Answer:
+    def _judge(self, budgets: Budgets, session: Session, call: HookCall) -> Answer:
         if call.objection:
             return Answer(deny=call.objection, to_person=f"Forge: {call.objection}")
-        with Meter(workspace, self._host, session, call).settled() as outcome:
-            self._report = run_link.report_of(
-                workspace.project.root, outcome.judgement, call.session
-            )
-            return self._answer_for(outcome, session, call)
+        project, meter = budgets.main.project, Meter(budgets, self._host, session, call)
+        if project.trusted:
+            project.trusted.save()
+        with Outlet(self._context) as outlet, meter.settled(outlet) as outcome:
+            self._report = run_link.report_of(project.root, outcome.judgement, call.session)
+            answer = self._answer_for(outcome, session, call)
+            shown = set(self._context.notes)
+        # Posting an alert comes last, and may have something to add.
+        late = [note for note in self._context.notes if note not in shown]
+        self.notes += late
+        return answer._replace(to_person=_joined(answer.to_person, _for_person(*late)))
 
     def _answer_for(self, outcome: Outcome, session: Session, call: HookCall) -> Answer:
         judgement, stop = outcome.judgement, None
+        if outcome.faults and judgement.status != "exceeded":
+            fault = next(iter(outcome.blocking_faults or outcome.faults))
+            return self._unchecked(call, fault.error, allows=not outcome.blocking_faults)
         if judgement.status == "exceeded":
             remedies = [f"Forge: {line}" for line in wording.remedies(judgement)]
             stop = "\n".join([wording.verdict_line(judgement), *remedies])
@@ -130,7 +128,8 @@ class Hook:
             to_person=_for_person(warning_for_person(session, outcome), *self.notes),
         )
 
-    def _unchecked(self, call: HookCall, cause: str, allows: bool) -> Answer:
+    def _unchecked(self, call: HookCall, error: Exception, *, allows: bool) -> Answer:
+        cause = printable(explain(error, self._context))
         message = f"Forge could not check the budget: {cause}."
         self.notes = [*self._context.notes, f"the budget could not be checked: {cause}"]
         if allows:
@@ -141,24 +140,17 @@ class Hook:
         return Answer(stop=f"{message} {wording.ESCALATE}, who can run: forge doctor")
 
 
-def _with_hidden_variables(host: Host, context: Context) -> Context:
-    """Return a context that also has the variables which reached the hook under a prefix."""
-    prefix = f"{host.kept_prefix}FORGE_"
-    hidden = {
-        name.removeprefix(host.kept_prefix): value
-        for name, value in context.env.items()
-        if name.startswith(prefix)
-    }
-    return context._replace(env={**hidden, **context.env}).with_own_notes()
-
-
 def _for_person(*lines: str | None) -> str | None:
-    return "\n".join(f"Forge: {printable(line)}" for line in lines if line) or None
+    return _joined(*(f"Forge: {printable(line)}" for line in lines if line))
 
 
-def _refusal(workspace: Workspace, call: HookCall) -> str | None:
-    if not call.gates_tool:
+def _joined(*lines: str | None) -> str | None:
+    return "\n".join(filter(None, lines)) or None
+
+
+def _refusal(budgets: Budgets, call: HookCall) -> str | None:
+    if not (call.gates_tool and any(each.command or each.edits for each in call.tool_calls)):
         return None
-    from forge.hooks.guard import Guard
+    from forge.hooks.guarding import guard_refusal
 
-    return Guard(workspace.config, call.cwd).refusal(call.tool_calls[0])
+    return guard_refusal(budgets, call)

@@ -2,22 +2,27 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
-from forge.budget import recording
-from forge.budget.recording import Outcome
-from forge.budget.workspace import Workspace, prepare_to_write
+from forge.budget import checking, recording
+from forge.budget.budgets import Budgets, Request
+from forge.budget.outcome import Outcome
+from forge.budget.workspace import prepare_to_write
+from forge.core import events
 from forge.core.entries import Entry
-from forge.core.errors import ForgeError
+from forge.core.errors import StoreError
+from forge.core.events import Event
+from forge.hooks.breaker import Breaker
 from forge.hooks.collecting import Collector
 from forge.hooks.session import Session
 from forge.hooks.tracking import CallTracker
 from forge.hosts.base import Host
 from forge.hosts.calls import HookCall
 from forge.hosts.usage import Baseline, Reading
-from forge.policy.layers import Overrides, Policy
 from forge.project.changes import DEFAULT_CHANGE, find_change
-from forge.store.local.sessions import session_history
+from forge.store.local.sessions import SessionHistory, session_history
+from forge.timeline.outlet import Outlet
 
 #: A response reaches Claude Code's log within 0.1 s of the end of its last tool.
 LOG_WAIT_SECONDS = 1.0
@@ -28,101 +33,42 @@ _NO_USAGE = (
 )
 
 
+class _News(NamedTuple):
+    """What one hook call has found out."""
+
+    baseline: Baseline
+    reading: Reading
+    tracker: CallTracker
+    breaker: Breaker
+    entries: list[Entry]
+
+
 class Meter:
     """Records the spend of one session, at one hook call."""
 
-    def __init__(self, workspace: Workspace, host: Host, session: Session, call: HookCall) -> None:
-        self._workspace, self._host, self._session, self._call = workspace, host, session, call
-        self._source = host.usage()
+    def __init__(self, budgets: Budgets, host: Host, session: Session, call: HookCall) -> None:
+        self._budgets, self._host, self._session, self._call = budgets, host, session, call
+        self._context, self._source = budgets.context, host.usage()
 
     @contextmanager
-    def settled(
-        self, change: str | None = None, overrides: Overrides | None = None
-    ) -> Iterator[Outcome]:
+    def settled(self, outlet: Outlet, request: Request | None = None) -> Iterator[Outcome]:
         """Record what is new, and give the block the outcome while the session is still locked."""
-        workspace, give_up_at = self._workspace, time.monotonic() + LOG_WAIT_SECONDS
-        if self._call.tool_calls:
+        if self._call.gates_tool:
             prepare_to_write()
+        give_up_at = time.monotonic() + LOG_WAIT_SECONDS
         while True:
-            with self._session.locked(workspace.project.root, workspace.folder):
-                baseline, cursor = self._baseline(), self._session.state.cursor or {}
-                reading = self._source.read(self._call, baseline, cursor, workspace.context)
-                tracker = CallTracker(
-                    self._session.state.calls, self._host.name, self._call, workspace.context.now()
-                )
-                entries = self._entries(reading, tracker)
-                if (
-                    not (tracker.awaits_log and self._log_may_come(reading))
-                    or time.monotonic() > give_up_at
-                ):
-                    policy = workspace.policy(change or self._change(), overrides)
-                    yield self._record(policy, baseline, reading, entries, tracker)
+            with self._session.locked(self._budgets.main):
+                news = self._read()
+                if not self._must_wait(news) or time.monotonic() > give_up_at:
+                    yield self._record(request or Request(self._change()), news, outlet)
                     return
             time.sleep(_LOG_POLL_SECONDS)
 
-    def _baseline(self) -> Baseline:
-        """Return the session's baseline. Take it from the timeline, or set it, if there is none."""
-        workspace, state = self._workspace, self._session.state
-        baseline = state.baseline
-        if baseline is None:
-            started, last_change = session_history(workspace.folder, self._session.name)
-            if started:
-                baseline = Baseline.from_event(started)
-            else:
-                baseline = self._source.baseline(self._call, workspace.context)
-            state = state._replace(baseline=baseline, announced=bool(started), change=last_change)
-        had_policy = state.had_policy or workspace.config.has_settings
-        self._session.state = state._replace(had_policy=had_policy)
-        return baseline
-
-    def _log_may_come(self, reading: Reading) -> bool:
-        # A new session's log is often yet to come, so Forge waits for a missing one once.
-        told = _NO_USAGE in self._session.state.notices
-        return bool(self._call.logs) and reading.complete and (reading.reports_usage or not told)
-
-    def _change(self) -> str:
-        workspace, last_change = self._workspace, self._session.state.change
-        return find_change(workspace.project, workspace.context, last_change) or DEFAULT_CHANGE
-
-    def _record(
-        self,
-        policy: Policy,
-        baseline: Baseline,
-        reading: Reading,
-        entries: list[Entry],
-        tracker: CallTracker,
-    ) -> Outcome:
-        workspace, session = self._workspace, self._session
-        if not reading.reports_usage:
-            workspace.context.note(_NO_USAGE)
-        if not entries and session.state.announced and not workspace.undelivered():
-            session.state = session.state._replace(
-                change=policy.change, cursor=reading.cursor, calls=tracker.calls(admitted=True)
-            )
-            return recording.check(workspace, policy, session.name)
-        # The place in the log is saved only once the spend is stored, so a crash loses nothing.
-        stored = session.state._replace(
-            change=policy.change, cursor=reading.cursor, calls=tracker.calls(admitted=True)
-        )
-        start = {"session": session.name, "host": self._host.name, **baseline._asdict()}
-        try:
-            outcome = recording.record(
-                workspace,
-                policy,
-                entries,
-                session.name,
-                session_start=None if stored.announced else start,
-            )
-        except ForgeError as error:
-            if error.spend_kept:
-                session.state = stored
-            raise
-        session.state = stored._replace(
-            announced=True, calls=tracker.calls(admitted=outcome.judgement.status != "exceeded")
-        )
-        return outcome
-
-    def _entries(self, reading: Reading, tracker: CallTracker) -> list[Entry]:
+    def _read(self) -> _News:
+        baseline, call = self._baseline(), self._call
+        state = self._session.state
+        reading = self._source.read(call, baseline, state.cursor or {}, self._context)
+        tracker = CallTracker(state.calls, self._host.name, call, self._context.now())
         collector, unhooked = Collector(self._host.name), []
         for item in reading.items:
             if item.response:
@@ -130,18 +76,98 @@ class Meter:
             elif entry := tracker.take_logged(item):
                 unhooked.append(entry)
         tracker.take_payload(reading.waiting_calls)
-        calls = [entry for _, entry in tracker.new_calls]
+        breaker = Breaker(state.habits or {}, call, [each.config for each in self._budgets.all])
+        breaker.take_results(tracker.results)
+        calls = [entry for tool_call, entry in tracker.new_calls if breaker.admits(tool_call)]
         # A call that has already run counts, even if the response after it crosses a ceiling.
-        if self._call.gates_tool:
-            return [*unhooked, *collector.take(), *calls]
-        return [*unhooked, *calls, *collector.take()]
+        responses = collector.take()
+        in_order = [*responses, *calls] if call.gates_tool else [*calls, *responses]
+        return _News(baseline, reading, tracker, breaker, [*unhooked, *in_order])
+
+    def _baseline(self) -> Baseline:
+        """Return the session's baseline. Take it from a timeline, or set it, if there is none."""
+        session = self._session
+        if session.state.baseline:
+            return session.state.baseline
+        started, last_change = self._history()
+        if started:
+            baseline = Baseline.from_event(started)
+        else:
+            baseline = self._source.baseline(self._call, self._context)
+        session.state = session.state._replace(baseline=baseline, change=last_change)
+        return baseline
+
+    def _history(self) -> SessionHistory:
+        """Return what the first budget that knows the session says about it."""
+        *others, last = self._budgets.all
+        for workspace in others:
+            # A project's broken store must not keep the personal budget from counting.
+            with suppress(StoreError, OSError):
+                history = session_history(workspace.folder, self._session.name, may_write=True)
+                if history.started:
+                    return history
+        return session_history(last.folder, self._session.name, may_write=True)
+
+    def _must_wait(self, news: _News) -> bool:
+        reading = news.reading
+        # A new session's log is often yet to come, so Forge waits for a missing one once.
+        may_come = reading.reports_usage or _NO_USAGE not in self._session.state.notices
+        return news.tracker.awaits_log and bool(self._call.logs) and reading.complete and may_come
+
+    def _change(self) -> str:
+        project, last_change = self._budgets.main.project, self._session.state.change
+        return find_change(project, self._context, last_change) or DEFAULT_CHANGE
+
+    def _record(self, request: Request, news: _News, outlet: Outlet) -> Outcome:
+        budgets, session = self._budgets, self._session
+        request = request._replace(session=session.name, announced_in=session.state.announced_in)
+        if not news.reading.reports_usage:
+            self._context.note(_NO_USAGE)
+        announcements = self._announcements(request, news)
+        if news.entries or announcements or any(each.undelivered() for each in budgets.all):
+            outcome = recording.try_record(
+                budgets, request, news.entries, outlet, announcements=announcements
+            )
+        else:
+            outcome = checking.try_check(budgets, request)
+        judgement = outcome.judgement._replace(tripped=news.breaker.tripped)
+        failed = [
+            fault.workspace for fault in outcome.faults if isinstance(fault.error, StoreError)
+        ]
+        reached = [each.name for each in budgets.all if each not in failed]
+        announced_in = sorted({*session.state.announced_in, *reached})
+        state = session.state._replace(announced_in=announced_in, change=request.change)
+        # The place in the log is saved only once the spend is stored, so a crash loses nothing.
+        if outcome.kept_everywhere:
+            admitted = judgement.status != "exceeded" and not outcome.blocking_faults
+            calls = news.tracker.calls(admitted=admitted)
+            state = state._replace(
+                cursor=news.reading.cursor, calls=calls, habits=news.breaker.habits
+            )
+        memory = budgets.main.config.memory
+        session.state = state._replace(policies=memory.files if memory else None)
+        return outcome._replace(judgement=judgement)
+
+    def _announcements(self, request: Request, news: _News) -> list[Event]:
+        """Return the events besides spend that this call has to log."""
+        drafts, source = [], {"session": self._session.name, "host": self._host.name}
+        if any(each.name not in request.announced_in for each in self._budgets.all):
+            drafts.append(
+                events.draft(events.SESSION_STARTED, request.change)
+                | source
+                | news.baseline._asdict()
+            )
+        if news.breaker.event_fields:
+            drafts.append(
+                events.draft(events.TRIPPED, request.change) | source | news.breaker.event_fields
+            )
+        return drafts
 
 
-def survey(
-    workspace: Workspace, host: Host, name: str, change: str, overrides: Overrides
-) -> Outcome:
-    """Meter a session between its hooks, to catch spend that fires none."""
+def survey(budgets: Budgets, host: Host, request: Request) -> Outcome:
+    """Meter the session of a request between its hooks, to catch spend that fires none."""
+    name, context = request.session or "", budgets.context
     call = HookCall(event="", session=name, cwd=None, logs=(), agent=None, payload={})
-    meter = Meter(workspace, host, Session(host.name, name, workspace.context), call)
-    with meter.settled(change, overrides) as outcome:
+    meter = Meter(budgets, host, Session(host.name, name, context), call)
+    with Outlet(context) as outlet, meter.settled(outlet, request) as outcome:
         return outcome

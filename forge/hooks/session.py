@@ -3,17 +3,20 @@
 import json
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from forge import files
+from forge.budget.workspace import Workspace
 from forge.core.context import Context
 from forge.core.names import folder_name
+from forge.hooks.breaker import Habits
 from forge.hooks.tracking import Calls, Tracked
 from forge.hosts.calls import UNKNOWN_SESSION
 from forge.hosts.usage import Baseline, Cursor
+from forge.policy.memory import GoodFile
 from forge.project.user import state_folder
 from forge.store.local.folder import LOCK_TIMEOUT_SECONDS, Folder
 
@@ -24,19 +27,38 @@ _MAX_STATE_BYTES = 16 * 1024 * 1024
 class SessionState(NamedTuple):
     """All that is remembered about a session. Losing it makes Forge read the logs again."""
 
-    #: The root of the project in which the session began.
+    #: The root in which the session began, and the same folder in the main worktree.
     root: str | None = None
+    main_root: str | None = None
+    #: Whether that root is a Forge project, and not just a folder under the personal budget.
+    in_project: bool = False
     baseline: Baseline | None = None
-    #: Whether the timeline has its `session.started` event.
-    announced: bool = False
+    #: The stores that have its `session.started` event.
+    announced_in: Sequence[str] = ()
     #: The change that it last spent on.
     change: str | None = None
-    #: Whether it has run under a forge.toml, which must then stay.
-    had_policy: bool = False
+    #: The last good version of each policy file that it has run under.
+    policies: Mapping[str, GoodFile] | None = None
     cursor: Cursor | None = None
     calls: Calls = Calls()
+    habits: Mapping[str, Habits] | None = None
     #: The warnings and notes that it has already been shown.
     notices: Sequence[str] = ()
+
+    def to_json(self) -> str:
+        """Return the state as its file holds it."""
+        return json.dumps(self._asdict() | {"baseline": self.baseline and self.baseline._asdict()})
+
+    @classmethod
+    def from_json(cls, content: bytes) -> "SessionState":
+        """Read back what `to_json` returned."""
+        fields = json.loads(content)
+        recent, *others = fields["calls"]
+        fields["calls"] = Calls([Tracked(*each) for each in recent], *others)
+        fields["baseline"] = fields["baseline"] and Baseline(**fields["baseline"])
+        for name, kind in (("policies", GoodFile), ("habits", Habits)):
+            fields[name] = {key: kind(*each) for key, each in (fields[name] or {}).items()}
+        return cls(**fields)
 
 
 class Session:
@@ -50,17 +72,16 @@ class Session:
         self.state = self._load()
 
     @contextmanager
-    def locked(self, root: Path, store_folder: Folder) -> Iterator[None]:
+    def locked(self, workspace: Workspace) -> Iterator[None]:
         """Let the block update the state, and save it afterwards, also if the block fails.
 
         The hooks of one session run side by side, so they take turns here.
         """
-        folder = self._writable_folder(store_folder)
+        folder = self._writable_folder(workspace.folder)
         wait = self._context.seconds_left(LOCK_TIMEOUT_SECONDS)
         with files.locked(folder / f"{self._file_name}.lock", wait):
-            self.state = saved = self._load()
-            if saved.root != str(root):
-                self.state = SessionState(str(root))
+            saved = self._load()
+            self.state = _placed(saved, workspace)
             try:
                 yield
             finally:
@@ -89,24 +110,32 @@ class Session:
     def _load(self) -> SessionState:
         if not self._folder:
             return SessionState()
-        with suppress(OSError, ValueError, TypeError, LookupError):
+        with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
             content = files.read_bytes(self._folder / f"{self._file_name}.json", _MAX_STATE_BYTES)
-            if content is None:
-                # Version 0.1 kept only the root, in a file of its own.
-                return SessionState(os.fsdecode((self._folder / self._file_name).read_bytes()))
-            fields = json.loads(content)
-            baseline = fields["baseline"] and Baseline(**fields["baseline"])
-            recent, *others = fields["calls"]
-            calls = Calls([Tracked(*each) for each in recent], *others)
-            return SessionState(**fields | {"baseline": baseline, "calls": calls})
+            if content is not None:
+                return SessionState.from_json(content)
+            # Version 0.1 kept only the root, in a file of its own.
+            root = os.fsdecode((self._folder / self._file_name).read_bytes())
+            return SessionState(root, in_project=True)
         return SessionState()
 
     def _save(self, folder: Path, *, is_new: bool) -> None:
-        baseline = self.state.baseline
-        content = json.dumps(self.state._asdict() | {"baseline": baseline and baseline._asdict()})
-        files.replace(folder / f"{self._file_name}.json", content.encode(), sync=False)
+        files.replace(folder / f"{self._file_name}.json", self.state.to_json().encode(), sync=False)
         if is_new:
             _forget_old_sessions(folder)
+
+
+def _placed(state: SessionState, workspace: Workspace) -> SessionState:
+    """Return the state with the place and the policy files that the session now has."""
+    project, memory = workspace.project, workspace.config.memory
+    if state.main_root != str(project.main_root):
+        still_announced = [name for name in state.announced_in if name == "personal"]
+        state = state._replace(
+            root=str(project.root), main_root=str(project.main_root), announced_in=still_announced
+        )
+    return state._replace(
+        in_project=not workspace.config.personal, policies=memory.files if memory else None
+    )
 
 
 def _forget_old_sessions(folder: Path) -> None:

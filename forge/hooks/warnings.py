@@ -1,6 +1,6 @@
 """Tells a session that it is nearing a ceiling, once."""
 
-from forge.budget.recording import Outcome
+from forge.budget.outcome import Outcome
 from forge.core.text import printable
 from forge.core.verdict import Standing
 from forge.hooks.session import Session
@@ -26,9 +26,9 @@ def warning_for_model(session: Session, outcome: Outcome, call: HookCall) -> str
 
 def _new_warnings(session: Session, outcome: Outcome, listener: str) -> str:
     def notice(standing: Standing) -> str:
-        limit, period = standing.limit, outcome.totals.period_name(standing)
-        ceiling = f"{limit.scope.name} {limit.measure.name} {limit.amount}"
-        return f"{listener}: {outcome.judgement.change} {period} {ceiling}"
+        limit, change = standing.limit, outcome.judgement.change
+        ceiling = f"{standing.title()} {limit.measure.name} {limit.amount}"
+        return f"{listener}: {change} {standing.bucket.name} {ceiling}"
 
     near = {notice(standing): standing for standing in outcome.judgement.having("warning")}
     return ", ".join(str(near[each]) for each in session.take_new_notices(list(near)))

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from forge import files
 from forge.core.measures import MEASURE_BY_KEY
+from forge.core.names import MAX_POLICY_BYTES
 from forge.policy.config import Config, display_name
 from forge.policy.layers import expiry
-from forge.policy.schema import MAX_FILE_BYTES, table_name
+from forge.policy.values import table_name
 
 _MISTAKEN_ENDINGS = ("", ".toml", ".tml", ".txt", ".yaml", ".yml", ".json", ".ini")
 
@@ -27,7 +28,8 @@ class Audit(NamedTuple):
 def audit(config: Config, now: datetime) -> Audit:
     """Check every policy file of a project."""
     problems, remarks = list(config.document.problems), []
-    documents = [config.read_change_file(path) for path in config.change_files()]
+    paths = () if config.personal else config.change_files()
+    documents = [config.read_change_file(path) for path in paths]
     for document in documents:
         problems += document.problems
         if last_day := expiry(config, document, now):
@@ -65,6 +67,6 @@ def _never_applied(config: Config) -> Iterator[str]:
 
 def _mentions_ceiling(path: Path) -> bool:
     with suppress(OSError):
-        content = (files.read_bytes(path, MAX_FILE_BYTES) or b"").lower()
+        content = (files.read_bytes(path, MAX_POLICY_BYTES) or b"").lower()
         return any(key.encode() in content for key in MEASURE_BY_KEY)
     return False

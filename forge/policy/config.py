@@ -1,16 +1,17 @@
 """Reads the policy files of a project."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge import files
 from forge.core.errors import PolicyError
-from forge.core.names import PROJECT_FILE, policy_file_name
-from forge.core.text import storable
-from forge.policy.schema import MAX_FILE_BYTES, Document, parse_document
+from forge.core.names import MAX_POLICY_BYTES, PROJECT_FILE, policy_file_name
+from forge.core.text import printable, storable
+from forge.policy.memory import PolicyMemory
+from forge.policy.schema import Document, FileKind, parse_document
 
 
 class Settings(NamedTuple):
@@ -20,6 +21,24 @@ class Settings(NamedTuple):
     policy_dir: str = "policies"
     count_cache_reads: bool = True
     on_error: str = "block"
+    actor: str = "os"
+
+
+class Trusted(NamedTuple):
+    """The policy files of a git ref, which are in force instead of those in the work tree."""
+
+    ref: str
+    #: Gives the content of a file, by its path from the project's root.
+    content: Callable[[str], bytes | None]
+    #: Why the ref cannot be read, if it cannot.
+    problem: str | None = None
+
+    def read(self, name: str, kind: FileKind) -> Document:
+        """Return the valid part of one of the ref's files, and its problems."""
+        shown_name, content = f"{printable(self.ref)}:{name}", self.content(name)
+        if self.problem:
+            return Document(shown_name, {}, (self.problem,), parsed=False)
+        return parse_document(content, shown_name, kind) if content else Document(shown_name, {})
 
 
 class Config(NamedTuple):
@@ -29,6 +48,10 @@ class Config(NamedTuple):
     roots: Sequence[Path]
     document: Document
     settings: Settings
+    #: Whether this is the user's personal policy, and not a project's.
+    personal: bool = False
+    trusted: Trusted | None = None
+    memory: PolicyMemory | None = None
 
     @property
     def has_settings(self) -> bool:
@@ -46,9 +69,16 @@ class Config(NamedTuple):
 
     def change_file(self, change: str) -> Path:
         """Return a change's policy file, or the place where a new one goes."""
-        name = f"{self.settings.policy_dir}/{policy_file_name(change)}"
-        # Going through UTF-8 gives the same file in every locale.
-        return _locate(self.roots, os.fsdecode(name.encode()))
+        return _locate(self.roots, self._change_file_name(change))
+
+    def change_document(self, change: str) -> Document:
+        """Return the change's policy file that is in force."""
+        if self.personal:
+            return Document("", {})
+        if self.trusted:
+            return self.trusted.read(self._change_file_name(change), "change")
+        document = self.read_change_file(self.change_file(change))
+        return self.memory.in_force(document, "change") if self.memory else document
 
     def change_files(self) -> Iterator[Path]:
         """Yield the policy file of every change that has one."""
@@ -62,13 +92,32 @@ class Config(NamedTuple):
 
     def read_change_file(self, path: Path) -> Document:
         """Return the valid part of a change's file, and its problems."""
-        return _read(path, self.roots[0], per_change=True)
+        return _read(path, display_name(path, self.roots[0]), "change")
+
+    def _change_file_name(self, change: str) -> str:
+        name = f"{self.settings.policy_dir}/{policy_file_name(change)}"
+        # Going through UTF-8 gives the same file in every locale.
+        return os.fsdecode(name.encode())
 
 
-def load_config(roots: Sequence[Path]) -> Config:
+def load_config(
+    roots: Sequence[Path], trusted: Trusted | None = None, memory: PolicyMemory | None = None
+) -> Config:
     """Read forge.toml. A broken file gives its valid part and its problems, and no error."""
-    document = _read(_locate(roots, PROJECT_FILE), roots[0], per_change=False)
-    return Config(roots, document, Settings(**document.values.get("settings", {})))
+    if trusted:
+        document = trusted.read(PROJECT_FILE, "project")
+    else:
+        path = _locate(roots, PROJECT_FILE)
+        document = _read(path, display_name(path, roots[0]), "project")
+        document = memory.in_force(document, "project") if memory else document
+    return Config(roots, document, _settings(document), trusted=trusted, memory=memory)
+
+
+def load_personal_config(path: Path, memory: PolicyMemory | None = None) -> Config:
+    """Read the user's personal policy, in the same way as a project's."""
+    document = _read(path, storable(str(path)), "personal")
+    document = memory.in_force(document, "personal") if memory else document
+    return Config([path.parent], document, _settings(document), personal=True, memory=memory)
 
 
 def refuse(problems: Sequence[str]) -> None:
@@ -88,11 +137,14 @@ def _locate(roots: Sequence[Path], name: str) -> Path:
     return next(filter(os.path.lexists, paths), paths[0]) if paths[1:] else paths[0]
 
 
-def _read(path: Path, root: Path, *, per_change: bool) -> Document:
-    name = display_name(path, root)
+def _read(path: Path, name: str, kind: FileKind) -> Document:
     try:
-        content = files.read_bytes(path, MAX_FILE_BYTES)
+        content = files.read_bytes(path, MAX_POLICY_BYTES)
     except OSError as error:
         problem = f"{name} cannot be read ({error.strerror}). Repair or remove it"
         return Document(name, {}, (problem,), parsed=False)
-    return parse_document(content, name, per_change=per_change) if content else Document(name, {})
+    return parse_document(content, name, kind) if content else Document(name, {})
+
+
+def _settings(document: Document) -> Settings:
+    return Settings(**document.values.get("settings", {}))

@@ -9,10 +9,14 @@ from typing import NamedTuple
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.measures import MEASURES
-from forge.core.scopes import CHANGE, SHARED_SCOPES
+from forge.core.scopes import ACTOR_SCOPES, CHANGE, SHARED_SCOPES, Scope, rolling
 from forge.core.verdict import Layer, Limit
 from forge.policy.config import Config
-from forge.policy.schema import Document, parse_ceiling, table_name
+from forge.policy.schema import Document
+from forge.policy.values import parse_ceiling, table_name
+
+#: `run` lists here the ceilings that came from its flags, so that a refusal can name the flag.
+RUN_FLAGS = "FORGE_RUN_FLAGS"
 
 #: The ceilings that the caller gave. Each key has its amount, and what the caller calls it.
 Overrides = Mapping[str, tuple[int | None, str]]
@@ -39,18 +43,29 @@ class Policy(NamedTuple):
     expired: date | None
     #: While there are any of these, the budget cannot be checked.
     problems: tuple[str, ...]
+    #: The actor whose allowance is among the limits, if any is.
+    actor: str | None = None
 
 
-def resolve(config: Config, change: str, overrides: Overrides, context: Context) -> Policy:
+def resolve(
+    config: Config, change: str, overrides: Overrides, context: Context, actor: str | None = None
+) -> Policy:
     """Return the policy of a change, from the files, the environment and the caller's flags."""
-    change_file = config.read_change_file(config.change_file(change))
+    change_file = config.change_document(change)
     problems = [*config.document.problems, *change_file.problems]
+    if config.personal:  # Nothing that a project or a caller says can change these ceilings.
+        personal = tuple(shared_limits(config))
+        return Policy(
+            change, config, _only_warn_at(config), personal, change_file, None, tuple(problems)
+        )
     expired = expiry(config, change_file, context.now())
 
     history: dict[str, list[Value]] = {}
     for source, table in _file_layers(config, change, None if expired else change_file):
         for key, amount in table.items():
             history.setdefault(key, []).append(Value(amount, source, "file"))
+    if config.trusted:
+        _add_untrusted_file(config, change, change_file, history, context)
     for key, value in _environment(context, problems):
         history.setdefault(key, []).append(value)
     for key, (amount, source) in overrides.items():
@@ -64,19 +79,33 @@ def resolve(config: Config, change: str, overrides: Overrides, context: Context)
     warn_at = winners["warn_at"].amount if "warn_at" in winners else None
     limits = [
         *_change_limits(config, winners, warn_at, file_expired=bool(expired)),
-        *shared_limits(config, warn_at),
+        *shared_limits(config),
+        *(actor_limits(config, actor) if actor else ()),
     ]
     frozen = MappingProxyType({key: tuple(values) for key, values in history.items()})
-    return Policy(change, config, frozen, tuple(limits), change_file, expired, tuple(problems))
+    return Policy(
+        change, config, frozen, tuple(limits), change_file, expired, tuple(problems), actor
+    )
 
 
-def shared_limits(config: Config, warn_at: int | None) -> Iterator[Limit]:
+def shared_limits(config: Config) -> Iterator[Limit]:
     """Yield the ceilings that reach across changes, such as the daily ones."""
     for scope in SHARED_SCOPES:
-        for measure in MEASURES:
-            amount = config.table(scope.table).get(measure.key)
-            if amount is not None:
-                yield Limit(scope, measure, amount, config.source(scope.table), "file", warn_at)
+        yield from _table_limits(config, scope, scope.table, config.table(scope.table))
+    for window, table in config.table("rolling").items():
+        yield from _table_limits(config, rolling(window), f'rolling."{window}"', table)
+
+
+def actor_limits(config: Config, actor: str) -> list[Limit]:
+    """Return one actor's allowances. For each key, the last pattern that matches wins."""
+    winners = {}
+    for pattern, tables in config.table("actors").items():
+        if pattern == actor or fnmatchcase(actor.lower(), pattern.lower()):
+            for scope in ACTOR_SCOPES:
+                name = f"{table_name('actors', pattern)}.{scope.table}"
+                for key, amount in tables.get(scope.table, {}).items():
+                    winners[scope, key] = [*_table_limits(config, scope, name, {key: amount})]
+    return [limit for limits in winners.values() for limit in limits]
 
 
 def expiry(config: Config, change_file: Document, now: datetime) -> date | None:
@@ -85,6 +114,50 @@ def expiry(config: Config, change_file: Document, now: datetime) -> date | None:
     if last_day and last_day < now.astimezone(config.settings.timezone).date():
         return last_day
     return None
+
+
+def _table_limits(
+    config: Config, scope: Scope, name: str, table: Mapping[str, int | None]
+) -> Iterator[Limit]:
+    # A ceiling that all changes share warns at the same point for all of them.
+    warn_at = config.table("budget").get("warn_at")
+    for measure in MEASURES:
+        amount = table.get(measure.key)
+        if amount is not None:
+            source = config.source(name)
+            yield Limit(scope, measure, amount, source, warn_at=warn_at, personal=config.personal)
+
+
+def _only_warn_at(config: Config) -> dict[str, tuple[Value, ...]]:
+    table, source = config.table("budget"), config.source("budget")
+    return {key: (Value(amount, source, "file"),) for key, amount in table.items()}
+
+
+def _add_untrusted_file(
+    config: Config,
+    change: str,
+    trusted: Document,
+    history: dict[str, list[Value]],
+    context: Context,
+) -> None:
+    """Let the work tree's file lower a ceiling, or raise one that the ref caps with `[hard]`."""
+    document = config.read_change_file(config.change_file(change))
+    if document.content == trusted.content or expiry(config, document, context.now()):
+        return
+    if document.problems:  # With on_error = "allow", a problem here would switch the budget off.
+        context.note(f"the work tree's file for this change is ignored: {document.problems[0]}")
+        return
+    for key, amount in document.values.get("budget", {}).items():
+        current = history[key][-1].amount if key in history else None
+        raises = key != "warn_at" and current is not None and (amount is None or amount > current)
+        if raises and config.table("hard").get(key) is None:
+            context.note(
+                f"{document.name} cannot raise {key}, because {config.document.name} has no "
+                f"{key} under [hard]. Merge the change to the policy first"
+            )
+        else:
+            source = f"[budget] in {document.name}"
+            history.setdefault(key, []).append(Value(amount, source, "file"))
 
 
 def _change_limits(
@@ -118,4 +191,7 @@ def _environment(context: Context, problems: list[str]) -> Iterator[tuple[str, V
             except InputError as error:
                 problems.append(f"{error}. Correct or unset that variable")
             else:
-                yield measure.key, Value(amount, name, "environment")
+                is_runs = (
+                    f"{measure.key}={context.env[name]}" in context.env.get(RUN_FLAGS, "").split()
+                )
+                yield measure.key, Value(amount, measure.flag if is_runs else name, "environment")

@@ -1,22 +1,34 @@
-"""What a policy file may hold, and how each value is read."""
+"""Says which tables and keys each kind of policy file may hold, and checks a file against that."""
 
-import json
 import re
 import tomllib
-from collections.abc import Mapping
-from datetime import UTC, date, datetime, tzinfo
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from forge.core.amounts import NANOS_PER_USD, parse_usd
+from forge.core.amounts import parse_usd
 from forge.core.errors import InputError
-from forge.core.measures import MEASURE_BY_KEY, MEASURES, Measure
-from forge.core.scopes import SHARED_SCOPES
-from forge.core.text import near_miss, nearest, printable, shown
+from forge.core.measures import MEASURES
+from forge.core.names import MAX_POLICY_BYTES
+from forge.core.scopes import ACTOR_SCOPES, SHARED_SCOPES
+from forge.core.text import near_miss, shown
+from forge.policy.values import (
+    parse_actor_pattern,
+    parse_ceiling,
+    parse_choice,
+    parse_date,
+    parse_patterns,
+    parse_share,
+    parse_text,
+    parse_times,
+    parse_window,
+    parse_zone,
+    table_name,
+)
 
-MAX_FILE_BYTES = 256 * 1024
 MAX_NESTING = 32
-UNLIMITED = "unlimited"
+
+FileKind = Literal["project", "change", "personal"]
 
 
 class Document(NamedTuple):
@@ -27,6 +39,8 @@ class Document(NamedTuple):
     problems: tuple[str, ...] = ()
     #: False if the file is not even TOML, so that `values` says nothing about it.
     parsed: bool = True
+    #: The file as it was read. It is empty if the file is empty, missing or unreadable.
+    content: bytes = b""
 
 
 class _Named(NamedTuple):
@@ -34,105 +48,57 @@ class _Named(NamedTuple):
 
     each: Mapping[str, Any]
     required: tuple[str, ...] = ()
+    #: Checks a name, and returns it in its usual spelling.
+    spelling: Callable[[str], str] = str
 
 
 class _Decimal(str):
     """A TOML float as it was typed, so that money never passes through a float."""
 
 
-def parse_ceiling(measure: Measure, value: object, name: str) -> int | None:
-    """Return a ceiling that a person wrote, or None for "unlimited"."""
-    if isinstance(value, str) and value.strip().lower() == UNLIMITED:
-        return None
-    try:
-        return measure.parse(value, name)
-    except InputError as error:
-        raise InputError(f'{error}; for no ceiling, write "{UNLIMITED}"') from None
-
-
-def format_ceiling(key: str, amount: int | None) -> str:
-    """Return a ceiling as a person would write it."""
-    return UNLIMITED if amount is None else MEASURE_BY_KEY[key].format(amount)
-
-
-def parse_date(value: object, name: str) -> date:
-    """Return a date that was given as a TOML date or as text."""
-    if isinstance(value, date) and not isinstance(value, datetime):
-        return value
-    try:
-        return date.fromisoformat(str(value).strip() if isinstance(value, str) else "")
-    except ValueError:
-        raise InputError(f"{name} must be a date such as 2027-01-31, not {shown(value)}") from None
-
-
-def _share(value: object, name: str) -> int:
-    """Return a share, such as 0.8 or "80%", in billionths."""
-    percent = isinstance(value, str) and value.strip().endswith("%")
-    try:
-        share = parse_usd(str(value).strip()[:-1] + "e-2" if percent else value, name)
-    except InputError:
-        share = 0
-    if not 0 < share <= NANOS_PER_USD:
-        raise InputError(f"{name} must be above 0 and at most 1, such as 0.8, not {shown(value)}")
-    return share
-
-
-def _text(value: object, name: str) -> str:
-    if type(value) is not str or not value.strip() or "\0" in value:
-        raise InputError(f"{name} must be text in quotes, not {shown(value)}")
-    return value.strip()
-
-
-def _choice(meanings: Mapping[str, object], value: object, name: str) -> object:
-    word = str(value).strip().lower() if isinstance(value, str | bool) else ""
-    if word not in meanings:
-        raise InputError(f"{name} must be {' or '.join(meanings)}, not {shown(value)}")
-    return meanings[word]
-
-
-def _zone(value: object, name: str) -> tzinfo:
-    wanted = _text(value, name)
-    if wanted.upper() == "UTC":
-        return UTC
-    import zoneinfo
-
-    try:
-        return zoneinfo.ZoneInfo(wanted)
-    except (LookupError, ValueError, OSError):
-        known = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
-    if wanted.lower() in known:
-        return zoneinfo.ZoneInfo(known[wanted.lower()])
-    close = near_miss(wanted.lower(), known, 0.8)
-    hint = f". Did you mean '{known[close]}'?" if close else ""
-    raise InputError(f"{name} must be a zone such as America/New_York, not {shown(value)}{hint}")
-
-
-_flag = partial(_choice, {"true": True, "false": False})
+_flag = partial(parse_choice, {"true": True, "false": False})
 _CEILINGS = {measure.key: partial(parse_ceiling, measure) for measure in MEASURES}
-_BUDGET = {**_CEILINGS, "warn_at": _share}
+_BUDGET = {**_CEILINGS, "warn_at": parse_share}
 _RATES = dict.fromkeys(
     ("input", "output", "cache_read", "cache_write", "cache_write_1h"), parse_usd
 )
-_CHANGE_FILE = {"reason": _text, "expires": parse_date, "budget": _BUDGET}
+_CHANGE_FILE = {"reason": parse_text, "expires": parse_date, "budget": _BUDGET}
 _PROJECT_FILE = {
     "budget": _BUDGET,
     "changes": _Named(_BUDGET),
     "hard": _CEILINGS,
     **{scope.table: _CEILINGS for scope in SHARED_SCOPES},
+    "rolling": _Named(_CEILINGS, spelling=parse_window),
+    "actors": _Named(
+        {scope.table: _CEILINGS for scope in ACTOR_SCOPES}, spelling=parse_actor_pattern
+    ),
+    "breaker": {"max_repeats": parse_times, "max_failures": parse_times, "ignore": parse_patterns},
     "settings": {
-        "timezone": _zone,
-        "policy_dir": _text,
+        "timezone": parse_zone,
+        "policy_dir": parse_text,
         "count_cache_reads": _flag,
-        "on_error": partial(_choice, {"block": "block", "allow": "allow"}),
+        "on_error": partial(parse_choice, {"block": "block", "allow": "allow"}),
+        "actor": partial(parse_choice, {"os": "os", "git": "git"}),
     },
     "prices": _Named(_RATES, required=("input", "output")),
-    "store": {"project": _text, "required": _flag},
+    "store": {"project": parse_text, "required": _flag},
+}
+_FOR_PROJECTS_ONLY = ("changes", "hard", "actors", "store")
+_PERSONAL_FILE = {key: rule for key, rule in _PROJECT_FILE.items() if key not in _FOR_PROJECTS_ONLY}
+_PERSONAL_FILE["budget"] = {"warn_at": parse_share}
+_SCHEMAS: dict[FileKind, Mapping[str, Any]] = {
+    "project": _PROJECT_FILE,
+    "change": _CHANGE_FILE,
+    "personal": _PERSONAL_FILE,
 }
 
 
 @lru_cache(maxsize=64)
-def parse_document(content: bytes, name: str, *, per_change: bool) -> Document:
+def parse_document(content: bytes, name: str, kind: FileKind) -> Document:
     """Check a policy file's content, and return its valid part and its problems."""
+    if len(content) > MAX_POLICY_BYTES:
+        problem = f"{name} is larger than the limit of {MAX_POLICY_BYTES // 1024} KB. Shorten it"
+        return Document(name, {}, (problem,), parsed=False)
     try:
         text = content.decode("utf-8-sig")
         # tomllib takes quadratic time over a very long dotted key.
@@ -147,15 +113,15 @@ def parse_document(content: bytes, name: str, *, per_change: bool) -> Document:
         reason = f'is not valid TOML: {error}. Correct that line; text such as "200M" needs quotes'
     else:
         problems: list[str] = []
-        values = _table(raw, _CHANGE_FILE if per_change else _PROJECT_FILE, "", problems)
-        return Document(name, values, tuple(f"{name}: {problem}" for problem in problems))
-    return Document(name, {}, (f"{name} {reason}",), parsed=False)
-
-
-def table_name(parent: str, name: str) -> str:
-    """Return a table's name as TOML writes it, without the brackets."""
-    quoted = printable(json.dumps(name, ensure_ascii=False))
-    return f"{parent}.{name if re.fullmatch('[A-Za-z0-9_]+', name) else quoted}"
+        values = _table(raw, _SCHEMAS[kind], "", problems)
+        named = tuple(f"{name}: {problem}" for problem in problems)
+        return Document(name, values, named, content=content)
+    if b"\n<<<<<<< " in b"\n" + content:
+        reason = "has the markers of a merge conflict. Resolve the conflict"
+    # The file cannot be used, but it may still say what should happen in that case.
+    answers = set(re.findall(rb"(?mi)^[ \t]*on_error[ \t]*=[ \t]*[\"'](\w+)", content.lower()))
+    values = {"settings": {"on_error": "allow"}} if answers == {b"allow"} else {}
+    return Document(name, values, (f"{name} {reason}",), parsed=False, content=content)
 
 
 def _table(
@@ -178,7 +144,7 @@ def _table(
             elif isinstance(rule, _Named):
                 values[key] = _named_tables(value, rule, key, problems)
             else:
-                values[key] = _table(value, rule, key, problems)
+                values[key] = _table(value, rule, f"{table}.{key}" if table else key, problems)
         except InputError as error:
             problems.append(str(error))
     return values
@@ -192,11 +158,18 @@ def _named_tables(
         if not isinstance(value, dict):
             problems.append(f'{shown(name)} under [{parent}] belongs under [{parent}."NAME"]')
             continue
+        try:
+            usual = rule.spelling(name)
+        except InputError as error:
+            problems.append(str(error))
+            continue
         table, problems_before = table_name(parent, name), len(problems)
+        if usual in tables:
+            problems.append(f"[{table}] is given twice in different spellings. Keep one")
         values = _table(value, rule.each, table, problems)
         missing = [key for key in rule.required if key not in values]
         if not missing:
-            tables[name] = values
+            tables[usual] = values
         elif len(problems) == problems_before:
             problems.append(f"[{table}] also needs {' and '.join(missing)}")
     return tables
@@ -208,12 +181,26 @@ def _unknown(typed: str, value: object, schema: Mapping[str, Any], table: str) -
     message += f" under [{table}]" if table else ""
     if is_table and key == "budget" and table.startswith("changes."):
         return f"{message}. Put its keys directly under [{table}]"
+    if table.startswith("actors.") and schema is not _CEILINGS:
+        return (
+            f"{message}. An allowance goes under [{table}.daily] or [{table}.monthly], "
+            "and a name that holds a dot needs quotes"
+        )
+    if (schema is _PERSONAL_FILE and key in _PROJECT_FILE) or schema is _PERSONAL_FILE["budget"]:
+        return (
+            f"{message}. A personal policy has no ceilings for single changes, and no team "
+            "settings. Use [session], [daily], [monthly] or [rolling], or a project's forge.toml"
+        )
     if is_table and "." in table:
         return f'{message}. Put a name that holds a dot in quotes, as in [prices."gpt-5.5"]'
     if key in _BUDGET and (not table or schema is _CEILINGS):
-        return f"{message}. Put it under [budget]"
+        is_personal = schema is _PERSONAL_FILE and key in _CEILINGS
+        return f"{message}. Put it under [{'daily' if is_personal else 'budget'}]"
     if schema is _CHANGE_FILE and key in _PROJECT_FILE:
         return f"{message}. It belongs in forge.toml; a change's file takes only [budget]"
     if table and key in ("reason", "expires"):
         return f"{message}. It belongs at the top of a change's file, above [budget]"
-    return f"{message}. Did you mean '{nearest(key, schema)}'?"
+    close = near_miss(key, schema, 0.6)
+    if close:
+        return f"{message}. Did you mean '{close}'?"
+    return f"{message}. The valid ones there are {', '.join(schema)}"

@@ -8,13 +8,11 @@ from typing import Any
 import tomli_w
 
 from forge.core.amounts import format_usd
-from forge.core.measures import MEASURE_BY_KEY
+from forge.core.measures import USD
 from forge.core.scopes import SHARED_SCOPES
+from forge.policy.config import Config
 from forge.policy.layers import Policy
-from forge.policy.schema import UNLIMITED
-
-#: The tables of forge.toml, besides `[budget]`, that hold nothing but ceilings.
-CEILING_TABLES = ("hard", *(scope.table for scope in SHARED_SCOPES))
+from forge.policy.values import UNLIMITED
 
 _STARTER = """\
 # Spend ceilings for AI coding agents. An agent stops when one is strictly crossed.
@@ -37,6 +35,7 @@ max_usd = 20
 [daily]                   # all changes together; [monthly] works likewise
 max_usd = 100
 
+{runaways}
 # [hard]                  # each change, whatever an override or a flag says
 # max_usd = 200
 
@@ -45,10 +44,59 @@ max_usd = 100
 """
 
 
+_RUNAWAYS = """\
+[rolling."1h"]            # the last hour, which catches a runaway early
+max_usd = 60
+
+[breaker]                 # stops an agent that is stuck, until your next prompt
+max_repeats = 20          # the same call, in a row
+max_failures = 15         # failures of one command, with no success of it between
+ignore = ["sleep *"]      # commands that may repeat
+"""
+
+_PERSONAL_STARTER = """\
+# Your personal ceilings. They count every agent that you start, in every folder.
+# Dollars are list prices. See where you stand with: forge budget status --global
+
+[budget]
+warn_at = 0.8             # warn from this share of any ceiling
+
+[session]                 # one agent session
+max_usd = 50
+
+[daily]                   # everything that you spend in a day
+max_usd = 100
+
+# [monthly]
+# max_usd = 1000
+
+{runaways}
+[settings]
+timezone = "{timezone}"   # where days and months begin
+"""
+
+
+def personal_starter_file(timezone: str) -> str:
+    """Return the personal policy that `forge init --global` writes."""
+    return _PERSONAL_STARTER.format(runaways=_RUNAWAYS, timezone=timezone)
+
+
+def ceiling_tables(config: Config) -> dict[tuple[str, ...], Mapping[str, int | None]]:
+    """Return each table of ceilings besides `[budget]`, by the parts of its name."""
+    tables: dict[tuple[str, ...], Mapping[str, int | None]] = {}
+    for name in ("hard", *(scope.table for scope in SHARED_SCOPES)):
+        tables[name,] = config.table(name)
+    for window, table in config.table("rolling").items():
+        tables["rolling", window] = table
+    for pattern, allowances in config.table("actors").items():
+        tables |= {("actors", pattern, name): table for name, table in allowances.items()}
+    return tables
+
+
 def starter_file(default_branch: str) -> str:
     """Return the forge.toml that `forge init` writes."""
     table = tomli_w.dumps({"changes": {default_branch: {}}}).strip()
-    return _STARTER.format(default_branch_table=table)
+    return _STARTER.format(default_branch_table=table, runaways=_RUNAWAYS)
 
 
 def plain_value(key: str, amount: int | None) -> int | Decimal | str:
@@ -57,19 +105,24 @@ def plain_value(key: str, amount: int | None) -> int | Decimal | str:
         return UNLIMITED
     if key == "warn_at":
         return Decimal(format_usd(amount)).normalize()
-    return Decimal(format_usd(amount)) if MEASURE_BY_KEY[key].is_money else amount
+    return Decimal(format_usd(amount)) if key == USD.key else amount
 
 
 def resolved_toml(policy: Policy) -> str:
     """Return a forge.toml that gives every change this policy."""
     config = policy.config
-    tables = {"budget": {key: values[-1].amount for key, values in policy.history.items()}}
-    tables |= {name: dict(config.table(name)) for name in CEILING_TABLES}
-    document: dict[str, Any] = {
-        name: {key: plain_value(key, amount) for key, amount in table.items()}
-        for name, table in tables.items()
-        if table
-    }
+    budget = {key: values[-1].amount for key, values in policy.history.items()}
+    document: dict[str, Any] = {}
+    for names, table in {("budget",): budget, **ceiling_tables(config)}.items():
+        for key, amount in table.items():
+            holder = document
+            for name in names:
+                holder = holder.setdefault(name, {})
+            holder[key] = plain_value(key, amount)
+    if breaker := config.table("breaker"):
+        document["breaker"] = {
+            key: UNLIMITED if value is None else value for key, value in breaker.items()
+        }
     document["settings"] = config.settings._asdict() | {"timezone": str(config.settings.timezone)}
     if prices := config.table("prices"):
         document["prices"] = {

@@ -1,5 +1,8 @@
 """Decides which change a call belongs to. Commands, the API and hooks all ask here."""
 
+import os
+from pathlib import Path
+
 from forge.core.context import Context
 from forge.core.entries import checked_change
 from forge.core.errors import InputError
@@ -49,11 +52,25 @@ def find_change(project: Project, context: Context, last_change: str | None = No
         return checked_change(named, "FORGE_CHANGE")
     worktree = project.worktree
     if context.env.get("FORGE_ROOT"):  # It may point away from the repository being worked on.
-        worktree = find_worktree(context.cwd()) or worktree
+        here = find_worktree(Path(context.folder)) if context.folder else None
+        if here and not (worktree and here.superproject() == worktree):
+            worktree = here
+        if not worktree:
+            return last_change
     if not worktree:
         return None
     branch = worktree.branch(context) or _ci_branch(context) or last_change or "detached"
     return checked_change(branch, "the branch name")
+
+
+def is_branch(project: Project, change: str, context: Context) -> bool:
+    """Return whether a change is named after a branch of the project's repository."""
+    worktree = project.worktree
+    if not worktree:
+        return False
+    if change in (worktree.branch(context), _ci_branch(context)):
+        return True
+    return ".." not in change and os.path.isfile(f"{worktree.common_dir}/refs/heads/{change}")
 
 
 def _ci_branch(context: Context) -> str:

@@ -1,10 +1,15 @@
 """Reads what Forge needs to know from git's own files, because starting git is slow."""
 
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from forge import files
 from forge.core.context import Context
+
+_GIT_SECONDS = 8
 
 
 class Worktree(NamedTuple):
@@ -20,11 +25,47 @@ class Worktree(NamedTuple):
         """The top folder of the repository's main worktree."""
         if self.common_dir == self.git_dir:
             return self.top
+        if self.common_dir.name == ".git":
+            return self.common_dir.parent
+        # A submodule's config names its main worktree. With `--separate-git-dir`, Forge notes it.
+        named = re.search(
+            r'(?m)^\s*worktree\s*=\s*"?(.+?)"?\s*$', _read(self.common_dir / "config")
+        )
+        relative = named[1] if named else _read(self.forge_dir / "main-worktree")
+        top = Path(os.path.realpath(self.common_dir / relative))
         # A bare repository has no main worktree, so its own folder stands in.
-        return self.common_dir.parent if self.common_dir.name == ".git" else self.common_dir
+        return top if os.path.isfile(top / ".git") else self.common_dir
+
+    @property
+    def forge_dir(self) -> Path:
+        """The folder inside git's own in which Forge keeps what must survive a cleaning."""
+        return self.common_dir / "forge-budget"
+
+    def note_if_main(self) -> None:
+        """Leave a note of this worktree's place, if it is a main one that git cannot find again."""
+        note = self.forge_dir / "main-worktree"
+        is_separate = self.git_dir == self.common_dir != self.top / ".git"
+        if is_separate and _read(note) != str(self.top):
+            with suppress(OSError):
+                files.replace(note, os.fsencode(self.top), sync=False)
+
+    def superproject(self) -> "Worktree | None":
+        """Return the worktree of which this repository is a submodule, if it is one."""
+        top = self.main_top
+        outer = find_worktree(top.parent) if top != top.parent else None
+        if not outer:
+            return None
+        paths = re.findall(r'(?m)^\s*path\s*=\s*"?(.+?)"?\s*$', _read(outer.top / ".gitmodules"))
+        return outer if top.relative_to(outer.top).as_posix() in paths else None
+
+    def position(self) -> str:
+        """Return a text that changes whenever git checks out, merges, resets or stashes here."""
+        logs = (self.git_dir / "logs/HEAD", self.common_dir / "logs/refs/stash")
+        reftable = _read(self.git_dir / "reftable/tables.list")
+        return f"{_read(self.git_dir / 'HEAD')} {[*map(file_version, logs)]} {reftable}"
 
     def branch(self, context: Context) -> str | None:
-        """Return the branch that is checked out or being rebased, or None if there is none."""
+        """Return the branch that is checked out, or being rebased or bisected, if there is one."""
         head = _read(self.git_dir / "HEAD")
         if head == "ref: refs/heads/.invalid":  # This is the reftable format, which only git reads.
             head = "ref: " + git(context, self.top, "symbolic-ref", "--quiet", "HEAD")
@@ -34,7 +75,8 @@ class Worktree(NamedTuple):
             reference = _read(self.git_dir / name)
             if reference.startswith("refs/heads/"):
                 return reference.removeprefix("refs/heads/")
-        return None
+        bisected = _read(self.git_dir / "BISECT_START")
+        return bisected if bisected and not re.fullmatch("[0-9a-f]{40,}", bisected) else None
 
     def others(self) -> list["Worktree"]:
         """Return the repository's other worktrees."""
@@ -71,15 +113,34 @@ def find_worktree(start: Path) -> Worktree | None:
 
 def git(context: Context, folder: Path, *arguments: str) -> str:
     """Return what git prints, or nothing if it fails or is not installed."""
+    return os.fsdecode(git_bytes(context, folder, *arguments) or b"").strip()
+
+
+def git_bytes(context: Context, folder: Path, *arguments: str, given: bytes = b"") -> bytes | None:
+    """Run git with `given` as its input. Return its output, or None if it fails."""
     import subprocess
 
     try:
         done = subprocess.run(
-            ["git", *arguments], cwd=folder, env=context.env, capture_output=True, timeout=3
+            ["git", *arguments],
+            cwd=folder,
+            env=context.env,
+            input=given,
+            capture_output=True,
+            timeout=_GIT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return os.fsdecode(done.stdout).strip() if done.returncode == 0 else ""
+        return None
+    return done.stdout if done.returncode == 0 else None
+
+
+def file_version(path: Path) -> tuple[int, ...]:
+    """Return numbers that change whenever a file is written, or none if it does not exist."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 def _read(path: Path) -> str:

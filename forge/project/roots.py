@@ -2,12 +2,15 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from forge.core.context import Context
 from forge.core.errors import InputError
-from forge.core.names import PROJECT_FILE
+from forge.core.names import PROJECT_FILE, folder_name
 from forge.project.git import Worktree, find_worktree
+
+if TYPE_CHECKING:
+    from forge.project.refs import RefFiles
 
 
 class Project(NamedTuple):
@@ -17,6 +20,27 @@ class Project(NamedTuple):
     #: The same folder in the repository's main worktree. Outside git it is `root` itself.
     main_root: Path
     worktree: Worktree | None
+    #: With `FORGE_POLICY_REF`, the policy files that are trusted instead of those in the work tree.
+    trusted: "RefFiles | None" = None
+
+    @property
+    def inside(self) -> Path:
+        """The path from the top of the worktree to the root."""
+        return self.root.relative_to(self.worktree.top) if self.worktree else Path()
+
+    @property
+    def vault_dir(self) -> Path | None:
+        """The folder inside git's own that keeps `.forge/` safe from a cleaning."""
+        return _vault_dir(self.worktree, self.root) if self.worktree else None
+
+    @property
+    def former_state_dir(self) -> Path | None:
+        """Where version 0.1 kept the spend of a submodule's linked worktrees, and the like."""
+        worktree = self.worktree
+        if not worktree or worktree.common_dir.name == ".git":
+            return None
+        former = worktree.common_dir / self.inside / ".forge"
+        return None if former == self.state_dir else former
 
     @property
     def state_dir(self) -> Path:
@@ -37,51 +61,82 @@ class Project(NamedTuple):
         """Return this project in each other worktree, by the branch that is checked out there."""
         if not self.worktree:
             return {}
-        inside = self.root.relative_to(self.worktree.top)
         checkouts = {}
         for other in self.worktree.others():
             if branch := other.branch(context):
-                checkouts[branch] = Project(other.top / inside, self.main_root, other)
+                checkouts[branch] = self._replace(root=other.top / self.inside, worktree=other)
         return checkouts
 
     def uses_forge(self, context: Context) -> bool:
         """Return whether anyone has set Forge up here, with a policy or by recording spend."""
-        at_home = _is_home(self.root, context)
-        own_folder = self.state_dir / "timeline" if at_home else self.state_dir
-        return own_folder.exists() or self.project_file() is not None
+        if self.trusted or self.project_file() or self.has_spend():
+            return True
+        return _is_forges(self.state_dir) and not _is_home(self.root, context)
+
+    def has_spend(self) -> bool:
+        """Return whether anything has been recorded here, even if a cleaning has removed it."""
+        vault = self.vault_dir
+        return _holds_spend(self.state_dir) or bool(vault and os.path.isdir(vault / "timeline"))
+
+    def outer_policy(self) -> Path | None:
+        """Return the forge.toml of a project around this one, whose ceilings do not apply here."""
+        folders = self.main_root.parents
+        return next(filter(os.path.lexists, (folder / PROJECT_FILE for folder in folders)), None)
 
 
-def find_project(
-    context: Context, start: str | None = None, first_root: str | None = None
-) -> Project:
+def find_project(context: Context, first_root: str | None = None) -> Project:
     """Return the project that `FORGE_ROOT` names, or else the one around the current folder.
 
-    A hook gives the folder where its session began as `start`. Once it knows the session's
-    `first_root`, the session stays there wherever its agent goes.
+    A hook gives its session's `first_root`, so that the session stays there wherever it goes.
     """
     if named := context.env.get("FORGE_ROOT"):
         return project_at(named, "FORGE_ROOT", context)
     if first_root and os.path.isdir(first_root):
-        return _project(Path(first_root))
-    return project_around(_resolved(start or ".", context), context)
+        return with_trusted_policy(_project(Path(first_root)), context)
+    return project_around(Path(os.path.realpath(context.cwd())), context)
 
 
 def project_around(folder: Path, context: Context) -> Project:
     """Return the nearest project at or above a folder. With none, the folder is its own."""
-    roots = (each for each in (folder, *folder.parents) if _marks_root(each, context))
-    return _project(next(roots, folder))
+    worktree = find_worktree(folder)
+    roots = (each for each in (folder, *folder.parents) if _marks_root(each, worktree, context))
+    project = _project(next(roots, folder))
+    if worktree and project.root == worktree.top and not project.project_file():
+        outer = worktree.superproject()
+        if outer and not project.has_spend():
+            return project_around(worktree.main_top.parent, context)
+    project = with_trusted_policy(project, context)
+    return _trusted_root(folder, project) if project.trusted else project
 
 
 def project_at(root: str | os.PathLike[str], given_as: str, context: Context) -> Project:
     """Return the project whose root the caller has named."""
-    folder = _resolved(root, context)
+    folder = Path(os.path.realpath(root if os.path.isabs(root) else context.cwd() / root))
     if not os.fspath(root) or not os.path.isdir(folder):
         raise InputError(f"{given_as} must be a folder that exists, and {os.fspath(root)} is not")
-    return _project(folder)
+    return with_trusted_policy(_project(folder), context)
 
 
-def _resolved(path: str | os.PathLike[str], context: Context) -> Path:
-    return Path(os.path.realpath(path if os.path.isabs(path) else context.cwd() / path))
+def with_trusted_policy(project: Project, context: Context) -> Project:
+    """Return the project with the policy files of `FORGE_POLICY_REF`, if that is set."""
+    ref = context.env.get("FORGE_POLICY_REF")
+    if ref is None:
+        return project._replace(trusted=None)
+    from forge.project.refs import read_ref
+
+    return project._replace(trusted=read_ref(project.worktree, ref.strip(), context))
+
+
+def _trusted_root(folder: Path, project: Project) -> Project:
+    """Go by where the ref has a forge.toml, so that a branch cannot move the root with one."""
+    worktree, trusted = project.worktree, project.trusted
+    if not worktree or not trusted:
+        return project
+    inside = folder.relative_to(worktree.top)
+    for candidate in (inside, *inside.parents):
+        if (candidate / PROJECT_FILE).as_posix() in trusted.contents:
+            return _project(worktree.top / candidate)._replace(trusted=trusted)
+    return project
 
 
 def _project(root: Path) -> Project:
@@ -90,12 +145,34 @@ def _project(root: Path) -> Project:
     return Project(root, main_root, worktree)
 
 
-def _marks_root(folder: Path, context: Context) -> bool:
-    return (
-        os.path.lexists(folder / PROJECT_FILE)
-        or os.path.exists(folder / ".git")
-        or (os.path.isdir(folder / ".forge") and not _is_home(folder, context))
-    )
+def _marks_root(folder: Path, worktree: Worktree | None, context: Context) -> bool:
+    if os.path.lexists(folder / PROJECT_FILE) or os.path.exists(folder / ".git"):
+        return True
+    if worktree and os.path.isdir(_vault_dir(worktree, folder) / "timeline"):
+        return True
+    return _is_forges(folder / ".forge") and not _is_home(folder, context)
+
+
+def _vault_dir(worktree: Worktree, root: Path) -> Path:
+    inside = root.relative_to(worktree.top).as_posix()
+    return worktree.forge_dir / ("store" if inside == "." else f"store-{folder_name(inside)}")
+
+
+def _is_forges(state_dir: Path) -> bool:
+    """Return whether a `.forge/` is Forge's own. Other tools use that name too."""
+    try:
+        if not os.listdir(state_dir) or _holds_spend(state_dir):
+            return True
+        return b"/index.sqlite" in (state_dir / ".gitignore").read_bytes()
+    except PermissionError:  # An unreadable store must give a fault, and not be passed over.
+        return True
+    except OSError:
+        return False
+
+
+def _holds_spend(state_dir: Path) -> bool:
+    patterns = ("timeline/????-??.jsonl", "changes/*/budget.yaml", "outbox/*.json")
+    return os.path.isdir(state_dir) and any(any(state_dir.glob(each)) for each in patterns)
 
 
 def _is_home(folder: Path, context: Context) -> bool:

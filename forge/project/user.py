@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from forge.core.context import Context
+from forge.core.names import PROJECT_FILE
 
 _NAME_VARIABLES = ("LOGNAME", "USER", "LNAME", "USERNAME")
 
@@ -13,6 +14,12 @@ def state_folder(context: Context) -> Path:
     return Path(
         context.env.get("XDG_STATE_HOME") or context.home() / ".local/state", "forge-budget"
     )
+
+
+def personal_policy_path(context: Context) -> Path:
+    """Return where the user's personal policy is, whether or not they have one."""
+    folder = context.env.get("XDG_CONFIG_HOME") or context.home() / ".config"
+    return Path(folder, "forge-budget", PROJECT_FILE)
 
 
 def user_name(context: Context) -> str:

@@ -7,10 +7,10 @@ from forge.core.text import printable
 from forge.reports.status import Line, Status
 
 
-def as_prometheus(status: Status) -> str:
+def as_prometheus(statuses: Sequence[Status]) -> str:
     """Return the status as gauges in Prometheus's text format."""
-    lines = [*status.changes, *status.sessions, *status.periods]
-    labels = [*map(_labels, lines)]
+    lines = [line for status in statuses for line in status.lines()]
+    labels = [_labels(line, status) for status in statuses for line in status.lines()]
 
     def gauge(name: str, meaning: str, values: Sequence[str | None]) -> Iterator[str]:
         yield f"# HELP forge_budget_{name} {meaning}\n# TYPE forge_budget_{name} gauge"
@@ -23,6 +23,11 @@ def as_prometheus(status: Status) -> str:
         for name, meaning, amounts in (
             ("spent", "Spent so far.", [measure.of(line.spend) for line in lines]),
             ("ceiling", "The ceiling.", [line.ceiling(measure) for line in lines]),
+            (
+                "granted",
+                "The part of the ceiling that grants add.",
+                [x.granted(measure) for x in lines],
+            ),
             ("hourly", "The recent rate of spending.", [measure.of(x.per_hour) for x in lines]),
         ):
             values = [None if amount is None else measure.format(amount) for amount in amounts]
@@ -31,14 +36,19 @@ def as_prometheus(status: Status) -> str:
     return "\n".join([*metrics, *gauge("exceeded", "1 if a ceiling is crossed.", crossed)])
 
 
-def _labels(line: Line) -> str:
-    scope = line.bucket.scope.name
-    if line.bucket.period:
-        return f'scope="{scope}"'
-    escaped = line.name.replace("\\", "\\\\").replace('"', '\\"')
+def _labels(line: Line, status: Status) -> str:
+    scope = line.bucket.scope
+    labels = {"scope": scope.name, "window": scope.window, "budget": "personal" * status.personal}
+    if scope.owner_field:
+        labels[scope.owner_field] = line.bucket.owner
+    return ",".join(f'{name}="{_escaped(value)}"' for name, value in labels.items() if value)
+
+
+def _escaped(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
     # The format has an escape for newlines only, so other control characters are spelled out.
     parts = (
         "".join(c if printable(c) == c else "\\" + printable(c) for c in part)
         for part in escaped.split("\n")
     )
-    return 'scope="{0}",{0}="{1}"'.format(scope, "\\n".join(parts))
+    return "\\n".join(parts)

@@ -1,18 +1,22 @@
 """Where changes, sessions, the day and the month stand, and how fast they are moving."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from forge.core import clock, keys
 from forge.core.context import Context
+from forge.core.events import CLOSED
+from forge.core.grants import CHANGE_GRANTS, Grant, grants_for
 from forge.core.measures import Measure
+from forge.core.periods import month_at
 from forge.core.scopes import CHANGE, SESSION, SHARED_SCOPES, Bucket
-from forge.core.spend import Spend, total_spend
+from forge.core.spend import Ledger, Spend
 from forge.core.verdict import Limit, Standing, Tally, judge, worst
 from forge.policy.config import Config
-from forge.policy.layers import resolve, shared_limits
-from forge.store.base import Store
+from forge.policy.layers import actor_limits, resolve, shared_limits
+from forge.store.base import AllLedgers, Store
+from forge.store.tallies import read_tallies, with_room_times
 
 _BURN_WINDOW = timedelta(minutes=55)  # The five minutes that its start falls in count too.
 _BURN_STEP = timedelta(minutes=5)
@@ -26,31 +30,35 @@ class Line(NamedTuple):
     standings: tuple[Standing, ...]
     #: The spend of the last hour, as a rate since the first of it.
     per_hour: Spend
+    grants: tuple[Grant, ...] = ()
     #: What is wrong with the change's policy, which then judges nothing.
     problems: tuple[str, ...] = ()
+    is_closed: bool = False
 
     @property
     def name(self) -> str:
-        """The change, the session or the period's date."""
+        """The change, the session or the actor, or else the period's date."""
         period = self.bucket.period
-        return period.name if period else self.bucket.owner
+        return self.bucket.owner or (period.name if period else "")
 
     @property
     def status(self) -> str:
         """The worst status of its ceilings, or "unjudged" under a broken policy."""
+        if self.is_closed:
+            return CLOSED
         return "unjudged" if self.problems else worst(self.standings)
 
     def ceiling(self, measure: Measure) -> int | None:
         """Return its ceiling on one measure, if it has one."""
         return next((s.limit.amount for s in self.standings if s.limit.measure == measure), None)
 
+    def granted(self, measure: Measure) -> int | None:
+        """Return how much grants add to its ceiling on one measure, if they add anything."""
+        return sum(s.limit.granted for s in self.standings if s.limit.measure == measure) or None
+
     def share(self) -> float | None:
         """Return how much of its tightest ceiling is used."""
-        shares = (
-            spent / limit.amount if limit.amount else float("inf") if spent else 1.0
-            for limit, spent, *_ in self.standings
-        )
-        return max(shares, default=None)
+        return max(map(Standing.share, self.standings), default=None)
 
     def seconds_left(self, now: datetime) -> int | None:
         """Return the time until a ceiling is reached at this rate, unless its period ends first."""
@@ -62,7 +70,7 @@ class Line(NamedTuple):
             if rate > 0:
                 times.append((limit.amount - spent) * 3600 // rate)
         seconds = min(times, default=None)
-        if seconds and self.bucket.period:
+        if seconds and self.bucket.period and not self.bucket.scope.window:
             remaining = datetime.fromisoformat(self.bucket.period.end) - now
             return seconds if seconds < remaining.total_seconds() else None
         return seconds
@@ -74,9 +82,16 @@ class Status(NamedTuple):
     changes: list[Line]
     sessions: list[Line]
     periods: list[Line]
+    actors: list[Line]
     now: datetime
     #: Why some changes are left out.
     faults: list[str]
+    #: Whether this is the personal budget's status.
+    personal: bool = False
+
+    def lines(self) -> list[Line]:
+        """Return every line of the status."""
+        return [*self.changes, *self.sessions, *self.periods, *self.actors]
 
 
 class _Burn(NamedTuple):
@@ -86,30 +101,38 @@ class _Burn(NamedTuple):
     spend: Spend
 
 
-def gather(store: Store, config: Config, context: Context, only: str | None = None) -> Status:
-    """Return where every change stands, or only one, together with the sessions and periods."""
-    now = context.now()
-    ledgers, damaged = store.ledgers()
-    burns = _burns(store, keys.CHANGE_BURN, _BURN_WINDOW, now)
-    rates = _hourly_rates(burns, now)
+def gather(
+    store: Store, config: Config, context: Context, only: str | None = None, *, closed: bool = False
+) -> Status:
+    """Return where every change stands, or only one, together with all that reaches across them.
 
-    changes = []
-    for change in {*ledgers} if only is None else {only} - {*damaged}:
-        policy = resolve(config, change, {}, context)
-        spend = ledgers[change].spend if change in ledgers else Spend()
-        tally = Tally(Bucket(CHANGE, change, None), spend)
+    Closed changes are left out, unless `closed` is set or `only` names one.
+    """
+    now, zone = context.now(), config.settings.timezone
+    burns = _burns(store, keys.CHANGE_BURN, _BURN_WINDOW, now)
+    ledgers, damaged = AllLedgers({}, {}) if config.personal else store.ledgers()
+    if only is None:
+        names = {name for name, ledger in ledgers.items() if closed or ledger.status != CLOSED}
+    else:
+        names = set() if config.personal else {only} - {*damaged}
+    rates, grant_rows, changes = _hourly_rates(burns, now), store.sums([CHANGE_GRANTS]), []
+    for change in names:
+        policy, ledger = resolve(config, change, {}, context), ledgers.get(change, Ledger())
+        bucket = Bucket(CHANGE, change, None, ledger.resets)
+        tally = Tally(bucket, ledger.spend, grants_for(bucket, grant_rows))
         line = _line(tally, () if policy.problems else policy.limits, rates.get(change, Spend()))
-        changes.append(line._replace(problems=policy.problems))
+        changes.append(line._replace(problems=policy.problems, is_closed=ledger.status == CLOSED))
 
     rate = _hourly_rates((burn._replace(name="") for burn in burns), now).get("", Spend())
-    periods = []
-    for scope in [scope for scope in SHARED_SCOPES if scope.applies_to({})]:
-        bucket = scope.bucket({}, now, config.settings.timezone)
-        tally = Tally(bucket, total_spend(store.sums(bucket.spans()).values()))
-        periods.append(_line(tally, _shared_limits(config), rate))
-    sessions = recent_sessions(store, config, now, only)
+    limits, periods = _shared_limits(config), []
+    scopes = dict.fromkeys([*SHARED_SCOPES, *(limit.scope for limit in limits)])
+    buckets = [scope.bucket({}, now, zone) for scope in scopes if scope.applies_to({})]
+    for tally in _tallies(store, buckets):
+        line = _line(tally, limits, rate)
+        periods.append(line._replace(standings=with_room_times(store, line.standings, zone)))
+    sessions, actors = recent_sessions(store, config, now, only), _actors(store, config, now)
     faults = [fault for change, fault in damaged.items() if only in (None, change)]
-    return Status(_tightest_first(changes), sessions, periods, now, faults)
+    return Status(_tightest_first(changes), sessions, periods, actors, now, faults, config.personal)
 
 
 def recent_sessions(store: Store, config: Config, now: datetime, only: str | None) -> list[Line]:
@@ -123,18 +146,36 @@ def recent_sessions(store: Store, config: Config, now: datetime, only: str | Non
     series = keys.SESSION_BURN if only is None else keys.session_burn_on(only)
     sessions = {burn.name for burn in _burns(store, series, keys.BURN_HISTORY, now)}
     rates = _hourly_rates(_burns(store, keys.SESSION_BURN, _BURN_WINDOW, now), now)
-    totals, lines = store.seen([*map(keys.session_key, sessions)]), []
-    for session in sessions:
-        spend = totals[keys.session_key(session)].spend
-        tally = Tally(Bucket(SESSION, session, None), spend)
-        lines.append(_line(tally, limits, rates.get(session, Spend())))
+    tallies = _tallies(store, [Bucket(SESSION, session, None) for session in sessions])
+    lines = (_line(tally, limits, rates.get(tally.bucket.owner, Spend())) for tally in tallies)
     return _tightest_first(lines)
+
+
+def _actors(store: Store, config: Config, now: datetime) -> list[Line]:
+    """Return the allowances of everyone who has spent this month, or whom the policy names."""
+    patterns, zone = config.table("actors"), config.settings.timezone
+    if not patterns:
+        return []
+    month = month_at(now, zone)
+    spenders = map(keys.actor_in, store.sums([keys.actors_between(month.start, clock.stamp(now))]))
+    named = (pattern for pattern in patterns if not set(pattern) & set("*?["))
+    limits = {actor: actor_limits(config, actor) for actor in sorted({*spenders, *named})}
+    buckets = [
+        scope.bucket({"actor": actor}, now, zone)
+        for actor, own in limits.items()
+        for scope in dict.fromkeys(limit.scope for limit in own)
+    ]
+    return [_line(each, limits[each.bucket.owner], Spend()) for each in _tallies(store, buckets)]
+
+
+def _tallies(store: Store, buckets: Sequence[Bucket]) -> list[Tally]:
+    return read_tallies(store, "", buckets)[0] if buckets else []
 
 
 def _line(tally: Tally, limits: Iterable[Limit], per_hour: Spend) -> Line:
     scope = tally.bucket.scope
     standings = judge([limit for limit in limits if limit.scope == scope], {scope: tally})
-    return Line(tally.bucket, tally.spend, standings, per_hour)
+    return Line(tally.bucket, tally.spend, standings, per_hour, tally.grants)
 
 
 def _burns(store: Store, series: str, window: timedelta, now: datetime) -> list[_Burn]:
@@ -143,7 +184,7 @@ def _burns(store: Store, series: str, window: timedelta, now: datetime) -> list[
 
 
 def _shared_limits(config: Config) -> list[Limit]:
-    return list(shared_limits(config, config.table("budget").get("warn_at")))
+    return list(shared_limits(config))
 
 
 def _tightest_first(lines: Iterable[Line]) -> list[Line]:

@@ -1,13 +1,15 @@
 """The status as a table, Markdown or JSON."""
 
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
+from forge.core import clock
 from forge.core.amounts import NANOS_PER_USD, format_usd
-from forge.core.measures import MEASURES
+from forge.core.grants import Grant
+from forge.core.measures import MEASURE_BY_KEY, MEASURES
 from forge.reports.status import Line, Status
-from forge.reports.tables import markdown_table, text_table
+from forge.reports.tables import Rows, markdown_table, text_table
 
 BLOCKS = "█░"
 ASCII_BLOCKS = "#-"
@@ -18,11 +20,11 @@ _COLOURS = {"exceeded": "\x1b[31m", "warning": "\x1b[33m", "unjudged": "\x1b[35m
 _NO_CHANGES = "No change has spent anything yet."
 
 
-def as_table(status: Status, blocks: str, *, colour: bool) -> str:
+def as_table(statuses: Sequence[Status], blocks: str, *, colour: bool) -> str:
     """Return the status as tables for a terminal."""
 
     def table(first_header: str, lines: list[Line]) -> str:
-        rows = [_cells(line, blocks, status.now) for line in lines]
+        rows = [_cells(line, blocks, statuses[0].now) for line in lines]
         header, rule, *texts = text_table((first_header, *_HEADERS), rows, _NUMBERS).split("\n")
         if colour:
             texts = [
@@ -31,21 +33,22 @@ def as_table(status: Status, blocks: str, *, colour: bool) -> str:
             ]
         return "\n".join([header, rule, *texts])
 
-    return _sections(status, table)
+    return _sections(statuses, table, text_table)
 
 
-def as_markdown(status: Status) -> str:
+def as_markdown(statuses: Sequence[Status]) -> str:
     """Return the status as Markdown, for a pull request or a CI summary."""
 
     def table(first_header: str, lines: list[Line]) -> str:
-        rows = [_cells(line, BLOCKS, status.now) for line in lines]
+        rows = [_cells(line, BLOCKS, statuses[0].now) for line in lines]
         return markdown_table((first_header, *_HEADERS), rows, _NUMBERS)
 
-    return f"### Forge budget\n\n{_sections(status, table)}"
+    return f"### Forge budget\n\n{_sections(statuses, table, markdown_table)}"
 
 
-def as_json(status: Status) -> dict[str, Any]:
-    """Return the status as one JSON object."""
+def as_json(statuses: Sequence[Status]) -> dict[str, Any]:
+    """Return the first budget's status as one JSON object. A second one goes under "personal"."""
+    status = statuses[0]
 
     def described(line: Line) -> dict[str, Any]:
         return {
@@ -57,18 +60,70 @@ def as_json(status: Status) -> dict[str, Any]:
             "seconds_left": line.seconds_left(status.now),
         }
 
-    changes = [{"change": line.name, **described(line)} for line in status.changes]
-    periods = {
-        line.bucket.scope.name: {"period": line.name, **described(line)} for line in status.periods
+    def of_actor(line: Line) -> dict[str, Any]:
+        period = line.bucket.period
+        return {
+            "actor": line.name,
+            "scope": line.bucket.scope.table,
+            "period": period and period.name,
+        }
+
+    windows = [line for line in status.periods if line.bucket.scope.window]
+    periods = [line for line in status.periods if not line.bucket.scope.window]
+    return {
+        "changes": [{"change": line.name, **described(line)} for line in status.changes],
+        "sessions": [{"session": line.name, **described(line)} for line in status.sessions],
+        **{line.bucket.scope.name: {"period": line.name, **described(line)} for line in periods},
+        "rolling": [{"window": line.name, **described(line)} for line in windows],
+        "actors": [of_actor(line) | described(line) for line in status.actors],
+        "grants": [
+            {
+                "id": grant.id,
+                "granted_at": grant.granted_at,
+                "scope": line.bucket.scope.name,
+                "name": line.name,
+                "measure": grant.measure,
+                **MEASURE_BY_KEY[f"max_{grant.measure}"].json_fields("raised_by", grant.raised_by),
+            }
+            for line in status.lines()
+            for grant in line.grants
+        ],
+        **({"personal": as_json(statuses[1:])} if statuses[1:] else {}),
     }
-    sessions = [{"session": line.name, **described(line)} for line in status.sessions]
-    return {"changes": changes, "sessions": sessions, **periods}
 
 
-def _sections(status: Status, table: Callable[[str, list[Line]], str]) -> str:
-    groups = {"change": status.changes, "session": status.sessions, "all changes": status.periods}
-    tables = [table(header, lines) for header, lines in groups.items() if lines]
-    return "\n\n".join(tables if status.changes or status.faults else [_NO_CHANGES, *tables])
+def _sections(
+    statuses: Sequence[Status],
+    table: Callable[[str, list[Line]], str],
+    plain_table: Callable[[Sequence[str], Rows], str],
+) -> str:
+    sections = []
+    for status in statuses:
+        if not (status.changes or status.faults or status.personal):
+            sections.append(_NO_CHANGES)
+        groups = {
+            "change": status.changes,
+            "personal session" if status.personal else "session": status.sessions,
+            "personal budget" if status.personal else "all changes": status.periods,
+            "actor": status.actors,
+        }
+        sections += [table(header, lines) for header, lines in groups.items() if lines]
+        grants = [_grant_cells(line, grant) for line in status.lines() for grant in line.grants]
+        if grants:
+            sections.append(plain_table(("grant", "for", "raised by", "given (UTC)"), grants))
+    return "\n\n".join(sections)
+
+
+def _grant_cells(line: Line, grant: Grant) -> list[str]:
+    measure = MEASURE_BY_KEY[f"max_{grant.measure}"]
+    amount = f"{measure.name} {measure.format(grant.raised_by)}"
+    return [grant.id, _title(line), amount, clock.local(grant.granted_at, UTC)]
+
+
+def _title(line: Line) -> str:
+    scope, owner, period, _ = line.bucket
+    when = f"{scope.noun} {period.name}" if period else ""
+    return ", ".join(filter(None, (owner, when)))
 
 
 def _cells(line: Line, blocks: str, now: datetime) -> list[str]:
@@ -77,7 +132,7 @@ def _cells(line: Line, blocks: str, now: datetime) -> list[str]:
         ceiling = line.ceiling(measure)
         limit = "" if ceiling is None else f"/{measure.format(ceiling)}"
         amounts.append(measure.format(measure.of(line.spend)) + limit)
-    name = f"{line.bucket.scope.noun} {line.name}" if line.bucket.period else line.name
+    name = _title(line)
     cent = NANOS_PER_USD // 100
     rate = format_usd(-(-line.per_hour.usd_nanos // cent) * cent) if any(line.per_hour) else "-"
     return [name, line.status, _bar(line.share(), blocks), *amounts, rate, _time_left(line, now)]

@@ -14,6 +14,7 @@ _LABELS = (
     "session",
     "agent",
     "voids",
+    "closed",
     "file",
     "unlimited",
     "unset",

@@ -1,15 +1,12 @@
 """Reads `--since` and `--until`."""
 
-import re
 from datetime import date, datetime, timedelta, tzinfo
 
 from forge.core import clock
 from forge.core.errors import InputError
 from forge.core.events import EventFilter
-from forge.core.periods import day_of
+from forge.core.periods import day_of, window_length
 from forge.core.text import shown
-
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def between(since: str | None, until: str | None, zone: tzinfo, now: datetime) -> EventFilter:
@@ -27,8 +24,9 @@ def between(since: str | None, until: str | None, zone: tzinfo, now: datetime) -
 def _bounds(typed: str, name: str, zone: tzinfo, now: datetime) -> tuple[str, str]:
     text = typed.strip().lower()
     try:
-        if ago := re.fullmatch(r"([0-9]{1,5})([mhdw])", text):
-            moment = now - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        ago = window_length(text)
+        if ago is not None:
+            moment = now - ago
         elif text in ("today", "yesterday"):
             day = now.astimezone(zone).date() - timedelta(days=text == "yesterday")
             return _whole_day(day, zone)

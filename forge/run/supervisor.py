@@ -3,11 +3,13 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from forge.budget import recording, run_link
+from forge.budget import checking, recording, run_link
+from forge.budget.budgets import Budgets, Request, open_budgets, policy_memory
+from forge.budget.outcome import Outcome
 from forge.budget.workspace import Workspace
 from forge.core.context import Context
 from forge.core.errors import ForgeError, StoreError, describe
@@ -16,10 +18,10 @@ from forge.core.text import counted
 from forge.core.verdict import STATUSES, Judgement
 from forge.hooks.meter import survey
 from forge.hosts import HOSTS, host_named
-from forge.policy.config import load_config
-from forge.policy.layers import Overrides
-from forge.policy.schema import format_ceiling
-from forge.project.roots import Project
+from forge.policy.layers import RUN_FLAGS, Overrides
+from forge.policy.memory import GoodFile
+from forge.policy.values import format_ceiling
+from forge.project.roots import Project, with_trusted_policy
 from forge.run.child import Child, supervised
 from forge.timeline import webhook
 
@@ -30,6 +32,8 @@ _SURVEY_SECONDS = 1.0
 _GRACE_SECONDS = 0.3
 #: With `on_error = "block"`, how long a command may run while the budget cannot be checked.
 BLIND_SECONDS = 30.0
+#: Variables that begin with these are also handed to hosts that hide most variables from hooks.
+_HANDED_ON = ("FORGE_MAX_", "FORGE_POLICY_REF", "FORGE_ACTOR", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
 _FINAL_RETRY_SECONDS = (0.5, 1.0, 2.0)
 
 
@@ -48,6 +52,7 @@ class _Watched(NamedTuple):
     session: str | None
     host: str | None
     ceilings: Overrides
+    actor: str | None = None
 
 
 class Run:
@@ -67,8 +72,10 @@ class Run:
         self._watched: dict[object, _Watched] = {}
         self._hook_stopped = False
         self._fault: str | None = None
+        self._tripped: str | None = None
         self._crossed: Judgement | None = None
-        self._had_policy = load_config(project.policy_roots).has_settings
+        self._good_policies: Mapping[str, GoodFile] = {}
+        self._had_spend = False
 
     def run(self, command: Sequence[str]) -> Result:
         """Run the command, unless the budget is already crossed."""
@@ -77,7 +84,8 @@ class Run:
             judgement = self._judge(write=True)
             if judgement.status == "exceeded":
                 return Result(judgement, None)
-            if not self._workspace().policy(self._change, self._overrides).limits:
+            own = Request(self._change, self._overrides)
+            if not any(own.policy(workspace).limits for workspace in self._budgets().all):
                 self._tell("no ceiling is in force; give a --max-* flag, or run: forge init")
         except StoreError as error:
             if self._blocks_on_error():
@@ -143,11 +151,11 @@ class Run:
                 judgement = self._judge(write=True, meter=True)
                 break
             except StoreError as error:
-                workspace = self._workspace()
+                workspace = self._budgets().main
                 if pause is not None and workspace.shared_url:
                     time.sleep(pause)
                     continue
-                if count := workspace.undelivered():
+                if count := len(workspace.undelivered()):
                     waiting = f"{counted(count, 'write')} in {workspace.outbox.path}"
                     error.add_note(f"Spend is still undelivered: {waiting}.")
                 raise
@@ -163,24 +171,28 @@ class Run:
 
     def _judge(self, *, write: bool = False, meter: bool = False) -> Judgement:
         """Return the worst judgement of the change and of all that is watched."""
-        workspace = self._workspace()
-        policy = workspace.policy(self._change, self._overrides)
-        outcomes: list[recording.Outcome] = []
-        for change, session, host, ceilings in self._watched.values():
-            overrides = {**self._overrides, **ceilings}
+        budgets, judgements = self._budgets(), []
+        self._refuse_lost_store(budgets.main)
+        for change, session, host, ceilings, actor in self._watched.values():
+            request = Request(change, {**self._overrides, **ceilings}, session, actor)
             if meter and host and session:
-                outcomes.append(survey(workspace, host_named(host), session, change, overrides))
+                judgements.append(_verdict(survey(budgets, host_named(host), request)))
             else:
-                own_policy = workspace.policy(change, overrides)
-                outcomes.append(recording.check(workspace, own_policy, session))
-        if write:
-            outcomes.append(recording.record(workspace, policy, []))
-        else:
-            outcomes.append(recording.check(workspace, policy))
-        for note in workspace.context.notes:
+                judgements.append(_verdict(checking.try_check(budgets, request)))
+        own = Request(self._change, self._overrides)
+        outcome = recording.record(budgets, own, []) if write else checking.try_check(budgets, own)
+        judgements.append(_verdict(outcome)._replace(tripped=self._tripped))
+        for note in budgets.context.notes:
             self._tell(note)
-        judgements: list[Judgement] = [outcome.judgement for outcome in reversed(outcomes)]
-        return max(judgements, key=lambda judgement: STATUSES.index(judgement.status))
+        return max(judgements[::-1], key=lambda judgement: STATUSES.index(judgement.status))
+
+    def _refuse_lost_store(self, workspace: Workspace) -> None:
+        has_spend = bool(workspace.folder.readable().timeline.names())
+        if self._had_spend and not has_spend and not workspace.shared_url:
+            raise StoreError(
+                f"the spend in {workspace.folder.path} has gone during the run. Restore it"
+            )
+        self._had_spend |= has_spend
 
     def _take_reports(self, inbox: run_link.Inbox) -> bool:
         reports = inbox.new_reports()
@@ -189,6 +201,7 @@ class Run:
                 continue
             self._start_watching(report)
             self._hook_stopped |= report.stopped
+            self._tripped = self._tripped or report.tripped
             self._fault = self._fault or report.fault
             for note in report.notes:
                 self._tell(note)
@@ -197,44 +210,53 @@ class Run:
     def _start_watching(self, report: run_link.Report) -> None:
         host, session = report.host if report.host in HOSTS else None, report.session
         # A host's session is on one change at a time, and that one gets what its logs gain.
-        key = host, session, None if host else report.change
-        known = self._watched.get(key) or _Watched(self._change, session, host, {})
+        key = host, session, None if host else report.change, report.actor
+        known = self._watched.get(key) or _Watched(self._change, session, host, {}, report.actor)
         crossed = {name: (amount, source) for name, amount, source in report.ceilings}
         self._watched[key] = known._replace(
             change=report.change or known.change, ceilings={**known.ceilings, **crossed}
         )
 
     def _environment(self, inbox: run_link.Inbox) -> dict[str, str]:
-        """Ceilings from files are not handed down, so that `policy set` works during a run."""
-        handed = {
-            name: value
-            for name, value in self._context.env.items()
-            if name.startswith("FORGE_MAX_")
-        }
-        for key, (amount, _) in self._overrides.items():
-            handed[MEASURE_BY_KEY[key].variable] = format_ceiling(key, amount)
+        """Return the command's environment, with all that its hooks need to judge as the run does.
+
+        Ceilings from files are not handed down, so that `policy set` works during a run.
+        """
+        env = self._context.env
+        handed = {name: value for name, value in env.items() if name.startswith(_HANDED_ON)}
+        flags = {key: format_ceiling(key, amount) for key, (amount, _) in self._overrides.items()}
+        handed |= {MEASURE_BY_KEY[key].variable: value for key, value in flags.items()}
         handed |= {
+            RUN_FLAGS: " ".join(f"{key}={value}" for key, value in flags.items()),
             "FORGE_CHANGE": os.fsdecode(self._change.encode()),
             "FORGE_ROOT": str(self._project.root),
+            run_link.VARIABLE: inbox.path,
         }
-        handed[run_link.VARIABLE] = inbox.path
         prefixes = {"", *(host_named(host).kept_prefix for host in HOSTS)}
-        return dict(self._context.env) | {
-            p + name: value for p in prefixes for name, value in handed.items()
-        }
+        return dict(env) | {p + name: value for p in prefixes for name, value in handed.items()}
 
     def _timeline_signature(self) -> list[tuple[str, int]]:
         with suppress(OSError), os.scandir(self._project.state_dir / "timeline") as entries:
             return [(entry.name, entry.stat().st_size) for entry in entries]
         return []
 
-    def _workspace(self) -> Workspace:
-        return Workspace(self._project, self._context.with_own_notes(), had_policy=self._had_policy)
+    def _budgets(self) -> Budgets:
+        context = self._context.with_own_notes()
+        project = with_trusted_policy(self._project, context)
+        memory = policy_memory(project, context, self._good_policies)
+        self._good_policies = memory.files
+        return open_budgets(project, context, memory)
 
     def _blocks_on_error(self) -> bool:
-        return self._workspace().config.settings.on_error == "block"
+        return not all(workspace.allows_on_error for workspace in self._budgets().all)
 
     def _tell(self, note: str) -> None:
         if note not in self._told:
             self._told.add(note)
             self._print(note)
+
+
+def _verdict(outcome: Outcome) -> Judgement:
+    """Return an outcome's judgement. A ceiling that is crossed counts for more than a fault."""
+    is_crossed = outcome.judgement.status == "exceeded"
+    return outcome.judgement if is_crossed else outcome.or_raise().judgement

@@ -6,8 +6,12 @@ from typing import NamedTuple, Protocol
 
 from forge.core.errors import StoreError
 from forge.core.events import Event, EventFilter, Line
+from forge.core.holds import Hold
 from forge.core.keys import Span
 from forge.core.spend import Counted, Ledger, Spend
+
+#: A place in a timeline, as the name of a file and an offset in it. None is its beginning.
+Place = tuple[str, int] | None
 
 
 class Totals(NamedTuple):
@@ -16,6 +20,8 @@ class Totals(NamedTuple):
     ledger: Ledger
     #: The sum over each span that was asked for.
     spans: list[Spend]
+    #: Each row within the spans that were to be listed.
+    rows: dict[str, Spend]
 
 
 class AllLedgers(NamedTuple):
@@ -32,17 +38,29 @@ class UnconfirmedError(StoreError):
     events: Sequence[Event] = ()
 
 
-class Reader(Protocol):
-    """Reads what a decision needs."""
-
-    def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
-        """Return a change's ledger and the sum over each span, all as of one moment."""
+class KeyReader(Protocol):
+    """Tells what has already been counted."""
 
     def seen(self, keys: Collection[str]) -> dict[str, Counted]:
         """Return what is recorded under those of `keys` that have been used."""
 
+
+class Reader(KeyReader, Protocol):
+    """Reads what a decision needs."""
+
+    def totals(
+        self, change: str, spans: Sequence[Span] = (), listed: Sequence[Span] = ()
+    ) -> Totals:
+        """Return a change's ledger, the sum over each span and the listed rows, all at once."""
+
     def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
         """Return what is recorded under each name within `spans`."""
+
+    def stored_ids(self, ids: Collection[str], since: Place) -> set[str]:
+        """Return which of these events are stored. None of them can lie before `since`."""
+
+    def holds(self) -> list[Hold]:
+        """Return the holds that have not lapsed."""
 
 
 class Transaction(Reader, Protocol):
@@ -53,6 +71,9 @@ class Transaction(Reader, Protocol):
 
         `already_stored` are the events of an unconfirmed commit that proved to have succeeded.
         """
+
+    def set_holds(self, holds: Sequence[Hold]) -> None:
+        """Have `append` replace all holds with these, once the events are stored."""
 
 
 class Store(Reader, Protocol):
@@ -66,3 +87,6 @@ class Store(Reader, Protocol):
 
     def ledgers(self) -> AllLedgers:
         """Return the ledger of every change."""
+
+    def latest_session(self, change: str | None) -> str | None:
+        """Return the session that last spent on a change, or on any change with None."""

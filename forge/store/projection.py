@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from forge.core import events, keys
 from forge.core.events import Event
+from forge.core.grants import grant_key
 from forge.core.keys import Span
 from forge.core.responses import Usage
 from forge.core.spend import Counted, Ledger, Spend
@@ -18,6 +19,8 @@ Sums = tuple[int, ...]
 
 _NO_SPEND, _NO_USAGE = Spend(), tuple(Usage())
 _MARK = (*Spend(records=1), *_NO_USAGE)
+_UNMARK = (*Spend(records=-1), *_NO_USAGE)
+_LAST_SESSION = keys.last_session_key("")
 
 
 class Query(NamedTuple):
@@ -27,7 +30,7 @@ class Query(NamedTuple):
     changes: Collection[str] | None = ()
     #: Spans whose sum is wanted.
     spans: Sequence[Span] = ()
-    #: Spans whose every row is wanted.
+    #: Spans whose every row is wanted. They must not overlap `spans`.
     listed: Sequence[Span] = ()
     keys: Collection[str] = ()
     texts: Collection[str] = ()
@@ -90,12 +93,18 @@ class Projection:
         kind = event["event"]
         if "total_tokens" in event:
             totals = events.totals_of(event)
-            ledger = Ledger(totals, event.get("total_resets", 0), event.get("status", "ok"))
+            status = events.CLOSED if event.get("closed") else event.get("status", "ok")
+            ledger = Ledger(totals, event.get("total_resets", 0), status)
             self.ledgers[event["change"]] = ledger, self.gaps
         if kind in (events.RECORD, events.VOID):
             self._apply_spend(event, keys.burn_horizon(now))
         elif kind in (events.WARNING, events.EXCEEDED):
             self._add(keys.alert_key(event), _MARK)
+        elif kind == events.GRANT:
+            self._add(grant_key(event), _MARK)
+        elif kind == events.REVOKE:
+            self._add(grant_key(event), _UNMARK)
+            self._add(keys.void_key(event["voids"]), _MARK)
         elif kind == events.SESSION_STARTED:
             key = keys.started_key(event["session"])
             self._add(key, _MARK)
@@ -140,10 +149,13 @@ class Projection:
     def _apply_spend(self, event: Event, burn_horizon: str) -> None:
         get, change, spent_at = event.get, event["change"], event["spent_at"]
         spend, session = events.spend_of(event), get("session")
-        names = keys.running_sums(spent_at[:16], change, session, spent_at >= burn_horizon)
+        names = keys.running_sums(
+            spent_at[:16], change, session, event["actor"], spent_at >= burn_horizon
+        )
         self._unspread[names] = self._unspread.get(names, _NO_SPEND).plus(spend)
         if session:
             self.texts[keys.last_change_key(session)] = change
+            self.texts[keys.last_session_key(change)] = self.texts[_LAST_SESSION] = session
         if event["event"] == events.VOID:
             self._add(keys.void_key(event["voids"]), _MARK)
             return

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Self
 
 from forge.core.context import Context
-from forge.core.events import EXCEEDED, WARNING, Line
+from forge.core.events import ALERTS, Line
 
 
 class Outlet:
@@ -23,7 +23,7 @@ class Outlet:
 
     def __exit__(self, *failure: object) -> None:
         self._mirror_to_stderr()
-        alerts = [line.event for line in self._lines if line.event["event"] in (WARNING, EXCEEDED)]
+        alerts = [line.event for line in self._lines if line.event["event"] in ALERTS]
         url = self._context.env.get("FORGE_WEBHOOK_URL", "").strip()
         if alerts and url:
             from forge.timeline.webhook import post_alerts

@@ -17,20 +17,24 @@ _MAX_DAMAGE_NOTES = 20
 
 _AMOUNT_FIELDS = tuple(measure.field for measure in MEASURES)
 _ALERT_FIELDS = ("scope", "period", "measure", "limit")
+_GRANT_FIELDS = (*_ALERT_FIELDS, "base_limit", "raised_by")
 _REQUIRED = {
     events.RECORD: (*_AMOUNT_FIELDS, "spent_at"),
     events.VOID: (*_AMOUNT_FIELDS, "spent_at", "voids"),
     events.WARNING: _ALERT_FIELDS,
     events.EXCEEDED: _ALERT_FIELDS,
+    events.GRANT: _GRANT_FIELDS,
+    events.REVOKE: (*_GRANT_FIELDS, "voids", "granted_at"),
     events.RESET: TOTAL_FIELDS,
     events.ADOPTED: TOTAL_FIELDS,
     events.SESSION_STARTED: ("session",),
 }
 _INTEGER_FIELDS = {*_AMOUNT_FIELDS, *TOTAL_FIELDS, *Usage._fields, "total_resets"}
+_INTEGER_FIELDS |= {"base_limit", "raised_by"}
 _INTEGER_FIELDS |= {f"max_{field}" for field in _AMOUNT_FIELDS}
 _TEXT_FIELDS = {"id", "timestamp", "event", "change", "actor", "spent_at", "status", "key"}
 _TEXT_FIELDS |= {"session", "model", "tool", "host", "agent", "period", "started_at", "log_sizes"}
-_TEXT_FIELDS |= {"logged_at", "project"}
+_TEXT_FIELDS |= {"logged_at", "project", "granted_at", "granted_to", "window"}
 _sound_shapes: set[tuple[object, ...]] = set()
 
 

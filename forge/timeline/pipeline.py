@@ -16,12 +16,12 @@ from forge.core.entries import MAX_LABEL_BYTES, MAX_NOTE_BYTES, new_id
 from forge.core.events import Event, Line, Origin
 from forge.core.text import clip
 
-_LEVELS = {events.WARNING: "warning", events.EXCEEDED: "error"}
+_LEVELS = {events.WARNING: "warning", events.EXCEEDED: "error", events.TRIPPED: "error"}
 _MAX_SOURCE_CHARACTERS = 150
 #: The fields that hold free text, and the most bytes that each may take as JSON.
 _SIZE_LIMITS = {
-    **dict.fromkeys(("note", "reason", "file"), MAX_NOTE_BYTES),
-    **dict.fromkeys(("tool", "agent", "voided_by"), MAX_LABEL_BYTES),
+    **dict.fromkeys(("note", "reason", "file", "message"), MAX_NOTE_BYTES),
+    **dict.fromkeys(("tool", "agent", "voided_by", "granted_to"), MAX_LABEL_BYTES),
 }
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode

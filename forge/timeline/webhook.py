@@ -1,4 +1,4 @@
-"""Posts warnings and crossings to `FORGE_WEBHOOK_URL`. The URL is a secret: no note holds it."""
+"""Posts alerts to `FORGE_WEBHOOK_URL`. The URL is a secret, so no note holds it."""
 
 import html
 import json
@@ -8,9 +8,15 @@ from base64 import b64encode
 from collections.abc import Sequence
 
 from forge.core.context import Context
-from forge.core.events import EXCEEDED, Event
+from forge.core.events import EXCEEDED, GRANT, TRIPPED, WARNING, Event
 from forge.core.text import printable
 
+_HEADINGS = {
+    WARNING: "Budget warning",
+    EXCEEDED: "BUDGET EXCEEDED",
+    GRANT: "Budget grant",
+    TRIPPED: "BREAKER TRIPPED",
+}
 DEADLINE_SECONDS = 2.0
 #: A hook that is short of time still gives its alert this long.
 _LEAST_SECONDS = 0.4
@@ -40,7 +46,7 @@ def _post(url: str, alert: Event, seconds: float) -> str | None:
     """Post one alert, and return why that failed, if it did."""
     from urllib import error, parse, request
 
-    heading = "BUDGET EXCEEDED" if alert["event"] == EXCEEDED else "Budget warning"
+    heading = _HEADINGS[alert["event"]]
     text = f"{heading} in {alert['project']}, change {alert['change']}: {alert['message']}"
     # Escaped as Slack asks, so that a branch named <!channel> pings nobody.
     body = {"text": html.escape(printable(text), quote=False), "mrkdwn": False, "forge": alert}

@@ -1,14 +1,15 @@
 """The `.forge/` folder: what is in it, its lock and its `.gitignore`."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from forge import files
 from forge.core.context import Context
 from forge.store.local.ledgers import Ledgers
 from forge.store.local.timeline import Timeline
+from forge.store.local.vault import Vault
 
 LOCK_TIMEOUT_SECONDS = 20.0
 
@@ -24,22 +25,42 @@ OWN_FILES = (
     "/joined*",
     "/had-policy",
     "/sessions/",
+    "/holds.json*",
 )
 
 
 class Folder:
     """The folder in which one budget keeps its files."""
 
-    def __init__(self, path: Path, context: Context) -> None:
-        self.path = path
-        self.context = context
+    def __init__(
+        self, path: Path, context: Context, vault: Path | None = None, former: Path | None = None
+    ) -> None:
+        """Describe a folder. `former` is where an earlier version kept some of its ledgers."""
+        self.path, self.context = path, context
+        self.vault = Vault(vault, path) if vault else None
         self.timeline = Timeline(path / "timeline")
-        self.ledgers = Ledgers(path / "changes")
+        self.ledgers = Ledgers(path / "changes", self.keep_file, former and former / "changes")
+
+    def readable(self) -> "Folder":
+        """Return this folder, or its vault if a cleaning has removed history from here."""
+        if self.vault and self.vault.is_ahead():
+            return Folder(self.vault.path, self.context)
+        return self
+
+    def keep_file(self, path: Path) -> None:
+        """Make sure that a file which has just been written here survives a cleaning."""
+        if self.vault:
+            self.vault.keep_file(path)
 
     @property
     def index_path(self) -> Path:
         """The SQLite index."""
         return self.path / "index.sqlite"
+
+    @property
+    def holds_path(self) -> Path:
+        """The file that lists the holds."""
+        return self.path / "holds.json"
 
     @property
     def joined_path(self) -> Path:
@@ -63,7 +84,39 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep every other writer out for as long as the block runs."""
-        self.prepare()
-        with files.locked(self.path / "lock", self.context.seconds_left(LOCK_TIMEOUT_SECONDS)):
+        """Keep every other writer out for as long as the block runs. Restore lost files first."""
+        with ExitStack() as locks:
+            # The vault's lock cannot be cleaned away, but version 0.1 knows only the other one.
+            if self.vault:
+                with suppress(OSError):  # A sandbox may not let agents write to git's folder.
+                    os.makedirs(self.vault.path, exist_ok=True)
+                    locks.enter_context(self._lock_in(self.vault.path))
+            self.prepare()
+            locks.enter_context(self._lock_in(self.path))
+            self._restore()
             yield
+            self._keep()
+
+    def append(self, name: str, lines: Sequence[str], names: Sequence[str], *, sync: bool) -> int:
+        """Append to one of the timeline files `names` or to a new one, and return its size."""
+        if name not in names:
+            self.timeline.begin_file(name, names)
+            self._keep()
+        return self.timeline.append(name, lines, sync=sync)
+
+    def _lock_in(self, folder: Path) -> AbstractContextManager[None]:
+        return files.locked(folder / "lock", self.context.seconds_left(LOCK_TIMEOUT_SECONDS))
+
+    def _restore(self) -> None:
+        if self.vault and self.vault.is_ahead():
+            self.vault.restore()
+            self.context.note(
+                f"the spend in {self.path} had been removed, and was restored from "
+                f"{self.vault.path}. To really start afresh, delete both folders"
+            )
+
+    def _keep(self) -> None:
+        if self.vault:
+            with suppress(OSError):  # The doctor reports a vault that cannot be written.
+                self._restore()
+                self.vault.keep()

@@ -1,6 +1,7 @@
 """Each change's four-key YAML file."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -22,8 +23,11 @@ _KEYS = tuple(_PARSERS)
 class Ledgers:
     """Reads and writes the ledger files."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, written: Callable[[Path], object] = id, former: Path | None = None
+    ) -> None:
+        """`written` is told of each new file. A missing ledger is looked for in `former`."""
+        self.folder, self._written, self._former = folder, written, former
 
     def path(self, change: str) -> Path:
         """Return where a change's ledger is kept."""
@@ -36,12 +40,14 @@ class Ledgers:
 
     def read(self, change: str) -> Spend | None:
         """Return the totals in a change's ledger file, or None if it has none."""
+        if not change:  # No change has this name. A reader gives it when it wants only sums.
+            return None
         path = self.path(change)
         try:
             content = files.read_bytes(path, MAX_LEDGER_BYTES)
             # Where file names ignore case, this could be the ledger of `Fix` and not of `fix`.
             if content is None or path.parent.name not in os.listdir(self.folder):
-                return None
+                return Ledgers(self._former).read(change) if self._former else None
             return _parse(content)
         except (OSError, InputError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
@@ -68,6 +74,7 @@ class Ledgers:
         except FileNotFoundError:
             path.parent.mkdir(parents=True, exist_ok=True)
             files.replace(path, _render(spend), sync=sync)
+        self._written(path)
 
     def write_copy(self, change: str, spend: Spend) -> None:
         """Overwrite a ledger in place. That is faster, and safe when a server has the totals."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from forge.core import keys
 from forge.core.events import Event
 from forge.store.local.folder import Folder
-from forge.store.local.replay import locked_index
+from forge.store.local.replay import locked_index, read_current
 from forge.store.projection import Query
 
 
@@ -18,9 +18,16 @@ class SessionHistory(NamedTuple):
     last_change: str | None
 
 
-def session_history(folder: Folder, session: str) -> SessionHistory:
-    """Return when Forge first saw a session, and which change it last spent on."""
+def session_history(folder: Folder, session: str, *, may_write: bool) -> SessionHistory:
+    """Return when Forge first saw a session, and which change it last spent on.
+
+    With `may_write`, a lost index is rebuilt first, which keeps later calls quick.
+    """
     names = keys.started_key(session), keys.last_change_key(session)
-    with locked_index(folder) as index:
-        started, last_change = map(index.load(Query(texts=names)).texts.get, names)
+    if may_write:
+        with locked_index(folder) as index:
+            state = index.load(Query(texts=names))
+    else:
+        state = read_current(folder.readable(), Query(texts=names))
+    started, last_change = map(state.texts.get, names)
     return SessionHistory(json.loads(started) if started else None, last_change)

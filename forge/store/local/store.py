@@ -1,28 +1,48 @@
 """The embedded store: the timeline is the truth, and the index and ledgers follow it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from operator import lt
 
+from forge import files
+from forge.core import keys
 from forge.core.errors import DamagedLedgerError, describe
 from forge.core.events import Event, EventFilter, Line, totals_of
+from forge.core.holds import Hold, holds_from_json, holds_to_json
 from forge.core.keys import Span
 from forge.core.spend import Counted, Ledger, Spend
 from forge.core.text import change_flag
-from forge.store.base import AllLedgers, Totals
+from forge.store.base import AllLedgers, Place, Totals
 from forge.store.local.folder import Folder
 from forge.store.local.replay import IndexWriter, locked_index, read_current
 from forge.store.projection import Projection, Query
 from forge.timeline.parsing import note_damage, parse_event
 
+_MAX_HOLDS_BYTES = 16 * 1024 * 1024
+
 
 class _LocalReader:
     def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+        self._folder = folder
 
-    def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
-        state = self._load(Query([change], spans))
-        return Totals(self._ledger(change, state), [state.sum_over(span) for span in spans])
+    @property
+    def folder(self) -> Folder:
+        return self._folder.readable()
+
+    def totals(
+        self, change: str, spans: Sequence[Span] = (), listed: Sequence[Span] = ()
+    ) -> Totals:
+        state = self._load(Query([change], spans, listed))
+        return Totals(
+            self._ledger(change, state), [*map(state.sum_over, spans)], state.within(listed)
+        )
+
+    def stored_ids(self, ids: Collection[str], since: Place) -> set[str]:
+        return self.folder.timeline.ids_among(ids, since)
+
+    def holds(self) -> list[Hold]:
+        content = files.read_bytes(self._folder.holds_path, _MAX_HOLDS_BYTES)
+        return holds_from_json(content, self._folder.context.timestamp())
 
     def seen(self, keys: Collection[str]) -> dict[str, Counted]:
         return self._load(Query(keys=keys)).counted(keys) if keys else {}
@@ -70,8 +90,13 @@ class LocalStore(_LocalReader):
     @contextmanager
     def transaction(self) -> Iterator["LocalTransaction"]:
         """Lock the folder, and let the block read and append."""
-        with locked_index(self.folder) as index:
-            yield LocalTransaction(self.folder, index)
+        with locked_index(self._folder) as index:
+            yield LocalTransaction(self._folder, index)
+
+    def latest_session(self, change: str | None) -> str | None:
+        """Return the session that last spent on a change, or on any change with None."""
+        name = keys.last_session_key(change or "")
+        return self._load(Query(texts=[name])).texts.get(name)
 
     def events(self, wanted: EventFilter) -> Iterator[Event]:
         """Yield the selected events, and add a note for each damaged line."""
@@ -94,10 +119,22 @@ class LocalTransaction(_LocalReader):
         super().__init__(folder)
         self.index = index
         self._asked: dict[str, Ledger] = {}
+        self._holds: Sequence[Hold] | None = None
 
-    def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
+    @property
+    def folder(self) -> Folder:
+        """The folder itself, since locking it has restored whatever was lost."""
+        return self._folder
+
+    def set_holds(self, holds: Sequence[Hold]) -> None:
+        """Have `append` replace all holds with these."""
+        self._holds = holds
+
+    def totals(
+        self, change: str, spans: Sequence[Span] = (), listed: Sequence[Span] = ()
+    ) -> Totals:
         """Return the totals, and remember to check that change's ledger file afterwards."""
-        totals = super().totals(change, spans)
+        totals = super().totals(change, spans, listed)
         self._asked[change] = totals.ledger
         return totals
 
@@ -110,7 +147,7 @@ class LocalTransaction(_LocalReader):
             if names and name not in names:
                 self._level_all_ledgers()
             self.folder.joined_path.unlink(missing_ok=True)
-            size = timeline.append(name, [line.text for line in lines], names, sync=True)
+            size = self.folder.append(name, [line.text for line in lines], names, sync=True)
         try:
             if events:
                 self.index.add_events(events, name, size)
@@ -119,6 +156,11 @@ class LocalTransaction(_LocalReader):
             self.folder.context.note(
                 f"the timeline is up to date, but not the ledger: {describe(error)}"
             )
+        if self._holds is not None:
+            # A hold that cannot be freed lapses by itself, so stored spend stays a success.
+            with suppress(OSError) if events else nullcontext():
+                content = holds_to_json(self._holds).encode()
+                files.replace(self.folder.holds_path, content, sync=False)
 
     def _load(self, query: Query) -> Projection:
         return self.index.load(query)

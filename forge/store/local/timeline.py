@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from forge import files
+from forge.store.base import Place
 from forge.store.projection import Position
 from forge.timeline.parsing import parse_event
 
 MAX_LINE_BYTES = 1024 * 1024
 _FILE_NAME = re.compile(r"\d{4}-\d\d\.jsonl")
+_EVENT_ID = re.compile(rb'"id": ?"([0-9a-f]+)"')
 _BLOCK_BYTES = 8192
 
 
@@ -26,7 +28,7 @@ class Timeline:
         """Return the names of the monthly files, oldest first."""
         try:
             return sorted(filter(_FILE_NAME.fullmatch, os.listdir(self.folder)))
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def lines(self, name: str, offset: int = 0) -> Iterator[bytes]:
@@ -66,13 +68,34 @@ class Timeline:
         """Return the file to append to. A clock that went back must not reopen an old one."""
         return max([f"{timestamp[:7]}.jsonl", *names])
 
-    def append(self, name: str, lines: Sequence[str], names: Sequence[str], *, sync: bool) -> int:
-        """Add all of `lines` or none, under the lock. Returns the file's new size."""
-        if name not in names:
-            self.folder.mkdir(exist_ok=True)
-            for previous in names[-1:]:
-                with open(self.folder / previous, "r+b", buffering=0) as file:
-                    _cut_unfinished_line(file)
+    def end(self) -> Place:
+        """Return the place at which the next event will be written."""
+        for name in self.names()[-1:]:
+            with open(self.folder / name, "rb") as file:
+                return name, _end_of_last_line(file)
+        return None
+
+    def ids_among(self, ids: Collection[str], since: Place) -> set[str]:
+        """Return those of `ids` that belong to an event at or after a place."""
+        first, offset = since or ("", 0)
+        found: set[str] = set()
+        for name in [name for name in self.names() if name >= first]:
+            for line in self.lines(name, offset if name == first else 0):
+                found.update(
+                    match.decode() for match in _EVENT_ID.findall(line) if match.decode() in ids
+                )
+        return found
+
+    def begin_file(self, name: str, names: Sequence[str]) -> None:
+        """Close the newest of the files `names`, and create an empty one after it."""
+        self.folder.mkdir(exist_ok=True)
+        for previous in names[-1:]:
+            with open(self.folder / previous, "r+b", buffering=0) as file:
+                _cut_unfinished_line(file)
+        (self.folder / name).touch()
+
+    def append(self, name: str, lines: Sequence[str], *, sync: bool) -> int:
+        """Add all of `lines` or none, and return the file's new size. The caller holds the lock."""
         content = "".join(f"{line}\n" for line in lines).encode()
         with open(self.folder / name, "a+b", buffering=0) as file:
             start = _cut_unfinished_line(file)

@@ -6,6 +6,7 @@ Records are copied as history, so that reports, periods and keys carry on. Ledge
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from forge.core.events import Event, EventFilter, Origin
 from forge.core.spend import Ledger, Spend
 from forge.store.base import Reader
 from forge.store.local.store import LocalStore
+from forge.store.projection import Projection
 
 _BATCH_EVENTS = 1000
 _MOVING = EventFilter(kinds=(events.RECORD, events.VOID, events.RESET, events.ADOPTED))
@@ -44,14 +46,15 @@ class Joining:
         while batch := list(islice(steps, _BATCH_EVENTS)):
             yield batch
 
-    def unadopted(self, change: str, server: Reader) -> Spend:
-        """Return what joining would add to a change's ledger."""
-        total = Spend()
+    def unadopted(self, change: str, server: Reader, now: datetime) -> tuple[Spend, Projection]:
+        """Return what joining would add to a change's ledger, and to every other total."""
+        total, sums = Spend(), Projection()
         for batch in self.batches():
             for event, moved in self._fresh(batch, server):
+                sums.apply(event, now)
                 if moved is not None and event["change"] == change:
                     total = total.plus(moved)
-        return total
+        return total, sums
 
     def events_for(self, batch: Sequence[Step], server: Reader) -> list[Event]:
         """Return the events that give the server what it lacks of `batch`."""

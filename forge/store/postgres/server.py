@@ -8,9 +8,10 @@ from typing import NamedTuple
 from forge.core.context import Context
 from forge.core.errors import StoreError
 from forge.core.events import RECORD, VOID, EventFilter, Line
-from forge.core.keys import DERIVED, Span
+from forge.core.holds import Hold, holds_from_json, holds_to_json
+from forge.core.keys import DERIVED, Span, event_key
 from forge.core.spend import Counted, Ledger, Spend
-from forge.store.base import Totals, UnconfirmedError
+from forge.store.base import Place, Totals, UnconfirmedError
 from forge.store.postgres import statements
 from forge.store.postgres.connection import Connection, Row, ServerError, close_idle, connected
 from forge.store.postgres.statements import PAGE_EVENTS, SCHEMA_VERSION, Statements
@@ -54,17 +55,32 @@ class Exchange:
         #: The positions of the last event in the derived sums, and of the newest event.
         self._derived_up_to = self._newest = 0
 
-    def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
-        """Return a change's ledger and the sum over each span."""
-        ledgers, *sums = self.run(
-            lambda sql: sql.ledgers(change) + "".join(map(sql.sum_over, spans))
+    def totals(
+        self, change: str, spans: Sequence[Span] = (), listed: Sequence[Span] = ()
+    ) -> Totals:
+        """Return a change's ledger, the sum over each span and the listed rows."""
+        ledgers, *tables = self.run(
+            lambda sql: "".join(
+                [sql.ledgers(change), *map(sql.sum_over, spans), sql.rows_within(listed)]
+            )
         )
-        ledger = _ledgers(ledgers).get(change, Ledger())
-        missed = self._missed(first for first, _ in spans)
-        stored = zip(spans, sums, strict=True)
-        return Totals(
-            ledger, [_spend(rows[0]).plus(missed.sum_over(span)) for span, rows in stored]
-        )
+        missed = self._missed(first for first, _ in (*spans, *listed))
+        sums = [
+            _spend(rows[0]).plus(missed.sum_over(span))
+            for span, rows in zip(spans, tables, strict=False)
+        ]
+        rows = _rows_by_name(tables[len(spans) :], missed.within(listed))
+        return Totals(_ledgers(ledgers).get(change, Ledger()), sums, rows)
+
+    def stored_ids(self, ids: Collection[str], since: Place = None) -> set[str]:
+        """Return which of these events the server has."""
+        seen = self.seen({event_key(event_id) for event_id in ids})
+        return {event_id for event_id in ids if event_key(event_id) in seen}
+
+    def holds(self) -> list[Hold]:
+        """Return the holds that have not lapsed."""
+        (rows,) = self.run(Statements.holds)
+        return holds_from_json(rows[0][0] if rows else None, self._server.context.timestamp())
 
     def seen(self, keys: Collection[str]) -> dict[str, Counted]:
         """Return what is recorded under those of `keys` that have been used."""
@@ -80,19 +96,21 @@ class Exchange:
 
     def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
         """Return what is recorded under each name within `spans`."""
-        tables = self.run(lambda sql: "".join(map(sql.rows_within, spans)))
-        sums = {name: _spend(amounts) for rows in tables for name, *amounts in rows}
-        for name, spend in self._missed(first for first, _ in spans).within(spans).items():
-            sums[name] = sums.get(name, Spend()).plus(spend)
-        return sums
+        tables = self.run(lambda sql: sql.rows_within(spans))
+        return _rows_by_name(tables, self._missed(first for first, _ in spans).within(spans))
 
-    def commit(self, lines: Sequence[Line]) -> None:
-        """Store the events and end the transaction."""
+    def commit(self, lines: Sequence[Line], holds: Sequence[Hold] | None = None) -> None:
+        """Store the events, replace the holds if any are given, and end the transaction."""
         if not self._connection:
             self.run(lambda _: "")  # A failure to connect leaves no doubt about the commit.
         now, is_level = self._server.context.now(), self._derived_up_to >= self._newest
+
+        def script(sql: Statements) -> str:
+            new_holds = "" if holds is None else sql.set_holds(holds_to_json(holds))
+            return sql.append(lines, now, derived=is_level) + new_holds + "COMMIT"
+
         try:
-            self.run(lambda sql: sql.append(lines, now, derived=is_level) + "COMMIT")
+            self.run(script)
         except ServerError as error:
             if error.sqlstate not in _SERVER_WENT_AWAY:
                 raise
@@ -226,3 +244,8 @@ def _ledgers(rows: list[Row]) -> dict[str, Ledger]:
 
 def _spend(amounts: Row) -> Spend:
     return Spend(*(int(amount or 0) for amount in amounts))
+
+
+def _rows_by_name(tables: list[list[Row]], missed: dict[str, Spend]) -> dict[str, Spend]:
+    stored = {name: _spend(amounts) for rows in tables for name, *amounts in rows}
+    return stored | {name: spend.plus(stored.get(name, Spend())) for name, spend in missed.items()}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from importlib.resources import files
 
-from forge.core.events import EventFilter, Line
+from forge.core.events import RECORD, EventFilter, Line
 from forge.core.keys import DERIVED, Span, event_key
 from forge.store.projection import SUM_FIELDS, Projection, Sums
 
@@ -20,6 +20,9 @@ _INTO_SUMS = "INSERT INTO forge.sums AS s"
 _ON_SAME_NAME = "ON CONFLICT (project, name) DO UPDATE SET"
 #: This row's `records` holds the position of the last event that the derived sums include.
 _DERIVED_UP_TO = "derived-up-to"
+#: Holds live in a row of `forge.ledgers` under this project name, which no forge.toml can give.
+#: So they need no change to the schema, and no further rights for a client's role.
+_HOLDS = "' holds'"
 
 CREATE_LOCK = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_LOCK_CLASS});"
 WHAT_EXISTS = """
@@ -70,9 +73,11 @@ class Statements:
         sums = "sum(tokens), sum(usd_nanos), sum(tool_calls), sum(records)"
         return f"SELECT {sums} {self._within(span)}"
 
-    def rows_within(self, span: Span) -> str:
-        """Return the query for each row within a span."""
-        return f"SELECT name, tokens, usd_nanos, tool_calls, records {self._within(span)}"
+    def rows_within(self, spans: Sequence[Span]) -> str:
+        """Return one query for each row within the spans, or nothing if there are no spans."""
+        columns = "name, tokens, usd_nanos, tool_calls, records"
+        queries = [f"SELECT {columns} {self._within(span).removesuffix(';')}" for span in spans]
+        return " UNION ALL ".join(queries) + ";" if queries else ""
 
     def seen(self, keys: Collection[str]) -> str:
         """Return up to two queries for keys and their sums."""
@@ -114,6 +119,33 @@ class Statements:
     def add_derived(self, missed: Projection, position: int) -> str:
         """Return the script that adds the derived sums of the events up to a position."""
         return self._add_sums(missed.sums) + self._derived_up_to(str(position))
+
+    def holds(self) -> str:
+        """Return the query for the project's holds."""
+        return (
+            "SELECT status FROM forge.ledgers "
+            f"WHERE project = {_HOLDS} AND change = {self._project};"
+        )
+
+    def set_holds(self, holds: str) -> str:
+        """Return the statement that replaces the project's holds."""
+        return (
+            f"INSERT INTO forge.ledgers VALUES ({_HOLDS}, {self._project}, 0, 0, 0, 0, 0, "
+            f"{self._quote(holds)}) ON CONFLICT (project, change) "
+            "DO UPDATE SET status = excluded.status;"
+        )
+
+    def latest_with_session(self, change: str | None) -> str:
+        """Return the query for the last record that names a session, among the recent events."""
+        one = "" if change is None else f" AND change = {self._quote(change)}"
+        recent = (
+            f"SELECT * FROM forge.events WHERE project = {self._project} "
+            f"ORDER BY position DESC LIMIT {PAGE_EVENTS}"
+        )
+        return (
+            f"SELECT line FROM ({recent}) AS recent WHERE event = '{RECORD}'{one} "
+            f"AND line LIKE '%\"session\":%' LIMIT 1;"
+        )
 
     def page(self, wanted: EventFilter, after: int) -> str:
         """Return the query for the next events.

@@ -7,9 +7,10 @@ from functools import partial
 from forge import files
 from forge.core.errors import StoreError, describe
 from forge.core.events import Event, EventFilter, Line, Origin
+from forge.core.holds import Hold
 from forge.core.keys import Span
 from forge.core.spend import Counted, Spend
-from forge.store.base import AllLedgers, Totals
+from forge.store.base import AllLedgers, Place, Totals
 from forge.store.local.folder import Folder
 from forge.store.local.store import LocalStore, last_totals
 from forge.store.postgres.joining import Joining
@@ -25,14 +26,37 @@ class PostgresStore:
         self._server = Server(url, origin.project, folder.context)
         self._origin, self._folder, self._context = origin, folder, folder.context
 
-    def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
+    def totals(
+        self, change: str, spans: Sequence[Span] = (), listed: Sequence[Span] = ()
+    ) -> Totals:
         """Return the team's totals, together with local spend that has yet to join them."""
         with self._server.exchange(exclusive=False) as exchange:
-            ledger, sums = exchange.totals(change, spans)
+            ledger, sums, rows = exchange.totals(change, spans, listed)
             if not self._joined():
-                unjoined = self._joining().unadopted(change, exchange)
-                ledger = ledger._replace(spend=ledger.spend.plus(unjoined))
-        return Totals(ledger, sums)
+                moved, unjoined = self._joining().unadopted(change, exchange, self._context.now())
+                ledger = ledger._replace(spend=ledger.spend.plus(moved))
+                sums = [
+                    each.plus(unjoined.sum_over(span))
+                    for each, span in zip(sums, spans, strict=True)
+                ]
+        return Totals(ledger, sums, rows)
+
+    def stored_ids(self, ids: Collection[str], since: Place) -> set[str]:
+        """Return which of these events the server has."""
+        with self._server.exchange(exclusive=False) as exchange:
+            return exchange.stored_ids(ids)
+
+    def holds(self) -> list[Hold]:
+        """Return the holds of all machines that have not lapsed."""
+        with self._server.exchange(exclusive=False) as exchange:
+            return exchange.holds()
+
+    def latest_session(self, change: str | None) -> str | None:
+        """Return the session that last spent on a change, if it did so lately."""
+        with self._server.exchange(exclusive=False) as exchange:
+            (rows,) = exchange.run(partial(Statements.latest_with_session, change=change))
+        event = parse_event(rows[0][0].encode()) if rows else None
+        return event.get("session") if event else None
 
     def seen(self, keys: Collection[str]) -> dict[str, Counted]:
         """Return what is recorded under those of `keys` that have been used."""
@@ -110,10 +134,25 @@ class PostgresTransaction:
     def __init__(self, exchange: Exchange, folder: Folder) -> None:
         self._exchange, self._folder = exchange, folder
         self._asked: dict[str, Spend] = {}
+        self._holds: Sequence[Hold] | None = None
 
-    def totals(self, change: str, spans: Sequence[Span] = ()) -> Totals:
+    def stored_ids(self, ids: Collection[str], since: Place) -> set[str]:
+        """Return which of these events the server has."""
+        return self._exchange.stored_ids(ids)
+
+    def holds(self) -> list[Hold]:
+        """Return the holds of all machines that have not lapsed."""
+        return self._exchange.holds()
+
+    def set_holds(self, holds: Sequence[Hold]) -> None:
+        """Have `append` replace all holds with these."""
+        self._holds = holds
+
+    def totals(
+        self, change: str, spans: Sequence[Span] = (), listed: Sequence[Span] = ()
+    ) -> Totals:
         """Return the totals, and remember to copy that change's ledger afterwards."""
-        totals = self._exchange.totals(change, spans)
+        totals = self._exchange.totals(change, spans, listed)
         if totals.ledger.spend.records or totals.ledger.resets:
             self._asked[change] = totals.ledger.spend
         return totals
@@ -128,14 +167,14 @@ class PostgresTransaction:
 
     def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
         """Commit events on the server, then copy them to this machine's timeline and ledgers."""
-        self._exchange.commit(lines)
+        self._exchange.commit(lines, self._holds)
         copied, timeline = [*already_stored, *lines], self._folder.timeline
         try:
             if copied:
                 names = timeline.names()
                 name = timeline.current_name(copied[-1].event["timestamp"], names)
                 # The copy is not synced, because the server already holds these durably.
-                timeline.append(name, [line.text for line in copied], names, sync=False)
+                self._folder.append(name, [line.text for line in copied], names, sync=False)
             moved = last_totals([line.event for line in lines])
             for change, spend in (self._asked | moved).items():
                 self._folder.ledgers.write_copy(change, spend)
