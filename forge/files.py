@@ -71,11 +71,20 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes | None:
         return None
 
 
-def replace(path: Path, content: bytes, *, sync: bool = True) -> None:
-    """Replace a file so that readers see the old content or the new, and never a part."""
+def replace(path: Path, content: bytes, *, sync: bool = True, mode: int | None = None) -> None:
+    """Replace a file so that readers see the old content or the new, and never a part.
+
+    With a `mode`, the new file has those permissions, and at no moment wider ones.
+    """
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
+
+    def create(name: str, flags: int) -> int:
+        return os.open(name, flags, 0o666 if mode is None else mode)
+
     try:
-        with open(temporary, "xb", buffering=0) as file:
+        with open(temporary, "xb", buffering=0, opener=create) as file:
+            if mode is not None:
+                os.chmod(temporary, mode)  # The umask may have taken some permissions away.
             write_all(file, content)
             if sync:
                 os.fsync(file.fileno())
@@ -102,10 +111,8 @@ def replace_users_file(path: Path, text: str) -> None:
     """Replace a file that a person owns, following its link and keeping its permissions."""
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
-    mode = path.stat().st_mode if path.exists() else None
-    replace(path, text.encode())
-    if mode is not None:
-        path.chmod(mode)
+    mode = path.stat().st_mode & 0o7777 if path.exists() else None
+    replace(path, text.encode(), mode=mode)
 
 
 def sync_folder(folder: Path) -> None:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -83,9 +84,13 @@ def test_a_users_own_command_that_calls_forge_is_kept(theirs):
     assert commands(path) == [theirs]
 
 
-def test_a_second_gemini_scope_is_warned_of():
-    assert "twice" not in forge("hooks install gemini --scope user").err
-    assert "uninstall gemini --scope user" in forge("hooks install gemini").err
+@pytest.mark.parametrize("host", HOSTS)
+def test_install_says_what_a_scope_misses_and_a_second_scope_is_no_fault(repository, host):
+    assert "does not load" not in forge(f"hooks install {host} --scope user").out
+    second = forge(f"hooks install {host}")
+    assert "twice" not in second.err + forge("doctor").out
+    for words in ("does not load", "git clean", f"forge hooks install {host} --scope user"):
+        assert words in second.out
 
 
 def test_personal_hooks_stay_out_of_git_and_need_no_path(repository):
@@ -155,11 +160,6 @@ def test_the_doctor_leads_from_an_empty_folder_to_enforcement(claude_version):
         (lambda: write(".gemini/settings.json", "{ // a comment"), 0, "repair that file"),
         (lambda: edit_settings("{", "{,"), 2, "repair that file"),
         (lambda: edit_settings("PostToolBatch", "Other"), 2, "no hook for PostToolBatch"),
-        (
-            lambda: [forge(f"hooks install gemini --scope {s}") for s in ("user", "project")],
-            2,
-            "twice",
-        ),
         (lambda: record("--model acme-1 --input-tokens 5"), 0, '[prices."acme-1"]'),
         (lambda: record("--usd 30", "default"), 0, "agents are stopped now"),
         (lambda: configure('[settings]\non_error = "allow"'), 0, "on_error"),
@@ -205,3 +205,229 @@ def test_install_widens_a_narrowed_hook(claude_version):
     narrow_hook("PreToolUse")
     forge("hooks install claude")
     assert problems() == (0, "")
+
+
+def failures(host):
+    found = [f for f in forge("doctor --json").json if f["topic"] == host]
+    return "\n".join(f"{f['text']} -> {f['fix']}" for f in found if f["level"] == "failure")
+
+
+def settings_of(path=FILES["claude"]):
+    return json.loads(Path(path).read_text())
+
+
+@pytest.fixture
+def trusted(monkeypatch):
+    monkeypatch.setenv("GEMINI_CLI_TRUST_WORKSPACE", "true")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "original",
+    [
+        '{\n  // Agreed.\n  "model": {"name": "x"},\n  /* Demos. */\n  "ui": {"a": true}\n}\n',
+        '// Über\n{\n\t"url": "http://a/*b*/", "n": 1e+5, "s": "// \\" no" // last, really\n}',
+        '{"a": 1 /* one */}',
+        "{ // nothing yet\n}\n// end",
+        '{\n  "hooks": {\n    // none yet\n  }\n}\n',
+        '{"hooks": {"BeforeTool": [], "AfterTool": [ /* a */ {"hooks": []} // b\n]}}',
+        '{"hooks": 1, /* The last counts. */ "hooks": {}}',
+        "{}\n",
+    ],
+)
+def test_gemini_settings_keep_their_comments_and_are_restored(trusted, original, newline):
+    original = original.replace("\n", newline).encode()
+    path = write(FILES["gemini"], original)
+    assert forge("hooks install gemini").code == 0
+    remaining = iter(path.read_bytes())
+    assert all(byte in remaining for byte in original)
+    assert "Already installed" in forge("hooks install gemini").out
+    assert failures("gemini") == ""
+    assert "hooks are installed" in forge("doctor").out
+    assert forge("hooks uninstall gemini").code == 0
+    assert path.read_bytes() == original
+
+
+def test_comments_added_after_install_outlive_forges_hooks():
+    forge("hooks install gemini")
+    path = Path(FILES["gemini"])
+    text = path.read_text().replace('"timeout"', '// Why.\n"timeout"', 1)
+    write(path, text.rstrip().removesuffix("}") + ', "ui": {} }')
+    forge("hooks install gemini --strict")
+    forge("hooks uninstall gemini")
+    assert json.loads(path.read_text().replace("// Why.\n", "")) == {"ui": {}}
+    assert "// Why." in path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("host", "content", "words"),
+    [
+        ("claude", "{ // a\n}", "remove its comments"),
+        ("codex", "{ // a\n}", "remove its comments"),
+        ("gemini", '{ // a\n"b": 1,\n}', "line 3"),
+        ("gemini", '{"b": NaN}', "NaN"),
+    ],
+)
+def test_what_the_host_rejects_is_refused(host, content, words):
+    path = write(FILES[host], content)
+    result = forge(f"hooks install {host}")
+    assert (result.code, path.read_text()) == (2, content)
+    assert words in result.err
+
+
+TRUST_OFF = '{"security": {"folderTrust": {"enabled": false}}} // off'
+TRUST_HERE = '{"HERE": "TRUST_FOLDER"} // mine'
+
+
+@pytest.mark.parametrize(
+    ("variables", "home_files", "is_trusted"),
+    [
+        ({}, {}, False),
+        ({"TRUST_WORKSPACE": "true"}, {}, True),
+        ({}, {".gemini/settings.json": TRUST_OFF}, True),
+        ({}, {"../shop/.gemini/settings.json": TRUST_OFF}, False),
+        ({"TRUST_WORKSPACE": "false"}, {".gemini/settings.json": TRUST_OFF}, False),
+        ({"SYSTEM_SETTINGS_PATH": "~/s"}, {"s": TRUST_OFF}, True),
+        ({"SYSTEM_DEFAULTS_PATH": "~/s"}, {"s": TRUST_OFF}, True),
+        (
+            {"SYSTEM_SETTINGS_PATH": "~/s"},
+            {"s": TRUST_OFF.replace("false", "true"), ".gemini/settings.json": TRUST_OFF},
+            False,
+        ),
+        ({}, {".gemini/trustedFolders.json": TRUST_HERE}, True),
+        ({}, {".gemini/trustedFolders.json": '{"HERE/src": "TRUST_PARENT"}'}, True),
+        ({}, {".gemini/trustedFolders.json": '{"HERE": "yes"}'}, False),
+        ({"TRUSTED_FOLDERS_PATH": "~/t"}, {"t": TRUST_HERE}, True),
+        ({"TRUSTED_FOLDERS_PATH": "~/t"}, {".gemini/trustedFolders.json": TRUST_HERE}, False),
+    ],
+)
+def test_the_doctor_judges_trust_as_gemini_does(monkeypatch, variables, home_files, is_trusted):
+    for name, value in variables.items():
+        monkeypatch.setenv(f"GEMINI_CLI_{name}", os.path.expanduser(value))
+    for name, text in home_files.items():
+        write(Path.home() / name, text.replace("HERE", os.getcwd()))
+    forge("hooks install gemini")
+    assert (failures("gemini") == "") == is_trusted
+
+
+def test_geminis_user_hooks_fail_only_in_a_folder_that_it_distrusts():
+    forge("hooks install gemini --scope user")
+    assert failures("gemini") == ""
+    write(Path.home() / ".gemini/trustedFolders.json", json.dumps({os.getcwd(): "DO_NOT_TRUST"}))
+    assert "does not trust" in failures("gemini")
+
+
+@pytest.mark.parametrize(
+    ("host", "scope", "loads_in"),
+    [
+        ("claude", "local", {"subfolder", "worktree"}),
+        ("claude", "project", set()),
+        ("codex", "project", {"subfolder"}),
+        ("gemini", "project", set()),
+        *((host, "user", {"subfolder", "worktree", "outside git"}) for host in FILES),
+    ],
+)
+@pytest.mark.parametrize("place", ["subfolder", "worktree", "outside git"])
+def test_the_doctor_fails_where_no_hook_loads(
+    repository, trusted, monkeypatch, host, scope, loads_in, place
+):
+    if place == "outside git":
+        shutil.rmtree(".git")
+    forge("init")
+    forge(f"hooks install {host} --scope {scope}")
+    assert failures(host) == ""
+    if place == "worktree":
+        run_git("worktree", "add", "-q", "../there")
+    monkeypatch.chdir("../there" if place == "worktree" else write("src/a", "").parent)
+    if place not in loads_in:
+        assert "loads no hook" in failures(host)
+        assert f"forge hooks install {host} --scope user" in failures(host)
+        forge(f"hooks install {host} --scope user")
+    assert problems()[0] == 0
+
+
+@pytest.mark.parametrize("cleaning", ["clean -fdx", "stash -a"])
+@pytest.mark.parametrize("host", FILES)
+def test_the_doctor_names_hooks_that_git_removed(repository, trusted, host, cleaning):
+    forge(f"hooks install {'gemini' if host == 'claude' else 'claude'} --scope user")
+    forge(f"hooks install {host}")
+    run_git(*cleaning.split())
+    assert f"{FILES[host]} are missing" in failures(host)
+    forge(f"hooks uninstall {host}")
+    assert failures(host) == ""
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_settings_file_is_never_wider_than_its_mode(monkeypatch, mode):
+    path, seen, real_open = write(FILES["claude"], "{}"), [], os.open
+    path.chmod(mode)
+
+    def watching_open(name, *arguments):
+        descriptor = real_open(name, *arguments)
+        if path.name in str(name):
+            seen.append(os.fstat(descriptor).st_mode & 0o777)
+        return descriptor
+
+    monkeypatch.setattr(os, "open", watching_open)
+    forge("hooks install claude")
+    assert [found & ~mode for found in seen] == [0]
+    assert path.stat().st_mode & 0o777 == mode
+
+
+@pytest.mark.parametrize("scope", ["local", "user"])
+def test_uninstall_keeps_the_rules_that_the_user_had(repository, scope):
+    original = '{"permissions": {"deny": ["Edit(/forge.toml)", "Bash(forge policy set *)"]}}'
+    path = FILES["claude"] if scope == "local" else Path.home() / ".claude/settings.json"
+    write(path, original)
+    for action in ("install", "install", "uninstall"):
+        forge(f"hooks {action} claude --scope {scope}")
+        denied = settings_of(path)["permissions"]["deny"]
+        assert len(denied) == len(set(denied))
+    assert Path(path).read_text() == original
+
+
+@pytest.mark.parametrize("actions", [["uninstall"], ["install", "uninstall"]])
+def test_the_rules_of_the_first_release_are_replaced_and_removed(actions):
+    released = ["Bash(*forge*budget reset*)", "Bash(*forge*policy set*)", "Edit(/forge.toml)"]
+    hook = {"type": "command", "command": "/old/forge-budget hooks run claude || exit 1"}
+    settings = {"hooks": {"Stop": [{"hooks": [hook]}]}}
+    write(FILES["claude"], json.dumps(settings | {"permissions": {"deny": ["Read(a)", *released]}}))
+    for action in actions:
+        forge(f"hooks {action} claude")
+        assert "*forge*" not in Path(FILES["claude"]).read_text()
+    assert settings_of() == {"permissions": {"deny": ["Read(a)"]}}
+
+
+@pytest.mark.parametrize("scope", ["local", "project", "user"])
+def test_the_status_line_comes_and_goes_with_the_hooks(scope):
+    folder = Path.home() if scope == "user" else Path()
+    path = folder / (FILES["claude"] if scope == "local" else ".claude/settings.json")
+    forge(f"hooks install claude --scope {scope} --strict --statusline")
+    assert "Already" in forge(f"hooks install claude --scope {scope} --strict").out
+    program = commands(path)[0].partition(" hooks run")[0]
+    assert settings_of(path)["statusLine"] == {
+        "type": "command",
+        "command": f"{program} statusline",
+    }
+    forge(f"hooks uninstall claude --scope {scope}")
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("command", ["my-line", "date; forge-budget statusline"])
+@pytest.mark.parametrize(
+    "place", [FILES["claude"], ".claude/settings.json", "~/.claude/settings.json"]
+)
+def test_a_persons_status_line_is_neither_replaced_nor_shadowed(place, command):
+    theirs = {"statusLine": {"type": "command", "command": command}}
+    path = write(os.path.expanduser(place), json.dumps(theirs))
+    assert "already have a status line" in forge("hooks install claude --statusline").err
+    assert settings_of().get("statusLine") in (None, theirs["statusLine"])
+    forge("hooks uninstall claude")
+    assert settings_of(path) == theirs
+
+
+@pytest.mark.parametrize("host", ["codex", "gemini"])
+def test_other_hosts_have_no_status_line(host):
+    result = forge(f"hooks install {host} --statusline")
+    assert (result.code, os.listdir()) == (2, [])
+    assert "Leave out --statusline" in result.err

@@ -7,7 +7,7 @@ from forge.cli.arguments import Arguments, choice
 from forge.cli.console import Console
 from forge.core.text import printable
 from forge.hosts import HOSTS, host_named
-from forge.hosts.installer import FileEdit, Installer
+from forge.hosts.installer import FileEdit, Installer, Memo
 
 
 def chosen_installer(arguments: Arguments, workspace: Workspace) -> tuple[Installer, str]:
@@ -25,12 +25,13 @@ def carry_out(
     """Apply the edits and list them. In a dry run, only show them."""
     for edit in [] if dry_run else edits:
         edit.apply()
-    for path, content in edits:
+    listed = [edit for edit in edits if not isinstance(edit, Memo)]
+    for path, content in listed:
         if not dry_run:
             console.out(printable(f"{'Deleted' if content is None else 'Wrote'} {path}"))
         elif content is None:
             console.out(printable(f"Would delete {path}"))
         else:
             console.out(f"Would write {printable(str(path))}:\n{content.rstrip()}")
-    if not edits:
+    if not listed:
         console.out(printable(unchanged))

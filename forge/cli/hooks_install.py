@@ -9,6 +9,7 @@ Options:
   --scope SCOPE  local (this project, only you), project (committed) or user (all your
                  projects). Default: local where the host has it, else project.
   --strict       Committed hooks stop a teammate who lacks Forge, instead of warning.
+  --statusline   Also show the budget in Claude Code's status line, unless you have one.
   --dry-run      Print what would be written.
 
 Example:
@@ -19,6 +20,7 @@ from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
 from forge.cli.console import Console, Exit
 from forge.cli.hook_edits import carry_out, chosen_installer
+from forge.hosts.installer import Memo
 from forge.hosts.json_hooks.commands import PROGRAM
 from forge.hosts.programs import find_program
 
@@ -28,7 +30,11 @@ def run(arguments: Arguments, console: Console) -> int:
     workspace = open_workspace(console)
     installer, scope = chosen_installer(arguments, workspace)
     path, policy_dir = installer.paths[scope], workspace.config.settings.policy_dir.strip("/")
-    edits = installer.plan_install(scope, policy_dir, strict=arguments["strict"])
+    plan = installer.plan_install
+    if arguments["statusline"]:
+        plan = installer.plan_install_with_status_line
+    edits = plan(scope, policy_dir, strict=arguments["strict"])
+    edits.append(Memo(installer.memo_path(scope), ""))
     carry_out(
         edits, console, dry_run=arguments["dry_run"], unchanged=f"Already installed in {path}"
     )

@@ -17,6 +17,7 @@ from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
 from forge.cli.console import Console, Exit
 from forge.cli.hook_edits import carry_out, chosen_installer
+from forge.hosts.installer import Memo
 
 
 def run(arguments: Arguments, console: Console) -> int:
@@ -24,6 +25,7 @@ def run(arguments: Arguments, console: Console) -> int:
     workspace = open_workspace(console)
     installer, scope = chosen_installer(arguments, workspace)
     edits = installer.plan_uninstall(scope, workspace.config.settings.policy_dir.strip("/"))
+    edits.append(Memo(installer.memo_path(scope), None))
     unchanged = f"Not installed in {installer.paths[scope]}"
     carry_out(edits, console, dry_run=arguments["dry_run"], unchanged=unchanged)
     for other in installer.installed_scopes():

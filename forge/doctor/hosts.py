@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from forge.core.context import Context
 from forge.hosts import HOSTS, host_named
-from forge.hosts.installer import Finding
+from forge.hosts.installer import Finding, Installer
 from forge.hosts.programs import find_program
 from forge.project.roots import Project
 
@@ -16,9 +16,12 @@ def examine_hosts(project: Project, context: Context) -> Iterator[tuple[str, Fin
         installer = host_named(name).installer(project, context)
         for finding in installer.diagnose():
             yield name, finding
-        if installer.installed_scopes():
+        lost = list(_lost_hooks(installer))
+        for finding in lost:
+            yield name, finding
+        if installer.is_connected():
             connected = True
-        elif find_program(name, context):
+        elif not lost and find_program(name, context):
             unconnected.append(name)
     for name in unconnected:
         text = f"{host_named(name).title} is on this machine, but Forge's hooks are not installed"
@@ -27,3 +30,14 @@ def examine_hosts(project: Project, context: Context) -> Iterator[tuple[str, Fin
         first, *others = unconnected or HOSTS
         fix = f"forge hooks install {first}" + (f" (or {', or '.join(others)})" if others else "")
         yield "hooks", Finding("failure", "no host is connected, so nothing stops an agent", fix)
+
+
+def _lost_hooks(installer: Installer) -> Iterator[Finding]:
+    name = installer.host.name
+    for scope in installer.lost_scopes():
+        text = f"the hooks that were installed in {installer.paths[scope]} are missing"
+        fix = f"forge hooks install {name} --scope {scope}"
+        if scope != "user":
+            fix += " (or --scope user, which git clean and git stash cannot remove)"
+        fix += f". If you removed them on purpose: forge hooks uninstall {name} --scope {scope}"
+        yield Finding("warning" if installer.is_connected() else "failure", text, fix)

@@ -1,8 +1,10 @@
 """The interface through which Forge is installed into a host, removed, and diagnosed."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -10,8 +12,9 @@ from forge import files
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.hosts.base import Host
-from forge.project.git import git
+from forge.project.git import find_worktree, git
 from forge.project.roots import Project
+from forge.project.user import state_folder
 
 
 class Finding(NamedTuple):
@@ -35,6 +38,15 @@ class FileEdit(NamedTuple):
             self.path.unlink()
         else:
             files.replace_users_file(self.path, self.content)
+
+
+class Memo(FileEdit):
+    """A change to what Forge remembers about an installation. It is not shown to the person."""
+
+    def apply(self) -> None:
+        """Write or delete the memo, if that can be done. The hooks work without it."""
+        with suppress(OSError):
+            super().apply()
 
 
 class Installer(ABC):
@@ -63,6 +75,35 @@ class Installer(ABC):
     @abstractmethod
     def diagnose(self) -> Iterable[Finding]:
         """Check whether the host will load the hooks here, reach Forge and obey it."""
+
+    def plan_install_with_status_line(
+        self, scope: str, policy_dir: str, *, strict: bool
+    ) -> list[FileEdit]:
+        """Return the edits that install the hooks, and Forge's status line with them."""
+        raise InputError(
+            f"Forge can set a status line only in Claude Code, and not in {self.host.title}. "
+            "Leave out --statusline"
+        )
+
+    def is_connected(self) -> bool:
+        """Return whether the host has Forge's hooks in any file that concerns this project."""
+        return bool(self.installed_scopes())
+
+    def memo_path(self, scope: str, topic: str = "installed") -> Path:
+        """Return the file that remembers something about a scope, out of reach of `git clean`."""
+        path = self.paths[scope]
+        worktree = None if path == self.paths.get("user") else find_worktree(path.parent)
+        if worktree:
+            folder, path = worktree.git_dir / "forge-budget-hooks", path.relative_to(worktree.top)
+        else:
+            folder = state_folder(self.context) / "installed-hooks"
+        digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+        return folder / f"{self.host.name}-{digest}.{topic}"
+
+    def lost_scopes(self) -> list[str]:
+        """Return the scopes whose hooks have gone, although nobody uninstalled them."""
+        absent = [scope for scope in self.paths if scope not in self.installed_scopes()]
+        return [scope for scope in absent if os.path.exists(self.memo_path(scope))]
 
     def chosen_scope(self, scope: str | None) -> str:
         """Return the scope that a person named, or else the host's default one."""

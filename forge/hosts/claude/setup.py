@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from forge.hosts.installer import Finding, Installer
+from forge.hosts.json_hooks.commands import FOR_PEOPLE, PROGRAM
 from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Settings, Setup
+from forge.project.git import find_worktree
 
 _UPDATE = "update it: claude update"
 
@@ -14,13 +16,39 @@ def _entry_fields(event: str, gates: bool) -> Settings:
 
 
 def _deny_rules(scope: str, policy_dir: str) -> list[str]:
+    # A rule starts with the program, so that a command which only mentions it is not refused.
+    rules = [f"Bash({name} {words} *)" for words in FOR_PEOPLE for name in ("forge", PROGRAM)]
+    return rules + _path_rules(scope, policy_dir)
+
+
+def _released_rules(scope: str, policy_dir: str) -> list[str]:
     commands = ("budget reset", "budget void", "policy set", "hooks uninstall")
-    rules = [f"Bash(*forge*{command}*)" for command in commands]
+    return [f"Bash(*forge*{command}*)" for command in commands] + _path_rules(scope, policy_dir)
+
+
+def _path_rules(scope: str, policy_dir: str) -> list[str]:
     if scope == "user":  # A path rule there would reach into projects that do not use Forge.
-        return rules
+        return []
     paths = ["forge.toml", f"{policy_dir}/**/*.toml", ".claude/settings*.json"]
     paths += [".forge/changes/*/budget*", ".forge/timeline/**", ".forge/index.sqlite*"]
-    return rules + [f"Edit(/{path})" for path in paths]
+    return [f"Edit(/{path})" for path in paths]
+
+
+def _loaded_from(folder: Path) -> list[Path]:
+    paths = [folder / ".claude/settings.local.json", folder / ".claude/settings.json"]
+    worktree = find_worktree(folder)
+    if worktree:
+        paths.append(worktree.main_top / ".claude/settings.local.json")
+    return paths
+
+
+def _misses(installer: Installer, scope: str) -> str:
+    project = installer.project
+    if scope == "local" and project.worktree and project.root == project.worktree.main_top:
+        return "when it starts in a submodule, or in another repository inside this one"
+    if project.worktree:
+        return "when it starts in a subfolder, or in a worktree that lacks the file"
+    return "when it starts in a subfolder"
 
 
 def _inspect(installer: Installer, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
@@ -41,8 +69,12 @@ SETUP = Setup(
     ),
     entry_fields=_entry_fields,
     deny_rules=_deny_rules,
-    next_steps=lambda scope: [
-        "Start Claude Code in this folder; if it asks whether to trust the folder, say yes.",
+    released_rules=_released_rules,
+    status_line_key="statusLine",
+    loaded_from=_loaded_from,
+    misses=_misses,
+    next_steps=[
+        "If Claude Code asks whether to trust the folder, say yes.",
         "--bare and --safe-mode skip hooks, and so the budget.",
     ],
     inspect=_inspect,

@@ -1,20 +1,41 @@
 """What Forge puts in Codex's settings."""
 
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from forge.hosts.codex.app_server import list_hooks
 from forge.hosts.codex.host import RULES_FILE
 from forge.hosts.installer import Finding, Installer
+from forge.hosts.json_hooks.commands import FOR_PEOPLE, PROGRAM
 from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Settings, Setup
+from forge.project.git import find_worktree
 
 _APPROVE = "start codex here, trust the folder, then type /hooks and approve Forge's hooks"
-_RULES = """\
-# Written by `forge hooks install codex`: only a person changes the budget.
-prefix_rule(pattern = [["forge", "forge-budget"], "budget", ["reset", "void"]], decision = "forbidden")
-prefix_rule(pattern = [["forge", "forge-budget"], "policy", "set"], decision = "forbidden")
-prefix_rule(pattern = [["forge", "forge-budget"], "hooks", "uninstall"], decision = "forbidden")
-"""  # noqa: E501
+
+
+def _rules() -> str:
+    lines = ["# Written by `forge hooks install codex`: only a person changes the budget."]
+    for command in FOR_PEOPLE:
+        pattern = json.dumps([["forge", PROGRAM], *command.split()])
+        lines.append(f'prefix_rule(pattern = {pattern}, decision = "forbidden")')
+    return "\n".join(lines) + "\n"
+
+
+def _loaded_from(folder: Path) -> list[Path]:
+    worktree = find_worktree(folder)
+    if not worktree:
+        return [folder / ".codex/hooks.json"]
+    # Codex looks for `.codex` folders in this worktree, but reads their hooks in the main one.
+    inside = folder.relative_to(worktree.top)
+    places = [each / ".codex" for each in (inside, *inside.parents)]
+    return [worktree.main_top / p / "hooks.json" for p in places if (worktree.top / p).is_dir()]
+
+
+def _misses(installer: Installer, scope: str) -> str:
+    if installer.project.worktree:
+        return "when it starts in a submodule, or in a worktree that has no .codex folder"
+    return "when it starts in a subfolder, because this is not a git repository"
 
 
 def _entry_fields(event: str, gates: bool) -> Settings:
@@ -23,7 +44,7 @@ def _entry_fields(event: str, gates: bool) -> Settings:
 
 
 def _inspect(installer: Installer, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
-    hooks = list_hooks(installer.project.root, installer.context)
+    hooks = list_hooks(installer.context.cwd(), installer.context)
     if hooks is None:
         yield Finding("warning", "could not ask Codex whether the hooks are approved", _APPROVE)
         return
@@ -43,8 +64,10 @@ SETUP = Setup(
     gating_events=("UserPromptSubmit", "PreToolUse", "PreCompact"),
     other_events=("Stop", "SubagentStop", "Interrupt", "SessionEnd"),
     entry_fields=_entry_fields,
-    extra_files={RULES_FILE: _RULES},
-    next_steps=lambda scope: [
+    extra_files={RULES_FILE: _rules()},
+    loaded_from=_loaded_from,
+    misses=_misses,
+    next_steps=[
         f"Codex silently skips hooks until they are approved: {_APPROVE}.",
         "No hook can end `codex exec`, so start it as: forge budget run -- codex exec ...",
     ],

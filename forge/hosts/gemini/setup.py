@@ -1,10 +1,12 @@
 """What Forge puts in Gemini CLI's settings."""
 
 import os
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from forge.core.context import Context
+from forge.core.errors import InputError
 from forge.hosts.gemini.host import user_folder
 from forge.hosts.installer import Finding, Installer
 from forge.hosts.json_hooks.settings import (
@@ -15,48 +17,95 @@ from forge.hosts.json_hooks.settings import (
 )
 
 _TRUST = "start gemini here and trust the folder, or set GEMINI_CLI_TRUST_WORKSPACE=true"
+_SYSTEM_FOLDERS = {
+    "darwin": "/Library/Application Support/GeminiCli",
+    "win32": "C:/ProgramData/gemini-cli",
+}
+_TRUST_LEVELS = ("TRUST_FOLDER", "TRUST_PARENT", "DO_NOT_TRUST")
+#: These values make Gemini distrust every folder, whatever else is set.
+_DISTRUSTING = {"GEMINI_RESTRICTED_MODE": "true", "GEMINI_CLI_TRUST_WORKSPACE": "false"}
 
 
-def _next_steps(scope: str) -> list[str]:
-    if scope == "user":
-        return []
-    return [
-        f"Gemini runs a project's hooks only in a trusted folder: {_TRUST}.",
-        "It skips them with --skip-trust, or if started in a subfolder; --scope user avoids both.",
-    ]
+def _read(path: Path) -> Settings:
+    return read_settings(path, allows_comments=True)
+
+
+def _misses(installer: Installer, scope: str) -> str:
+    worktrees = ", in a worktree that lacks the file," if installer.project.worktree else ""
+    return f"when it starts in a subfolder{worktrees} or with --skip-trust in an untrusted folder"
 
 
 def _inspect(installer: Installer, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
-    for path, values in settings.items():
+    defaults, system = _system_files(installer.context)
+    ranked = {path: _read(path) for path in (system, installer.paths["user"], defaults)}
+    for path, values in {**ranked, **settings}.items():
         switches = values.get("hooksConfig")
         if isinstance(switches, dict) and (
             switches.get("enabled") is False or "forge-budget" in str(switches.get("disabled"))
         ):
             yield Finding("failure", f"{path} disables the hooks", "remove hooksConfig from it")
-    if "hooks run gemini" in str(settings.get(installer.paths["user"])):
-        return
-    if _is_trusted(installer.project.root, installer.context):
-        yield Finding("ok", "Gemini trusts this folder")
-    else:
-        yield Finding("failure", "Gemini does not trust this folder, so it loads no hook", _TRUST)
+    has_user_hooks = "hooks run gemini" in str(ranked[installer.paths["user"]])
+    yield _check_trust(installer.context, ranked.values(), has_user_hooks=has_user_hooks)
 
 
-def _is_trusted(project: Path, context: Context) -> bool:
-    if context.env.get("GEMINI_CLI_TRUST_WORKSPACE") == "true":
-        return True
-    rules = read_settings(user_folder(context) / "trustedFolders.json")
+def _system_files(context: Context) -> tuple[Path, Path]:
+    """Return the administrator's two files: the defaults, and the one that overrides the user."""
+    usual = Path(_SYSTEM_FOLDERS.get(sys.platform, "/etc/gemini-cli"), "settings.json")
+    system = Path(context.env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or usual)
+    defaults = context.env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
+    return Path(defaults or system.parent / "system-defaults.json"), system
+
+
+def _check_trust(context: Context, ranked: Iterable[Settings], *, has_user_hooks: bool) -> Finding:
+    untrusted = "Gemini does not trust this folder, so it loads no hook"
+    for name, value in _DISTRUSTING.items():
+        if context.env.get(name) == value:
+            return Finding("failure", f"{name} is {value}, and {untrusted}", f"unset {name}")
+    level: str | None = "TRUST_FOLDER"
+    if context.env.get("GEMINI_CLI_TRUST_WORKSPACE") != "true" and _asks_for_trust(ranked):
+        level = _trust_level(context)
+    if level is None and has_user_hooks:
+        # Gemini will not work here until it has an answer, and --skip-trust loads these hooks.
+        text = "Gemini will ask whether to trust this folder, and loads no hook if you say no"
+        return Finding("warning", text, _TRUST)
+    if level in (None, "DO_NOT_TRUST"):
+        return Finding("failure", untrusted, _TRUST)
+    return Finding("ok", "Gemini trusts this folder")
+
+
+def _asks_for_trust(ranked: Iterable[Settings]) -> bool:
+    """Return whether folder trust is on. The first file that says so wins; a project has no say."""
+    for settings in ranked:
+        value: object = settings
+        for key in ("security", "folderTrust", "enabled"):
+            value = value.get(key) if isinstance(value, dict) else None
+        if value is not None:
+            return bool(value)
+    return True
+
+
+def _trust_level(context: Context) -> str | None:
+    """Return the level of the longest rule that covers the caller's folder, if any does."""
+    moved, here = context.env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH"), context.cwd()
+    path = here / moved if moved else user_folder(context) / "trustedFolders.json"
+    rules = _read(path)
+    for folder, level in rules.items():
+        if level not in _TRUST_LEVELS:
+            raise InputError(f"{path} gives {folder} a trust level that Gemini does not know")
     for folder in sorted(rules, key=len, reverse=True):
-        reach = Path(folder).parent if rules[folder] == "TRUST_PARENT" else Path(folder)
-        if project.is_relative_to(os.path.realpath(reach)):
-            return bool(rules[folder] != "DO_NOT_TRUST")
-    return False
+        reach = (here / folder).parent if rules[folder] == "TRUST_PARENT" else here / folder
+        if here.is_relative_to(os.path.realpath(reach)):
+            return str(rules[folder])
+    return None
 
 
 SETUP = Setup(
     gating_events=("BeforeAgent", "BeforeModel", "BeforeTool"),
     other_events=("AfterTool", "AfterAgent", "SessionEnd"),
     entry_fields=lambda event, gates: {"timeout": HOOK_TIMEOUT_SECONDS * 1000},
-    next_steps=_next_steps,
+    loaded_from=lambda folder: [folder / ".gemini/settings.json"],
+    misses=_misses,
+    next_steps=["Gemini runs hooks only in a folder that it trusts, so say yes when it asks."],
     inspect=_inspect,
     version_limits=(
         (
@@ -68,5 +117,5 @@ SETUP = Setup(
             ),
         ),
     ),
-    identifies_calls=False,
+    allows_comments=True,
 )

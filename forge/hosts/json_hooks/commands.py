@@ -9,6 +9,17 @@ import sys
 import sysconfig
 
 PROGRAM = "forge-budget"
+#: The commands that only a person may run, which the hosts' permission rules refuse to agents.
+FOR_PEOPLE = (
+    "budget reset",
+    "budget void",
+    "budget grant",
+    "budget close",
+    "policy set",
+    "hooks uninstall",
+)
+#: One word of a shell command, as `shlex.quote` writes it.
+_WORD = r"""([^\s'=;&|]|'[^']*'|"'")+"""
 _NOT_INSTALLED = (
     "forge-budget is not installed, so the spend budget of this project is not enforced"
 )
@@ -21,7 +32,7 @@ def calls_forge(entry: object, host: str) -> bool:
 
 def is_own(entry: object, host: str) -> bool:
     """Return whether an entry only calls Forge, so that replacing it loses nothing."""
-    call = rf"([^\s'=;&|]|'[^']*'|\"'\")+( -m forge)? hooks run {host}( \|\| exit [12])?"
+    call = rf"{_WORD}( -m forge)? hooks run {host}( \|\| exit [12])?"
     shape = rf"{call}|if command -v {PROGRAM} [^;]*; then {call}; else echo [^;]*; echo [^;]*; fi"
     return calls_forge(entry, host) and bool(re.fullmatch(shape, _command(entry).strip()))
 
@@ -51,6 +62,18 @@ def hook_command(host: str, scope: str, *, gates: bool, strict: bool, warns: boo
         f"if command -v {PROGRAM} >/dev/null 2>&1; then {PROGRAM} {tail}; "
         f"else echo '{_NOT_INSTALLED}' >&2; echo '{reply}'; fi"
     )
+
+
+def status_line_command(scope: str) -> str:
+    """Return the shell command for the status line, which names Forge as the hooks do."""
+    return f"{PROGRAM if scope == 'project' else _own_program()} statusline"
+
+
+def is_own_status_line(entry: object) -> bool:
+    """Return whether a status line is one that `install` writes."""
+    command = _command(entry)
+    names_forge = re.search(rf"((^|/){PROGRAM}(\.exe)?'?| -m forge) statusline$", command)
+    return bool(names_forge and re.fullmatch(rf"{_WORD}( -m forge)? statusline", command))
 
 
 def _command(entry: object) -> str:

@@ -8,9 +8,10 @@ from pathlib import Path
 from forge import files
 from forge.core.errors import InputError, describe
 from forge.hosts.installer import Finding, Installer
-from forge.hosts.json_hooks.commands import calls_forge, program_of
-from forge.hosts.json_hooks.entries import hook_entries, narrowed_events
-from forge.hosts.json_hooks.settings import MAX_SETTINGS_BYTES, Settings, Setup, read_settings
+from forge.hosts.json_hooks.commands import program_of
+from forge.hosts.json_hooks.entries import forge_commands, hook_entries, narrowed_events
+from forge.hosts.json_hooks.reach import gaps, known_files, loaded_files
+from forge.hosts.json_hooks.settings import MAX_SETTINGS_BYTES, Settings, Setup
 from forge.hosts.programs import check_reach, check_version
 
 _BARE_RECORD = re.compile(r"forge(-budget)?['\"]? budget (record|check)")
@@ -19,21 +20,38 @@ _BARE_RECORD = re.compile(r"forge(-budget)?['\"]? budget (record|check)")
 def diagnose(installer: Installer, setup: Setup) -> Iterator[Finding]:
     """Yield what is right and what is wrong with a host's settings, in every scope."""
     host = installer.host.name
-    settings, findings = _readable_settings(installer)
+    settings, findings = _readable_settings(installer, setup)
     yield from findings
     yield from _bare_hooks(host, settings)
-    if any(_own_commands(host, values) for values in settings.values()):
+    hooked = [path for path, values in settings.items() if forge_commands(values, host)]
+    loaded = {path: settings[path] for path in loaded_files(installer, setup) if path in settings}
+    if any(path in loaded for path in hooked):
         try:
-            yield from _examine(installer, setup, settings)
+            yield from _examine(installer, setup, loaded)
         except (InputError, OSError) as error:
             yield Finding("failure", describe(error), "repair that file")
+    elif hooked:
+        yield _not_loaded(installer, hooked[0])
 
 
-def _readable_settings(installer: Installer) -> tuple[dict[Path, Settings], list[Finding]]:
+def _not_loaded(installer: Installer, path: Path) -> Finding:
+    host, folder, root = installer.host, installer.context.cwd(), installer.project.root
+    text = f"{host.title} loads no hook when it starts in {folder}, because it does not read {path}"
+    fix = f"forge hooks install {host.name} --scope user"
+    if not path.is_relative_to(root):
+        fix += f" (or, for this checkout alone: forge hooks install {host.name})"
+    elif folder != root:
+        fix += f" (or start {host.name} only in {root})"
+    return Finding("failure", text, fix)
+
+
+def _readable_settings(
+    installer: Installer, setup: Setup
+) -> tuple[dict[Path, Settings], list[Finding]]:
     settings, findings = {}, []
-    for path in installer.paths.values():
+    for path in known_files(installer, setup):
         try:
-            settings[path] = read_settings(path)
+            settings[path] = setup.read(path)
         except (InputError, OSError) as error:
             holds_hooks = False
             with suppress(OSError):
@@ -41,14 +59,6 @@ def _readable_settings(installer: Installer) -> tuple[dict[Path, Settings], list
             text, fix = describe(error), "repair that file"
             findings.append(Finding("failure" if holds_hooks else "warning", text, fix))
     return settings, findings
-
-
-def _own_commands(host: str, settings: Settings) -> dict[str, str]:
-    return {
-        event: entry["command"]
-        for event, entry in hook_entries(settings)
-        if calls_forge(entry, host)
-    }
 
 
 def _bare_hooks(host: str, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
@@ -66,7 +76,7 @@ def _examine(
 ) -> Iterator[Finding]:
     host = installer.host.name
     reinstall = f"forge hooks install {host}"
-    commands = {path: _own_commands(host, values) for path, values in settings.items()}
+    commands = {path: forge_commands(values, host) for path, values in settings.items()}
     installed = {path: own for path, own in commands.items() if own}
     places = ", ".join(map(str, installed))
     hooked = {event for own in installed.values() for event in own}
@@ -76,9 +86,10 @@ def _examine(
         yield Finding("failure" if set(missing) & set(gates) else "warning", text, reinstall)
     else:
         yield Finding("ok", f"hooks are installed in {places}")
-    if len(installed) > 1 and not setup.identifies_calls:
-        text = "hooks are installed in two scopes, so each tool call counts twice"
-        yield Finding("failure", text, f"forge hooks uninstall {host} --scope project")
+    if installer.paths["user"] not in installed:
+        scopes = [scope for scope, path in installer.paths.items() if path in installed]
+        for scope in scopes[:1]:
+            yield Finding("ok", " ".join(gaps(installer, setup, scope)))
     for path, values in settings.items():
         for event in narrowed_events(values, host):
             text = f"the {event} hook in {path} has a matcher, so some calls get past it"

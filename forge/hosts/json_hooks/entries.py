@@ -23,6 +23,12 @@ def group_entries(group: object) -> list[Any]:
     return entries if isinstance(entries, list) else []
 
 
+def forge_commands(settings: Settings, host: str) -> dict[str, str]:
+    """Return the command that calls Forge at each event that has one."""
+    entries = hook_entries(settings)
+    return {event: entry["command"] for event, entry in entries if calls_forge(entry, host)}
+
+
 def customised_events(settings: Settings, host: str) -> list[str]:
     """Return the events at which a command of the user's own calls Forge."""
     entries = hook_entries(settings)
