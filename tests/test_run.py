@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.agents import ClaudeSession, claude_row
-from tests.support import configure, forge, forge_process, record, totals, write
+from tests.support import configure, forge, forge_process, program, record, totals, write
 
 RUN = "budget run --change c"
 
@@ -144,24 +144,141 @@ def test_signals_pass_through(name):
         assert (process.communicate()[0], process.returncode) == ("got it\n", 0)
 
 
-def test_the_terminal_passes_through_with_job_control():
-    terminal, device = pty.openpty()
-    become_shell = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '-i'])"
-    shell = subprocess.Popen([sys.executable, "-c", become_shell], stdin=device)
+def wait_until(condition):
+    deadline = time.time() + 60
+    while not condition():
+        assert time.time() < deadline
+        time.sleep(0.02)
 
-    def send(keys, expected):
-        os.write(terminal, keys.encode())
-        screen, deadline = "", time.time() + 60
-        while expected not in screen and time.time() < deadline:
-            if select.select([terminal], [], [], 0.1)[0]:
-                screen += os.read(terminal, 4096).decode(errors="replace")
-        assert expected in screen
 
-    try:
-        send(f"forge {RUN} -- sh -c 'echo $((6*7)); read a; echo got-$a'\n", "42")
-        send("\x1a", "Stopped")
-        send("fg; echo code-$?\n", "got-$a")
-        send("hello\n", "code-0")
-    finally:
-        shell.kill()
-        shell.wait()
+def start(script, number=signal.SIGINT):
+    """Start a run in a session of its own, and wait until its command has printed a line."""
+    process = subprocess.Popen(
+        ["forge", *RUN.split(), "--", "sh", "-c", script],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    )
+    return process, process.stdout.readline()
+
+
+@pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "QUIT"])
+@pytest.mark.parametrize("tidies", [False, True])
+def test_a_signal_that_ends_the_command_ends_the_run_alike(name, tidies):
+    number = getattr(signal, f"SIG{name}")
+    trap = f"trap 'exit {128 + number}' {name};" if tidies else ""
+    process, _ = start(f"ulimit -c 0; {trap} echo; while :; do sleep 0.05; done", number)
+    process.send_signal(number)
+    assert f"interrupted by SIG{name}" in process.communicate()[1]
+    assert process.returncode == -number
+
+
+@pytest.mark.parametrize("script", ["kill -INT $$", "kill -TERM $$", "exit 130"])
+def test_a_command_that_signals_itself_has_failed(script):
+    assert run(script).code == 4
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_the_group_does_not_outlive_a_killed_run(kill):
+    process, line = start("trap '' TERM; sleep 600 & echo $$ $!; wait")
+    kill(process.pid, signal.SIGKILL)
+    process.communicate(timeout=60)
+    wait_until(lambda: not any(map(is_running, line.split())))
+
+
+class Shell:
+    """An interactive bash on a terminal of its own."""
+
+    def __init__(self):
+        self.terminal, device = pty.openpty()
+        become_shell = (
+            "import os, signal; os.login_tty(0); signal.signal(signal.SIGINT, signal.SIG_DFL);"
+            "os.execvp('bash', ['bash', '--norc', '-i'])"
+        )
+        environment = {**os.environ, "PS1": "prompt> ", "TERM": "xterm"}
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", become_shell], stdin=device, env=environment
+        )
+        self.device, self.unread = device, ""
+        self.send("", "prompt> ")
+
+    def send(self, keys, expected):
+        """Type some keys, and return what is shown before the expected text."""
+        os.write(self.terminal, keys.encode())
+        deadline = time.time() + 60
+        while expected not in self.unread:
+            assert time.time() < deadline, self.unread
+            if select.select([self.terminal], [], [], 0.1)[0]:
+                self.unread += os.read(self.terminal, 4096).decode(errors="replace")
+        shown, _, self.unread = self.unread.partition(expected)
+        return shown
+
+
+@pytest.fixture
+def shell():
+    shell = Shell()
+    yield shell
+    os.close(shell.terminal)
+    os.close(shell.device)
+    shell.process.send_signal(signal.SIGHUP)
+    shell.process.wait()
+
+
+ASKS = f"forge {RUN} -- sh -c 'echo $((6*7)); read a </dev/tty; echo got-$a'"
+PLUMBING = ["{}", "echo x | {}", "{} | cat", "{} </dev/null"]
+
+
+@pytest.mark.parametrize("plumbing", PLUMBING)
+def test_the_terminal_passes_through_with_job_control(shell, plumbing):
+    shell.send(plumbing.format(ASKS) + "\n", "42\r")
+    shell.send("\x1a", "Stopped")
+    shell.send("", "prompt> ")
+    shell.send("fg; echo code-$?\n", "got-$a")
+    shell.send("hello\n", "got-hello")
+    shell.send("", "code-0")
+
+
+def test_a_run_in_the_background_waits_for_the_terminal(shell):
+    shell.send(f"set -b; {ASKS} &\n", "Stopped")
+    shell.send("fg\n", "fg")
+    shell.send("hello\n", "got-hello")
+
+
+@pytest.mark.parametrize("launch", ["source", "sh"])
+def test_a_pager_keeps_the_keyboard_while_the_command_runs(shell, launch):
+    command = "seq 500; until [ -e done ]; do sleep 0.05; done"
+    write("job", f"forge {RUN} -- sh -c '{command}' | {program('less')}; echo code-$?")
+    shell.send(f"{launch} ./job\n", "20\r")
+    shell.send("400g", "410\r")
+    write("done", "")
+    assert "Stopped" not in shell.send("q", "code-0")
+
+
+def test_the_command_and_its_reader_take_turns_at_the_terminal(shell):
+    command = "read a </dev/tty; echo $a; until [ -e done ]; do sleep 0.05; done"
+    reader = "read a; echo got-$a; read b </dev/tty; echo got-$b; touch done"
+    shell.send(f"forge {RUN} -- sh -c '{command}' | sh -c '{reader}'; echo code-$?\n", "code-$?")
+    shell.send("one\n", "got-one")
+    shell.send("two\n", "got-two")
+    shell.send("", "code-0")
+
+
+@pytest.mark.parametrize("plumbing", PLUMBING)
+@pytest.mark.parametrize("launch", ["source", "bash", "sh"])
+def test_ctrl_c_stops_a_shell_loop(shell, launch, plumbing):
+    waits = "import time; print('ready', flush=True); time.sleep(600)"
+    step = plumbing.format(f'forge {RUN} -- {sys.executable} -c "{waits}"')
+    write("loop", f"for i in 1 2; do {step}; touch went-on; done")
+    shell.send(f"{launch} ./loop\n", "ready")
+    shell.send("\x03", "prompt> ")
+    assert not Path("went-on").exists()
+
+
+def test_a_command_that_handles_ctrl_c_carries_on(shell):
+    script = 'trap "echo caught-$((6*7))" INT; echo $((6*7)); until read a; do :; done; exit 1'
+    shell.send(f"forge {RUN} -- sh -c '{script}'; echo code-$?\n", "42\r")
+    shell.send("\x03", "^C")
+    shell.send("on\n", "caught-42")
+    shell.send("", "code-4")

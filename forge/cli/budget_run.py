@@ -5,6 +5,7 @@ Usage:
 
 What the change has spent before counts too, and it refuses to start when already over: for a
 fresh allowance, name a new --change. Exit 4 means that the command failed within budget.
+If Ctrl-C or a signal to Forge ends the command, Forge then ends by the same signal.
 Forge writes only to stderr, so stdout stays the command's own.
 
 Options:
@@ -17,17 +18,27 @@ Example:
   forge budget run --max-usd 5 -- codex exec "fix the failing test"
 """
 
+import signal
+
 from forge.budget.reported import parse_overrides
 from forge.cli.arguments import Arguments, flag
 from forge.cli.common import open_policy
 from forge.cli.console import Console, Exit
 from forge.core import wording
 from forge.policy.config import refuse
+from forge.run.interruption import Interruption, die_by
 from forge.run.supervisor import Run
 
 
 def run(arguments: Arguments, console: Console) -> int:
     """Run the command under the budget, and turn the way that it ended into an exit code."""
+    try:
+        return _run(arguments, console)
+    except KeyboardInterrupt:
+        return _end_by(signal.SIGINT, console)
+
+
+def _run(arguments: Arguments, console: Console) -> int:
     workspace, policy = open_policy(arguments, console)
     refuse(policy.problems)
     overrides = parse_overrides(arguments, flag)
@@ -38,6 +49,9 @@ def run(arguments: Arguments, console: Console) -> int:
     console.note(*wording.advice(judgement))
     if status is None:
         console.note("the command was not started")
+    if isinstance(status, Interruption):
+        console.note(f"the command was interrupted by {signal.Signals(status.number).name}")
+        return _end_by(status.number, console, whole_job=status.is_from_terminal)
     if judgement.status == "exceeded":
         return Exit.EXCEEDED
     if status:
@@ -45,3 +59,11 @@ def run(arguments: Arguments, console: Console) -> int:
         console.note(f"the command {ending}")
         return Exit.COMMAND_FAILED
     return Exit.OK
+
+
+def _end_by(number: int, console: Console, *, whole_job: bool = False) -> int:
+    # Notes are otherwise printed at an ordinary exit, which will not come.
+    for note in console.context.notes:
+        console.tell(note)
+    console.context = console.context.with_own_notes()
+    return die_by(number, whole_job=whole_job)
