@@ -6,7 +6,7 @@ from pathlib import Path
 from forge.hosts.installer import Finding, Installer
 from forge.hosts.json_hooks.commands import FOR_PEOPLE, PROGRAM
 from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Settings, Setup
-from forge.project.git import find_worktree
+from forge.project.git import Worktree, find_worktree
 
 _UPDATE = "update it: claude update"
 
@@ -38,13 +38,18 @@ def _loaded_from(folder: Path) -> list[Path]:
     paths = [folder / ".claude/settings.local.json", folder / ".claude/settings.json"]
     worktree = find_worktree(folder)
     if worktree:
-        paths.append(worktree.main_top / ".claude/settings.local.json")
+        paths.append(_repository_top(worktree) / ".claude/settings.local.json")
     return paths
+
+
+def _repository_top(worktree: Worktree) -> Path:
+    """Return the folder whose local settings Claude Code loads all over a repository."""
+    return worktree.common_dir.parent if worktree.common_dir.name == ".git" else worktree.top
 
 
 def _misses(installer: Installer, scope: str) -> str:
     project = installer.project
-    if scope == "local" and project.worktree and project.root == project.worktree.main_top:
+    if scope == "local" and project.worktree and project.root == _repository_top(project.worktree):
         return "when it starts in a submodule, or in another repository inside this one"
     if project.worktree:
         return "when it starts in a subfolder, or in a worktree that lacks the file"

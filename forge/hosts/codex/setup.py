@@ -7,6 +7,7 @@ from pathlib import Path
 from forge.hosts.codex.app_server import list_hooks
 from forge.hosts.codex.host import RULES_FILE
 from forge.hosts.installer import Finding, Installer
+from forge.hosts.json_hooks.checkouts import main_checkout
 from forge.hosts.json_hooks.commands import FOR_PEOPLE, PROGRAM
 from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Settings, Setup
 from forge.project.git import find_worktree
@@ -29,7 +30,8 @@ def _loaded_from(folder: Path) -> list[Path]:
     # Codex looks for `.codex` folders in this worktree, but reads their hooks in the main one.
     inside = folder.relative_to(worktree.top)
     places = [each / ".codex" for each in (inside, *inside.parents)]
-    return [worktree.main_top / p / "hooks.json" for p in places if (worktree.top / p).is_dir()]
+    main = main_checkout(worktree)
+    return [main / place / "hooks.json" for place in places if (worktree.top / place).is_dir()]
 
 
 def _misses(installer: Installer, scope: str) -> str:

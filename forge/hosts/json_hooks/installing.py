@@ -141,11 +141,11 @@ class JsonHooks(Installer):
 
     def _extras(self, scope: str) -> dict[Path, str]:
         """Return the content of each file of Forge's own that goes with a scope."""
-        folder, project = self.paths[scope].parent, self.project
+        folder = self.paths[scope].parent
         folders = [folder]
-        if scope != "user" and folder.parent == project.main_root:
+        if scope != "user":
             # Codex reads the main worktree's hooks only if this worktree has the folder too.
-            folders.append(project.root / folder.name)
+            folders.append(self.project.root / folder.name)
         extras = self._setup.extra_files.items()
         return {each / name: content for each in folders for name, content in extras}
 
