@@ -92,11 +92,18 @@ def test_the_doctor_knows_which_hooks_load_in_a_subfolder(drive, host, scope, in
     assert_stopped(drive, host, loads, inside="src")
 
 
-def test_local_hooks_stop_claude_all_over_a_worktree_of_a_bare_clone(drive, repository):
+def test_claudes_local_hooks_miss_subfolders_in_a_worktree_of_a_bare_clone(drive, repository):
     run_git("clone", "-q", "--bare", ".", "../bare.git")
     run_git("-C", "../bare.git", "worktree", "add", "-q", "../linked", "main")
     install("claude", "../linked")
-    assert_stopped(drive, "claude", folder=repository.parent / "linked", inside="src")
+    assert_stopped(drive, "claude", False, folder=repository.parent / "linked", inside="src")
+
+
+@pytest.mark.parametrize("host", ["claude", "codex"])
+def test_hooks_load_in_a_subfolder_when_the_git_folder_is_elsewhere(drive, host):
+    run_git("init", "-q", "--separate-git-dir", "../elsewhere")
+    install(host)
+    assert_stopped(drive, host, inside="src")
 
 
 def test_gemini_loads_hooks_from_settings_with_comments(drive):

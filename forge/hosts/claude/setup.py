@@ -36,20 +36,20 @@ def _path_rules(scope: str, policy_dir: str) -> list[str]:
 
 def _loaded_from(folder: Path) -> list[Path]:
     paths = [folder / ".claude/settings.local.json", folder / ".claude/settings.json"]
-    worktree = find_worktree(folder)
-    if worktree:
-        paths.append(_repository_top(worktree) / ".claude/settings.local.json")
-    return paths
+    top = _repository_top(find_worktree(folder))
+    return [*paths, top / ".claude/settings.local.json"] if top else paths
 
 
-def _repository_top(worktree: Worktree) -> Path:
-    """Return the folder whose local settings Claude Code loads all over a repository."""
-    return worktree.common_dir.parent if worktree.common_dir.name == ".git" else worktree.top
+def _repository_top(worktree: Worktree | None) -> Path | None:
+    """Return the folder whose local settings Claude Code loads all over a repository, if any."""
+    if worktree and worktree.common_dir.name == ".git":
+        return worktree.common_dir.parent
+    return worktree.top if worktree and worktree.git_dir == worktree.common_dir else None
 
 
 def _misses(installer: Installer, scope: str) -> str:
     project = installer.project
-    if scope == "local" and project.worktree and project.root == _repository_top(project.worktree):
+    if scope == "local" and project.root == _repository_top(project.worktree):
         return "when it starts in a submodule, or in another repository inside this one"
     if project.worktree:
         return "when it starts in a subfolder, or in a worktree that lacks the file"
