@@ -1,7 +1,6 @@
 """The usage source for hosts that append their responses to log files."""
 
 import os
-import time
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from functools import lru_cache
@@ -11,7 +10,7 @@ from forge.core import clock
 from forge.core.context import Context
 from forge.core.text import checksum, counted
 from forge.hosts.calls import HookCall
-from forge.hosts.logs import Bookmark, LogFormat, LogReader, size_of
+from forge.hosts.logs import Bookmark, LogFile, LogFormat, LogReader, size_of
 from forge.hosts.usage import (
     Baseline,
     BaselineLookup,
@@ -37,7 +36,8 @@ class LogFiles(UsageSource):
 
     def baseline(self, call: HookCall, context: Context) -> Baseline:
         """Return the present size of each log, as words of the form CHECKSUM-OF-NAME:SIZE."""
-        sizes = {log: size_of(log) for log in _with_related(self._format, call.logs, call.session)}
+        paths = _with_related(self._format, call.logs, call.session)
+        sizes = {path: LogFile.at(path, self._format.compression).size() for path in paths}
         logs = [log for log, size in sizes.items() if size]
         words = [f"{checksum(log.name)}:{sizes[log]}" for log in logs[:_MAX_LISTED_LOGS]]
         # A log that is one JSON document is rewritten whole, so its size marks nothing.
@@ -61,19 +61,23 @@ class LogFiles(UsageSource):
 
     def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[Passage]:
         """Yield a whole log, a few hundred items at a time."""
-        reader, start = LogReader(self._format, path), 0
+        reader, reported = LogReader(self._format, path), 0
+        log = reader.log
         items: list[Logged] = []
         for offset, item in reader.read(finished=True):
             # Hooks count a watched session's calls, since some have no id and some were refused.
             baseline = None if item.response else baseline_of(item.session)
             if baseline is None:
                 items.append(item if item.response or item.session else _by_key_alone(item))
-            elif not _is_new(baseline, path, offset, item, by_time=True):
+            elif not _was_watched(baseline, log.plain, offset, item):
                 items.append(_by_key_alone(item) if baseline.predates(item) else item)
             if len(items) >= _PASSAGE_ITEMS:
-                yield Passage(items, offset - start)
-                items, start = [], offset
-        yield Passage(items, reader.offset - start, reader.damaged_lines)
+                # An offset in an archive's content says nothing of how much of the file is read.
+                reached = 0 if log.compression else offset
+                yield Passage(items, reached - reported)
+                items, reported = [], reached
+        reached = (size_of(log.stored) or 0) if log.compression else reader.offset
+        yield Passage(items, reached - reported, reader.damaged_lines)
 
 
 class _LiveReading:
@@ -88,13 +92,14 @@ class _LiveReading:
         self._items: list[Logged] = []
         self._waiting_calls: dict[str, str] = {}
         self._complete = True
-        self._deadline = time.monotonic() + _READ_SECONDS
+        self._allowance = context.with_deadline(context.seconds_left(_READ_SECONDS))
 
     def read(self, call: HookCall) -> Reading:
+        """Return what is new in the logs that this hook, or an earlier one, has named."""
         named = list(dict.fromkeys([*self._known_logs, *call.logs]))
         for path in _with_related(self._format, named, call.session):
             reader = LogReader(self._format, path, self._bookmarks.get(str(path)))
-            if size_of(path) not in (None, reader.offset):
+            if reader.has_news():
                 self._read_log(reader)
             self._waiting_calls |= reader.waiting_calls()
         if call.logs:
@@ -115,22 +120,42 @@ class _LiveReading:
 
     def _read_log(self, reader: LogReader) -> None:
         path, earlier_bytes = reader.path, _earlier_bytes(self._baseline, reader.path)
-        reader.was_rewritten |= (size_of(path) or 0) < earlier_bytes
+        reader.was_rewritten |= reader.log.size() < earlier_bytes
         if not reader.was_rewritten:
             reader.skip_to(earlier_bytes)
         for offset, item in reader.read(pause=lambda: self._must_pause(path)):
-            if _is_new(self._baseline, path, offset, item, by_time=reader.was_rewritten):
+            if self._is_new(item, offset >= earlier_bytes, by_time=reader.was_rewritten):
                 self._items.append(item)
         self._bookmarks[str(path)] = reader.bookmark()
-        damaged = reader.damaged_lines
+        self._note_damage(reader, since=0 if reader.was_rewritten else earlier_bytes)
+
+    def _is_new(self, item: Logged, is_past_baseline: bool, *, by_time: bool) -> bool:
+        """Return whether an item was spent after Forge first saw its session.
+
+        The rows of a log that has been rewritten may have moved either way, so their times decide.
+        """
+        if self._baseline.predates(item):
+            return False
+        spent_at = clock.restamp(item.timestamp) if by_time else None
+        has_history = bool(self._baseline.log_sizes)
+        return (
+            spent_at > self._baseline.started_at if spent_at and has_history else is_past_baseline
+        )
+
+    def _note_damage(self, reader: LogReader, since: int) -> None:
+        """Tell the person of the damaged lines from an offset on. Earlier ones cost nothing."""
+        places = zip(reader.damaged_lines, reader.damaged_offsets, strict=True)
+        damaged = [(line, offset) for line, offset in places if offset >= since]
         if damaged:
+            line, offset = damaged[0]
+            place = f"byte {offset}" if reader.has_gap else f"line {line}"
             self._context.note(
-                f"{path} has {counted(len(damaged), 'damaged line')}, from line {damaged[0]}. "
+                f"{reader.log.stored} has {counted(len(damaged), 'damaged line')}, from {place}. "
                 "Any spend there is not counted"
             )
 
     def _must_pause(self, path: Path) -> bool:
-        if time.monotonic() <= self._deadline and len(self._items) < _MAX_ITEMS:
+        if not self._allowance.out_of_time() and len(self._items) < _MAX_ITEMS:
             return False
         self._complete = False
         self._context.note(f"{path} is long, so the next hook will read the rest")
@@ -138,21 +163,21 @@ class _LiveReading:
 
 
 def _with_related(log_format: LogFormat, names: Iterable[str], session: str) -> list[Path]:
-    named = [Path(name) for name in names]
+    """Return the named logs and their related ones, each by the path that it has uncompressed."""
+    named = [LogFile.at(Path(name), log_format.compression).plain for name in names]
     related = [path for log in named for path in log_format.related(log, session)]
     return list(dict.fromkeys([*named, *related]))
 
 
-def _is_new(baseline: Baseline, log: Path, offset: int, item: Logged, *, by_time: bool) -> bool:
-    """Return whether an item was spent after Forge first saw its session.
+def _was_watched(baseline: Baseline, log: Path, offset: int, call: Logged) -> bool:
+    """Return whether a call was made after hooks first saw its session.
 
-    In a log that may have been cut short since then, only the item's time can tell.
+    The log may have been cut short since then, so a late time is as good as a late place.
     """
-    if baseline.predates(item):
+    if baseline.predates(call):
         return False
-    if offset >= _earlier_bytes(baseline, log):
-        return True
-    return by_time and (clock.restamp(item.timestamp) or "") > baseline.started_at
+    is_late = (clock.restamp(call.timestamp) or "") > baseline.started_at
+    return is_late or offset >= _earlier_bytes(baseline, log)
 
 
 def _by_key_alone(call: Logged) -> Logged:
@@ -162,6 +187,7 @@ def _by_key_alone(call: Logged) -> Logged:
 
 @lru_cache(maxsize=64)
 def _earlier_bytes(baseline: Baseline, log: Path) -> int:
+    """Return the size that a log had when Forge first saw its session."""
     sizes = dict(word.partition(":")[::2] for word in baseline.log_sizes.split())
     size = sizes.get(checksum(log.name), "")
     return int(size) if size.isdecimal() and log.suffix != ".json" else 0

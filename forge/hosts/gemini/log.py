@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from forge.core import clock
 from forge.core.context import Context
 from forge.core.responses import Response
 from forge.hosts.calls import call_signature
@@ -25,26 +26,52 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
         for message in row.get("messages") or ():
             yield from parse(message, state, path)
     elif row.get("type") == "gemini":
-        where = row.get("timestamp"), state.get("session"), state.get("agent")
-        if figures := row.get("tokens"):
-            prompt = count(figures, "input") + count(figures, "tool")
-            output = count(figures, "output") + count(figures, "thoughts")
-            usage = cache_inside_input(prompt, output, count(figures, "cached"))
-            response = Response(row.get("model") or UNKNOWN_MODEL, usage)
-            yield Logged(row["id"], *where, response, folder=state.get("folder"))
-        yield from _tool_calls(row, state, where)
+        yield from _message(row, state)
 
 
-def _tool_calls(row: Row, state: State, where: tuple[object, object, object]) -> Iterator[Logged]:
+def _message(row: Row, state: State) -> Iterator[Logged]:
+    """Yield the response and the tool calls of a message from the model.
+
+    When a gateway uses a call's id again, Gemini writes the new call over the old one, in the old
+    message. Such a call shows itself by being younger than a later message.
+    """
+    where = row.get("timestamp"), state.get("session"), state.get("agent")
+    item = Logged("", *where, folder=state.get("folder"))
+    written_at, calls = clock.restamp(item.timestamp) or "", row.get("toolCalls") or ()
+    state["latest"] = latest = max(written_at, state.get("latest", ""))
+    is_superseded = "" < written_at < latest
+    reused = [
+        is_superseded and (clock.restamp(call.get("timestamp")) or "") >= latest for call in calls
+    ]
+    figures = row.get("tokens")
+    if figures and not any(reused):
+        prompt = count(figures, "input") + count(figures, "tool")
+        output = count(figures, "output") + count(figures, "thoughts")
+        usage = cache_inside_input(prompt, output, count(figures, "cached"))
+        response = Response(row.get("model") or UNKNOWN_MODEL, usage)
+        yield item._replace(key=row["id"], response=response)
+    yield from _tool_calls(row, reused, item, state)
+
+
+def _tool_calls(row: Row, reused: list[bool], item: Logged, state: State) -> Iterator[Logged]:
     """Yield a row's calls. Each is logged before its hook fires, so the hook can find its id."""
     waited, state["waiting"] = state.get("waiting", {}), {}
+    keys = set()
     for number, call in enumerate(row.get("toolCalls") or ()):
         key, status = tool_key(f"{row['id']}:{call.get('id', number)}"), call.get("status")
+        if key in keys:
+            key = f"{key}#{number}"
+        keys.add(key)
+        if reused[number]:  # It is named after the latest message, which asked for it.
+            key = f"{key}#{state['latest']}"
         if status == "scheduled":
             state["waiting"][key] = call_signature(call.get("name"), call.get("args"))
-        failed = status == "error" and key in waited and not was_refused(call.get("result"))
-        tool = call.get("name") or "unknown"
-        yield Logged(key, *where, tool=tool, ended=failed, folder=state.get("folder"))
+        yield item._replace(
+            key=key,
+            timestamp=state["latest"] if reused[number] else item.timestamp,
+            tool=call.get("name") or "unknown",
+            ended=status == "error" and key in waited and not was_refused(call.get("result")),
+        )
 
 
 def related(main_log: Path, session: str) -> list[Path]:
