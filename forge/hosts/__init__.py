@@ -4,7 +4,7 @@ from importlib import import_module
 
 from forge.hosts.base import Host
 
-HOSTS = ("claude", "codex", "gemini")
+HOSTS = ("claude", "codex", "gemini", "opencode", "pi", "copilot")
 
 
 def host_named(name: str) -> Host:

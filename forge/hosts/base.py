@@ -28,6 +28,10 @@ class Host(ABC):
     #: The host may hide variables from its hooks, but never those that begin with this.
     kept_prefix: str = ""
 
+    def sender(self, payload: Payload, context: Context) -> "Host":
+        """Return the host that sent a payload, since one host may run the hooks of another."""
+        return self
+
     @abstractmethod
     def read_call(self, payload: Payload, context: Context) -> HookCall | None:
         """Translate a hook's payload. Return None for an event that Forge has no use for."""

@@ -15,7 +15,7 @@ import time
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
-from tests.rig.models import Anthropic, Gemini, OpenAI, Scenario
+from tests.rig.models import Anthropic, ChatCompletions, Gemini, OpenAI, Scenario
 
 CODEX_CONFIG = """\
 model = "{model}"
@@ -98,6 +98,60 @@ def prepare_gemini(url, home, environment, model, prompt, terminal, trusted):
     return ["gemini", *options, "--output-format", "stream-json", "--prompt", prompt]
 
 
+def prepare_opencode(url, home, environment, model, prompt, **_):
+    model = model or "gpt-4.1"
+    entry = {"tool_call": True, "limit": {"context": 1_000_000, "output": 32_000}}
+    if model == "gpt-4.1":  # The host knows no price for any other model.
+        entry["cost"] = {"input": 2, "output": 8, "cache_read": 0.5}
+    provider = {"npm": "@ai-sdk/openai-compatible", "models": {model: entry}}
+    provider["options"] = {"baseURL": f"{url}/v1", "apiKey": "dummy"}
+    config = {"autoupdate": False, "share": "disabled", "snapshot": False, "model": f"mock/{model}"}
+    config |= {"enabled_providers": ["mock"], "provider": {"mock": provider}}
+    environment.update(
+        OPENCODE_CONFIG_CONTENT=json.dumps(config),
+        OPENCODE_DISABLE_MODELS_FETCH="1",
+        OPENCODE_DISABLE_AUTOUPDATE="1",
+        OPENCODE_DISABLE_LSP_DOWNLOAD="1",
+        npm_config_offline="true",  # The install that it tries at each start then fails at once.
+    )
+    return ["opencode", "run", "--format", "json", "--auto", prompt]
+
+
+def prepare_pi(url, home, environment, model, prompt, terminal, trusted):
+    environment["PI_OFFLINE"] = "1"
+    model = model or "gpt-4.1"
+    name = "openrouter" if "/" in model else "mock"
+    entry = {"id": model, "contextWindow": 1_000_000, "maxTokens": 32_000}
+    if model == "gpt-4.1":  # The host knows no price for any other model.
+        entry["cost"] = {"input": 2, "output": 8, "cacheRead": 0.5, "cacheWrite": 0}
+    provider = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "dummy"}
+    folder = home / ".pi/agent"
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, content in {
+        "models.json": {"providers": {name: {**provider, "models": [entry]}}},
+        "settings.json": {"defaultProvider": name, "defaultModel": model},
+        "trust.json": {os.getcwd(): True} if trusted else {},
+    }.items():
+        (folder / file).write_text(json.dumps(content))
+    return ["pi", *([] if terminal else ["--mode", "json", "--print"]), prompt]
+
+
+def prepare_copilot(url, home, environment, model, prompt, terminal, trusted):
+    environment.update(
+        COPILOT_OFFLINE="true",
+        COPILOT_AUTO_UPDATE="false",
+        COPILOT_MODEL=model or "gpt-4.1",
+        COPILOT_PROVIDER_TYPE="openai",
+        COPILOT_PROVIDER_BASE_URL=f"{url}/v1",
+        COPILOT_PROVIDER_API_KEY="dummy",
+        COPILOT_PROVIDER_MAX_PROMPT_TOKENS="1000000",
+    )
+    (home / ".copilot").mkdir(exist_ok=True)
+    config = json.dumps({"trustedFolders": [os.getcwd()] if trusted else []})
+    (home / ".copilot/config.json").write_text(f"// Copilot writes comments here.\n{config}")
+    return ["copilot", "--allow-all-tools", "--prompt", prompt]
+
+
 def run_in_terminal(command, environment, requests):
     """Leave the UI open until the mock has been quiet for a while. Its status is None if so."""
     pid, terminal = pty.fork()
@@ -142,6 +196,9 @@ def launch(
         "claude": (Anthropic, prepare_claude),
         "codex": (OpenAI, prepare_codex),
         "gemini": (Gemini, prepare_gemini),
+        "opencode": (ChatCompletions, prepare_opencode),
+        "pi": (ChatCompletions, prepare_pi),
+        "copilot": (ChatCompletions, prepare_copilot),
     }[host]
     scratch = tempfile.mkdtemp(dir=home)
     marks = Path(project, ".marks")
@@ -169,6 +226,7 @@ def launch(
         "err": err,
         "requests": scenario.requests,
         "tokens": sum(request["tokens"] for request in scenario.requests),
+        "titles": scenario.titles,
         "tools": len(marks.read_text().split()),
     }
 

@@ -1,4 +1,4 @@
-"""Mock model APIs that play a runaway agent: Anthropic Messages, OpenAI Responses and Gemini."""
+"""Mock model APIs that play a runaway agent, one for each protocol that the hosts speak."""
 
 import json
 import os
@@ -33,6 +33,10 @@ class Scenario:
     tool_id: str = ""
     message_id: str = ""
     requests: list = field(default_factory=list)
+    #: Chat completions only: what OpenRouter would say that each response cost.
+    cost: float | None = None
+    #: Chat completions only: the tokens of each request for a title, which is not in `requests`.
+    titles: list = field(default_factory=list)
     tag: str = field(default_factory=lambda: os.urandom(3).hex())
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -262,3 +266,73 @@ class Gemini(Model):
         if agent == "subagent":
             return [call("complete_task", result={"response": "done"})]
         return [{"text": "done"}]
+
+
+class ChatCompletions(Model):
+    """Request n is 1000n + 100 tokens, and a title is 510."""
+
+    def answer(self, scenario, path, body):
+        if not path.endswith("/chat/completions"):
+            return self.start("application/json", 404)
+        tools = {tool["function"]["name"]: tool["function"] for tool in body.get("tools") or ()}
+        prompts = json.dumps([m["content"] for m in body["messages"] if m["role"] == "user"])
+        if not tools and "Generate a title" in prompts:
+            scenario.titles.append(510)
+            return self.stream(body, "title", [], {"prompt_tokens": 500, "completion_tokens": 10})
+        agent = "subagent" if "SIDE TASK" in prompts else "main"
+        agent = agent if tools else "compaction"
+        number, action = scenario.serve(agent, lambda n: 1000 * n + 100, body)
+        calls = [
+            {
+                "index": i,
+                "id": scenario.tool_id or f"call_{os.urandom(12).hex()}",
+                "type": "function",
+                "function": {"name": call["name"], "arguments": json.dumps(call["input"])},
+            }
+            for i, call in enumerate(self.calls(scenario, number, action, tools))
+        ]
+        usage = {
+            "prompt_tokens": 1000 * number,
+            "prompt_tokens_details": {"cached_tokens": 400 * number},
+            "completion_tokens": 100,
+            "completion_tokens_details": {"reasoning_tokens": 30},
+        }
+        usage |= {} if scenario.cost is None else {"cost": scenario.cost, "is_byok": False}
+        time.sleep(scenario.pace)
+        return self.stream(body, scenario.message_id or f"{scenario.tag}-{number}", calls, usage)
+
+    def stream(self, body, name, calls, usage):
+        head = {"id": f"chatcmpl-{name}", "created": int(time.time()), "model": body["model"]}
+        usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
+        message = {"role": "assistant", "content": "Working."}
+        message |= {"tool_calls": calls} if calls else {}
+        ending = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
+        if not body.get("stream"):
+            return self.plain({**head, "choices": [{**ending, "message": message}], "usage": usage})
+        self.start("text/event-stream")
+        for chunk in (
+            {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},
+            {"choices": [{**ending, "delta": {}}]},
+            {"choices": [], "usage": usage},
+        ):
+            event = json.dumps({**head, "object": "chat.completion.chunk", **chunk})
+            self.wfile.write(f"data: {event}\n\n".encode())
+        return self.wfile.write(b"data: [DONE]\n\n")
+
+    @staticmethod
+    def calls(scenario, number, action, tools):
+        def call(name, **known):
+            """Each host's tool takes only some of these arguments."""
+            wanted = tools[name]["parameters"]["properties"]
+            return {"name": name, "input": {key: known[key] for key in known if key in wanted}}
+
+        if action == "spawn" and "task" not in tools:  # A subagent of pi is another pi.
+            return [call("bash", command="pi --no-session --print 'SIDE TASK' </dev/null")]
+        if action == "spawn":
+            kind = {"subagent_type": "general", "agent_type": "general-purpose", "mode": "sync"}
+            return [call("task", name="side", description="help", prompt="SIDE TASK", **kind)]
+        if action == "finish":
+            return []
+        if scenario.call:
+            return [scenario.call] * scenario.parallel
+        return [call("bash", command=c, description="mark") for c in scenario.commands(number)]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from forge.core.context import Context
 from forge.core.errors import InputError
+from forge.hosts import host_named
 from forge.hosts.base import Host
 from forge.hosts.calls import Answer, HookCall, Payload, Reply, ToolCall, text_of
 from forge.hosts.json_hooks import payloads
@@ -31,6 +32,13 @@ class ClaudeCode(Host):
     title = "Claude Code"
     tool_event = "PreToolUse"
     project_variable = "CLAUDE_PROJECT_DIR"
+
+    def sender(self, payload: Payload, context: Context) -> Host:
+        """Return Copilot CLI if it is running these hooks, and otherwise Claude Code."""
+        # A Claude Code that Copilot has started inherits the variable, but sends no time.
+        if context.env.get("COPILOT_CLI") and "timestamp" in payload:
+            return host_named("copilot")
+        return self
 
     def read_call(self, payload: Payload, context: Context) -> HookCall | None:
         """Translate a payload, and say what Forge may do at its event."""

@@ -1,0 +1,1 @@
+"""What the hosts share that load a JavaScript plugin."""
