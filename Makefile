@@ -3,7 +3,7 @@ VENV ?= .venv
 TOOLS := .tools
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint hosts bench
+.PHONY: demo test lint hosts test-hosts bench
 
 # Runs a budget to its ceiling in a scratch folder.
 demo: $(VENV)/.installed
@@ -18,9 +18,12 @@ lint: $(TOOLS)/lint/.installed
 	$(TOOLS)/lint/bin/mypy
 	$(TOOLS)/lint/bin/lint-imports
 
-# The real agent hosts, for tests/test_real_hosts.py. They go outside the checkout.
+# The real agent hosts, for tests/test_real_hosts*.py. They go outside the checkout.
 hosts:
 	sh tests/rig/install-hosts.sh
+
+test-hosts: hosts $(VENV)/.installed-test
+	$(VENV)/bin/python -m pytest -q -n auto tests/test_real_hosts*.py $(ARGS)
 
 bench: $(VENV)/.installed-test $(TOOLS)/peers/.installed
 	$(VENV)/bin/python -m benchmarks $(TOOLS)/peers $(ARGS)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from forge.core import clock
@@ -26,6 +28,18 @@ def append_rows(path, *rows):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with open(path, "a") as file:
         file.writelines((row if isinstance(row, str) else json.dumps(row) + "\n") for row in rows)
+    return Path(path)
+
+
+def store_rows(path, *rows):
+    """Put rows in a host's database. Each names its `table`, which is made if it is missing."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(path)) as database, database:
+        for row in map(dict, rows):
+            table, columns = row.pop("table"), ", ".join(row)
+            database.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns}, UNIQUE (id))")
+            marks = ", ".join("?" * len(row))
+            database.execute(f"REPLACE INTO {table} ({columns}) VALUES ({marks})", [*row.values()])
     return Path(path)
 
 
@@ -70,3 +84,61 @@ class CodexSession(Session):
 
 class GeminiSession(Session):
     host, prompt_event, tool_event = "gemini", "BeforeAgent", "BeforeTool"
+
+
+class OpenCodeSession(Session):
+    host, prompt_event, tool_event = "opencode", "Prompt", "PreToolUse"
+
+    def respond(self, tokens, cost=0, model="gpt-4.1"):
+        self.store(model, type="step-finish", tokens={"input": tokens}, cost=cost)
+
+    def end_tool(self, call_id, exit_code):
+        state = {"status": "completed", "metadata": {"exit": exit_code}}
+        self.store("gpt-4.1", type="tool", tool="bash", callID=call_id, state=state)
+
+    def store(self, model, **part):
+        name, now = os.urandom(12).hex(), int(clock.now().timestamp() * 1000)
+        session = {"id": self.id, "parent_id": None, "directory": self.cwd, "time_created": 0}
+        message = {"id": name, "session_id": self.id, "time_created": now}
+        row = {**message, "message_id": name, "time_updated": now, "data": json.dumps(part)}
+        self.database = store_rows(
+            Path.home() / ".local/share/opencode/opencode.db",
+            {"table": "session", **session},
+            {"table": "message", **message, "data": json.dumps({"modelID": model})},
+            {"table": "part", **row},
+        )
+
+
+class PiSession(Session):
+    host, prompt_event, tool_event = "pi", "Prompt", "PreToolUse"
+
+    def respond(self, tokens, cost=0, model="gpt-4.1", **more):
+        usage = {"input": tokens, "cost": {"total": cost, **more}}
+        self.store(role="assistant", model=model, responseId="same", usage=usage)
+
+    def end_tool(self, call_id, exit_code):
+        self.store(role="toolResult", toolCallId=call_id, toolName="bash", isError=exit_code != 0)
+
+    def store(self, **message):
+        if not self.path.exists():
+            self.log({"type": "session", "id": self.id, "cwd": self.cwd})
+        row = {"type": "message", "id": os.urandom(4).hex(), "message": message}
+        self.log({**row, "timestamp": clock.stamp(clock.now())})
+
+
+class CopilotSession(Session):
+    host, prompt_event, tool_event = "copilot", "UserPromptSubmit", "PreToolUse"
+
+    def payload(self, event, **fields):
+        return super().payload(event, **{"timestamp": clock.stamp(clock.now()), **fields})
+
+    def respond(self, tokens, cost=0, model="gpt-4.1", agent=None):
+        self.responses = getattr(self, "responses", 0) + 1
+        row = dict.fromkeys(("output_tokens", "cache_read_tokens", "cache_write_tokens"), 0)
+        row |= {"id": self.responses, "session_id": self.id, "agent_id": agent, "model": model}
+        row |= {"input_tokens": tokens, "total_nano_aiu": round(cost * 10**11), "duration_ms": 5}
+        self.database = store_rows(
+            Path.home() / ".copilot/session-store.db",
+            {"table": "sessions", "id": self.id, "cwd": self.cwd},
+            {"table": "assistant_usage_events", **row, "created_at": clock.stamp(clock.now())},
+        )

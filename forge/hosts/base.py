@@ -27,6 +27,8 @@ class Host(ABC):
     project_variable: str = ""
     #: The host may hide variables from its hooks, but never those that begin with this.
     kept_prefix: str = ""
+    #: How long `run` lets it stop by itself, if ending it sooner would lose some usage.
+    stopping_seconds: float = 0
 
     def sender(self, payload: Payload, context: Context) -> "Host":
         """Return the host that sent a payload, since one host may run the hooks of another."""

@@ -149,7 +149,7 @@ def prepare_copilot(url, home, environment, model, prompt, terminal, trusted):
     (home / ".copilot").mkdir(exist_ok=True)
     config = json.dumps({"trustedFolders": [os.getcwd()] if trusted else []})
     (home / ".copilot/config.json").write_text(f"// Copilot writes comments here.\n{config}")
-    return ["copilot", "--allow-all-tools", "--prompt", prompt]
+    return ["copilot", "--allow-all-tools", "--allow-all-paths", "--prompt", prompt]
 
 
 def run_in_terminal(command, environment, requests):

@@ -33,6 +33,8 @@ class Scenario:
     tool_id: str = ""
     message_id: str = ""
     requests: list = field(default_factory=list)
+    #: Chat completions only: further calls to make together with `call`.
+    more_calls: list = field(default_factory=list)
     #: Chat completions only: what OpenRouter would say that each response cost.
     cost: float | None = None
     #: Chat completions only: the tokens of each request for a title, which is not in `requests`.
@@ -274,7 +276,8 @@ class ChatCompletions(Model):
     def answer(self, scenario, path, body):
         if not path.endswith("/chat/completions"):
             return self.start("application/json", 404)
-        tools = {tool["function"]["name"]: tool["function"] for tool in body.get("tools") or ()}
+        offered = [tool[tool["type"]] for tool in body.get("tools") or ()]
+        tools = {tool["name"]: tool for tool in offered}
         prompts = json.dumps([m["content"] for m in body["messages"] if m["role"] == "user"])
         if not tools and "Generate a title" in prompts:
             scenario.titles.append(510)
@@ -321,7 +324,7 @@ class ChatCompletions(Model):
 
     @staticmethod
     def calls(scenario, number, action, tools):
-        def call(name, **known):
+        def call(name, /, **known):
             """Each host's tool takes only some of these arguments."""
             wanted = tools[name]["parameters"]["properties"]
             return {"name": name, "input": {key: known[key] for key in known if key in wanted}}
@@ -334,5 +337,5 @@ class ChatCompletions(Model):
         if action == "finish":
             return []
         if scenario.call:
-            return [scenario.call] * scenario.parallel
+            return [scenario.call] * scenario.parallel + scenario.more_calls
         return [call("bash", command=c, description="mark") for c in scenario.commands(number)]

@@ -14,8 +14,8 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
     if kind == "session.start":
         folder = text_of(row["data"].get("context"), "cwd")
         state.update(session=text_of(data, "sessionId"), folder=folder)
-    elif kind == "session.usage_record":
-        # The calls that follow belong to the session that paid for this response.
+    elif kind == "session.usage_record" and not row.get("agentId"):
+        # The calls that follow, a subagent's too, belong to the session that paid for this.
         state["payer"] = text_of(row["data"]["usage"].get("accounting"), "sourceSessionId")
     elif kind == "tool.execution_start" and state.get("payer") in (None, state.get("session")):
         # A gateway may repeat its call ids, but Copilot makes a row's id itself.

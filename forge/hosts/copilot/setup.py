@@ -67,7 +67,7 @@ class CopilotInstaller(OwnFile):
         if self.context.env.get("COPILOT_ALLOW_ALL") == "true":
             return True
         config = read_commented_settings(places.user_folder(self.context) / "config.json")
-        folders, top = config.get("trustedFolders"), places.repository(self.project)
+        folders = config.get("trustedFolders")
         return isinstance(folders, list) and any(
-            top.is_relative_to(os.path.realpath(str(folder))) for folder in folders
+            self.here().is_relative_to(os.path.realpath(str(folder))) for folder in folders
         )

@@ -20,6 +20,8 @@ class OpenCode(PluginHost):
 
     name = "opencode"
     title = "OpenCode"
+    # It stores a response's usage only after that response's tools have ended.
+    stopping_seconds = 3.0
 
     def read_call(self, payload: Payload, context: Context) -> HookCall | None:
         """Translate a message. A shell command may name the folder in which it runs."""
