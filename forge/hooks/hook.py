@@ -88,6 +88,7 @@ class Hook:
             fields = None
         if not isinstance(fields, dict):
             raise InputError(f"the hook's input is not a JSON object, as {self._host.name} sends")
+        self._host = self._host.sender(fields, self._context)
         return self._host.read_call(fields, self._context)
 
     def _open(self, name: str, cwd: str | None) -> tuple[Session, Budgets | None]:

@@ -144,6 +144,10 @@ class Run:
         while not self._hook_stopped and child.status() is None and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
             self._take_reports(inbox)
+        hosts = [host_named(each.host) for each in self._watched.values() if each.host]
+        deadline = time.monotonic() + max((host.stopping_seconds for host in hosts), default=0)
+        while child.status() is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
 
     def _final_judgement(self) -> Judgement:
         for pause in (*_FINAL_RETRY_SECONDS, None):
