@@ -101,7 +101,10 @@ def test_the_example_policies_do_what_they_say(set_clock):
 
 def test_every_event_field_is_documented():
     page = (REPOSITORY / "docs/ingestion.md").read_text()
-    fields = {re.sub("^(actor_)?(session|daily|monthly)_max", "max", name) for name in SCHEMA["properties"]}
+    fields = {
+        re.sub("^(actor_)?(session|daily|monthly)_max", "max", name)
+        for name in SCHEMA["properties"]
+    }
     assert [
         n for n in (*fields, *SCHEMA["properties"]["event"]["enum"]) if f"`{n}`" not in page
     ] == []

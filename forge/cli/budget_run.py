@@ -13,6 +13,8 @@ Options:
   --max-tokens N      A ceiling on the change's total, handed to the run's hooks.
   --max-usd AMOUNT    Likewise.
   --max-tool-calls N  Likewise.
+  --policy-ref REF    Read the policy from this git ref, here and in the run's hooks.
+                      Default: FORGE_POLICY_REF.
 
 Example:
   forge budget run --max-usd 5 -- codex exec "fix the failing test"

@@ -3,7 +3,7 @@
 Usage:
   forge hooks install HOST [options]
 
-HOST is claude, codex or gemini.
+HOST is claude, codex, gemini, opencode, pi or copilot.
 
 Options:
   --scope SCOPE  local (this project, only you), project (committed) or user (all your

@@ -3,7 +3,7 @@
 Usage:
   forge hooks uninstall HOST [options]
 
-HOST is claude, codex or gemini.
+HOST is claude, codex, gemini, opencode, pi or copilot.
 
 Options:
   --scope SCOPE  local, project or user. Default: local where the host has it, else project.

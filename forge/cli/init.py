@@ -22,6 +22,7 @@ from forge.core.errors import InputError, describe
 from forge.core.names import PROJECT_FILE
 from forge.core.text import printable, storable
 from forge.hosts import HOSTS, host_named
+from forge.hosts.installer import Memo
 from forge.hosts.programs import find_program
 from forge.policy.config import Settings
 from forge.policy.values import parse_zone
@@ -89,7 +90,8 @@ def _connect_hosts(console: Console) -> int:
         if not (find_program(host.name, context) or has_history or path.parent.exists()):
             continue
         try:
-            for edit in installer.plan_install("user", Settings().policy_dir, strict=False):
+            edits = installer.plan_install("user", Settings().policy_dir, strict=False)
+            for edit in (*edits, Memo(installer.memo_path("user"), "")):
                 edit.apply()
         except (InputError, OSError) as error:
             console.note(f"error: {host.title} is not connected: {describe(error)}")

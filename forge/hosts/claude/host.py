@@ -98,6 +98,11 @@ class ClaudeCode(Host):
             "user": user_folder(context) / "settings.json",
         }
 
+    def protected_files(self, project: Project, context: Context) -> list[Path]:
+        """Return the settings files. A linked worktree also loads the main one's local file."""
+        main_local = project.main_root / ".claude/settings.local.json"
+        return [*super().protected_files(project, context), main_local]
+
     def installer(self, project: Project, context: Context) -> "Installer":
         """Return the installer that edits this host's settings."""
         from forge.hosts.claude.setup import SETUP

@@ -10,6 +10,7 @@ from forge.hosts.base import Host
 from forge.hosts.calls import Answer, HookCall, Payload, Reply, text_of
 from forge.hosts.codex.app_server import codex_home, interrupt_turn
 from forge.hosts.json_hooks import payloads
+from forge.hosts.json_hooks.checkouts import main_checkout
 from forge.hosts.log_files import LogFiles
 from forge.hosts.usage import UsageSource
 from forge.project.roots import Project
@@ -75,14 +76,19 @@ class Codex(Host):
 
     def hook_files(self, project: Project, context: Context) -> Mapping[str, Path]:
         """Return the file of each scope. In a linked worktree, Codex reads the main one's."""
+        worktree = project.worktree
+        root = main_checkout(worktree) / project.inside if worktree else project.root
         return {
-            "project": project.main_root / ".codex/hooks.json",
+            "project": root / ".codex/hooks.json",
             "user": codex_home(context) / "hooks.json",
         }
 
     def protected_files(self, project: Project, context: Context) -> list[Path]:
         """Return the hook files, and the rules that Forge puts beside each."""
-        hook_files = super().protected_files(project, context)
+        hook_files = [
+            *super().protected_files(project, context),
+            project.root / ".codex/hooks.json",
+        ]
         return [*hook_files, *(path.parent / RULES_FILE for path in hook_files)]
 
     def installer(self, project: Project, context: Context) -> "Installer":

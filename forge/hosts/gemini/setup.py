@@ -7,7 +7,8 @@ from pathlib import Path
 
 from forge.core.context import Context
 from forge.core.errors import InputError
-from forge.hosts.gemini.host import user_folder
+from forge.core.measures import MEASURES
+from forge.hosts.gemini.host import HOST, user_folder
 from forge.hosts.installer import Finding, Installer
 from forge.hosts.json_hooks.settings import (
     HOOK_TIMEOUT_SECONDS,
@@ -24,6 +25,26 @@ _SYSTEM_FOLDERS = {
 _TRUST_LEVELS = ("TRUST_FOLDER", "TRUST_PARENT", "DO_NOT_TRUST")
 #: These values make Gemini distrust every folder, whatever else is set.
 _DISTRUSTING = {"GEMINI_RESTRICTED_MODE": "true", "GEMINI_CLI_TRUST_WORKSPACE": "false"}
+
+
+#: Under GitHub Actions, Gemini hides these from its hooks, as it always does a URL with a password.
+_HIDDEN_VARIABLES = (
+    *(
+        f"FORGE_{name}"
+        for name in ("ACTOR", "CHANGE", "POLICY_REF", "ROOT", "STORE_URL", "WEBHOOK_URL")
+    ),
+    *(measure.variable for measure in MEASURES),
+    "GITHUB_HEAD_REF",
+    "GITHUB_REF_NAME",
+    "XDG_CONFIG_HOME",
+    "XDG_STATE_HOME",
+)
+
+
+def _entry_fields(event: str, gates: bool) -> Settings:
+    # Gemini fills in each $NAME when it loads its settings, so the file never holds a value.
+    passed_on = {HOST.kept_prefix + name: f"${name}" for name in _HIDDEN_VARIABLES}
+    return {"timeout": HOOK_TIMEOUT_SECONDS * 1000, "env": passed_on}
 
 
 def _read(path: Path) -> Settings:
@@ -102,7 +123,7 @@ def _trust_level(context: Context) -> str | None:
 SETUP = Setup(
     gating_events=("BeforeAgent", "BeforeModel", "BeforeTool"),
     other_events=("AfterTool", "AfterAgent", "SessionEnd"),
-    entry_fields=lambda event, gates: {"timeout": HOOK_TIMEOUT_SECONDS * 1000},
+    entry_fields=_entry_fields,
     loaded_from=lambda folder: [folder / ".gemini/settings.json"],
     misses=_misses,
     next_steps=["Gemini runs hooks only in a folder that it trusts, so say yes when it asks."],
