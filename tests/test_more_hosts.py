@@ -209,6 +209,21 @@ def test_the_guard_sees_each_kind_of_edit(kind, name, arguments, refused):
     assert is_refused(kind().tool(tool_name=name, tool_input=arguments)) == refused
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -r .opencode",
+        "echo > ~/.config/opencode/plugins/forge-budget.js",
+        "echo {} > ~/.pi/agent/trust.json",
+        "mv .github/hooks/forge-budget.json /tmp",
+    ],
+)
+def test_the_guard_protects_the_files_that_load_forge(command):
+    for host in ("opencode", "copilot"):
+        forge(f"hooks install {host}")
+    assert is_refused(PiSession().tool(command))
+
+
 def test_the_guard_follows_the_folder_of_an_opencode_command():
     os.mkdir("src")
     assert is_refused(

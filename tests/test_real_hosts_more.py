@@ -37,7 +37,8 @@ def drive(repository, unpacked):
             pytest.skip(f"{host} is not installed: run `make hosts`")
         rest = os.environ["PATH"] if with_forge else "/usr/bin:/bin"
         path = os.pathsep.join([str(folder), rest, str(Path(program("node")).parent)])
-        configure(policy)
+        if policy is not None:
+            configure(policy)
         if install is not None:
             assert forge_process(f"hooks install {host} {install}").code == 0
         env = {"COPILOT_PKG_CACHE_HOME": str(unpacked)}
@@ -108,6 +109,21 @@ def test_run_ends_a_loop_of_calls_that_are_not_shell_commands(drive, host):
     assert len(run.requests) < 10
     assert totals("main")[0] >= 1100 + 2100 + 3100  # A later response may be cut off.
     assert "BUDGET EXCEEDED — tool_calls 3/2" in run.err
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_the_personal_breaker_stops_a_failing_command_outside_any_project(drive, host):
+    path = os.pathsep.join([str(HOSTS_FOLDER / host / "node_modules/.bin"), os.environ["PATH"]])
+    assert forge_process("init --global", env={**os.environ, "PATH": path}).code == 0
+    (Path.home() / ".config/forge-budget/forge.toml").write_text("[breaker]\nmax_failures = 2")
+    call = {"name": "bash", "input": {"command": "echo 1 >> .marks; false", "description": "x"}}
+    run = drive(host, policy=None, install=None, call=call)
+    assert (run.tools, len(run.requests)) == (2, 3)
+    assert "the same command has failed 2 times" in " ".join((run.out + run.err).split())
+    assert forge("budget import --global").code == 0
+    counted = forge("budget report --global --json").json
+    assert [(row["tokens"], row["tool_calls"]) for row in counted] == [(run.tokens, 2)]
+    assert not Path(".forge").exists()
 
 
 @pytest.mark.parametrize("host", HOSTS)
