@@ -81,6 +81,14 @@ class OwnFile(Installer):
         """Return the folder in which the person would start the host."""
         return self.context.cwd().resolve()
 
+    def what_a_project_misses(self, cases: str) -> list[str]:
+        """Return the advice for project scope. `cases` says when the host skips that scope."""
+        return [
+            f"{self.host.title} does not load this file {cases}. "
+            "Until you commit it, git clean or git stash can also remove it.",
+            f"To cover every folder, run: forge hooks install {self.host.name} --scope user",
+        ]
+
     def out_of_reach(self) -> Finding:
         """Return the finding for a folder from which the host does not see the project's file."""
         name, title, root = self.host.name, self.host.title, self.project.root

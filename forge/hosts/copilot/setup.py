@@ -40,10 +40,8 @@ class CopilotInstaller(OwnFile):
             "its turn. To be sure that it ends, start it with: forge budget run -- copilot"
         ]
         if scope == "project":
-            steps.append(
-                f"Copilot silently skips a project's hooks in a folder that it does not trust, so "
-                f"{_TRUST}. --scope user needs no trust."
-            )
+            steps.append(f"Copilot loads a project's hooks only in a trusted folder: {_TRUST}.")
+            steps += self.what_a_project_misses("in a submodule, or in a worktree that lacks it")
         return steps
 
     def obstacles(self, scopes: list[str]) -> Iterator[Finding]:

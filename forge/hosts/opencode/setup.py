@@ -17,10 +17,7 @@ class OpenCodeInstaller(PluginInstaller):
         """Return what the person must know or do after installing."""
         steps = ["Restart OpenCode. With --pure it skips plugins, and so the budget."]
         if scope == "project":
-            steps.append(
-                "This plugin is not loaded in a submodule, or in a worktree that lacks the file; "
-                "--scope user covers both."
-            )
+            steps += self.what_a_project_misses("in a submodule, or in a worktree that lacks it")
         return steps
 
     def obstacles(self, scopes: list[str]) -> Iterator[Finding]:

@@ -21,10 +21,8 @@ class PiInstaller(PluginInstaller):
         """Return what the person must know or do after installing."""
         steps = ["Restart pi. With --no-extensions it skips extensions, and so the budget."]
         if scope == "project":
-            steps += [
-                f"pi loads a project's extensions only in a trusted folder: {_TRUST}.",
-                "It skips them if started in a subfolder; --scope user avoids both.",
-            ]
+            steps.append(f"pi loads a project's extensions only in a trusted folder: {_TRUST}.")
+            steps += self.what_a_project_misses("in a subfolder, or in a worktree that lacks it")
         return steps
 
     def obstacles(self, scopes: list[str]) -> Iterator[Finding]:
