@@ -31,6 +31,11 @@ def append_rows(path, *rows):
     return Path(path)
 
 
+def is_refused(reply):
+    decision = reply.get("hookSpecificOutput", {}).get("permissionDecision")
+    return "deny" in (decision, reply.get("decision"))
+
+
 def store_rows(path, *rows):
     """Put rows in a host's database. Each names its `table`, which is made if it is missing."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)

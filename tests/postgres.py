@@ -8,11 +8,14 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
 import pytest
+
+from tests.support import program, write
 
 PASSWORD = "s3cret-Pa55word"
 _FOUND = [*sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")), shutil.which("initdb")]
@@ -22,6 +25,11 @@ PROGRAMS = next((Path(path).resolve().parent for path in _FOUND if path), None)
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def _is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Server:
@@ -78,6 +86,26 @@ class Server:
         with psycopg.connect(self.url(database=database), autocommit=True) as connection:
             cursor = connection.execute(statement, parameters)
             return cursor.fetchall() if cursor.description else None
+
+    @contextmanager
+    def pooler(self):
+        """Yield the URL of a PgBouncer that lends two connections, a transaction at a time."""
+        port = free_port()
+        users = write(self.folder / "users", f'"admin" "{PASSWORD}"')
+        settings = write(
+            self.folder / "pooler.ini",
+            f"[databases]\npostgres = host=127.0.0.1 port={self.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = {users}\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\n",
+        )
+        with subprocess.Popen([program("pgbouncer"), "-q", settings], user=self.user) as process:
+            try:
+                while process.poll() is None and not _is_listening(port):
+                    time.sleep(0.05)
+                yield self.url(port)
+            finally:
+                process.terminate()
 
     def new_database(self):
         name = f"db_{os.urandom(4).hex()}"

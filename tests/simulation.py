@@ -25,11 +25,12 @@ from forge.budget.budgets import Request, open_budgets
 from forge.core import clock
 from forge.core.context import Context
 from forge.core.errors import InputError
+from forge.core.events import RECORD, EventFilter
 from forge.hooks.importing import Import
 from forge.hosts import host_named
 from forge.project.roots import project_at
 from forge.store.local.index import Index
-from tests.support import check_event
+from tests.support import check_event, configure_personal, run_git
 
 CHANGES = ("main", "feat/a", "fix b")
 OPERATIONS_PER_WORLD = 400
@@ -56,8 +57,8 @@ class Faults:
             yield
 
     @contextmanager
-    def armed(self, kind):
-        self.kind, self.steps_left, self.fired = kind, self.rng.randrange(9), False
+    def armed(self, kind, steps):
+        self.kind, self.steps_left, self.fired = kind, self.rng.randrange(steps), False
         try:
             yield
         finally:
@@ -83,6 +84,15 @@ class Faults:
 class World:
     """One project, and the model of what its ledgers must be."""
 
+    #: A fault strikes within this many of an operation's write steps.
+    WRITE_STEPS = 9
+    #: How often each operation is chosen.
+    WEIGHTS = (
+        *{"record": 40, "retry": 10, "reset": 4, "void": 6, "import_log": 8, "race": 2}.items(),
+        *{"edit_policy": 3, "jump_clock": 4, "harm_index": 4, "harm_ledger": 2}.items(),
+        *{"tear_line": 3, "prune": 2}.items(),
+    )
+
     def __init__(self, root, rng, faults, counts):
         self.root, self.rng, self.faults, self.counts = root, rng, faults, counts
         self.now = datetime(2027, 1, 15, tzinfo=UTC)
@@ -96,33 +106,24 @@ class World:
         self.ceiling, self.serial = None, 0
 
     def step(self):
-        weights = {"record": 40, "retry": 10, "reset": 4, "void": 6, "import_log": 8, "race": 2}
-        weights |= {
-            "edit_policy": 3,
-            "jump_clock": 4,
-            "harm_index": 4,
-            "tear_line": 3,
-            "prune": 2,
-            "harm_ledger": 2,
-        }
-        (name,) = self.rng.choices([*weights], [*weights.values()])
+        (name,) = self.rng.choices(*zip(*self.WEIGHTS, strict=True))
         self.counts[name] += 1
         self.now += timedelta(seconds=self.rng.randrange(600))
         getattr(self, name)(change := self.rng.choice(CHANGES))
-        for each in CHANGES if name in ("prune", "harm_index", "jump_clock") else [change]:
+        for each in CHANGES if name in ("prune", "harm_index", "jump_clock", "clean") else [change]:
             self.verify(each)
 
     def attempt(self, operation):
         """Run it, perhaps under a fault. Returns done, refused (it said so) or unknown."""
         kind = self.rng.choices([None, "crash", "full disk"], [6, 3, 1])[0]
         try:
-            with self.faults.armed(kind):
+            with self.faults.armed(kind, self.WRITE_STEPS):
                 operation()
         except Crash:
             return "unknown"
-        except StoreError:
+        except StoreError as error:
             assert self.faults.fired
-            return "refused"
+            return "done" if error.spend_kept else "refused"
         finally:
             self.counts[kind] += self.faults.fired
         return "done"
@@ -297,13 +298,95 @@ class World:
             check_event(event)
 
 
-def simulate(operations, seed):
+class CleanedWorld(World):
+    """A project in a git repository whose work tree is cleaned and stashed."""
+
+    WEIGHTS = (*World.WEIGHTS, ("clean", 6))
+    WRITE_STEPS = 14
+
+    def __init__(self, root, *others):
+        super().__init__(root, *others)
+        self.git("init")
+        (root / "forge.toml").touch()
+        (root / "README").touch()
+        self.git("add", ".")
+        self.git("commit", "-m", "first")
+
+    def git(self, *arguments, check=True):
+        run_git("-C", str(self.root), *arguments, check=check)
+
+    def edit_policy(self, change):
+        super().edit_policy(change)
+        self.git("commit", "--allow-empty", "-m", "policy", "forge.toml")
+
+    def clean(self, _):
+        # Git refuses to pop a stash over files that have come back.
+        command = self.rng.choice(["clean -fdx", "stash --all", "stash pop"])
+        self.git(*command.split(), check=command != "stash pop")
+
+    def step(self):
+        super().step()
+        if self.rng.random() < 0.5:
+            self.restore()
+
+    def restore(self):
+        with self.budgets().main.folder.locked():
+            pass
+
+    def newest_file(self):
+        self.restore()
+        return super().newest_file()
+
+    def void(self, change):
+        self.restore()
+        super().void(change)
+
+    def prune(self, change):
+        self.restore()
+        self.git("stash", "clear")  # An old stash would bring back what is pruned.
+        super().prune(change)
+        self.restore()
+
+
+class TwoBudgetWorld(World):
+    """A project whose user has a personal budget, so that each write goes to two stores."""
+
+    WEIGHTS = (("record", 40), ("retry", 10), ("reset", 4), ("import_log", 8), ("jump_clock", 2))
+    WRITE_STEPS = 20
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        configure_personal('[rolling."31d"]\nmax_tokens = 1000000000')
+
+    def record(self, change):
+        """Record with no id, so that only Forge's own care can keep it from counting twice."""
+        tokens = self.rng.randint(1, 1000)
+        if tokens % 2:
+            return super().record(change)
+        after = {**self.ledgers[change], self.new_key(): tokens}
+        budget = Budget(change, root=self.root)
+        return self.all_or_nothing(change, lambda: budget.record(tokens=tokens), after)
+
+    def verify_timeline(self):
+        super().verify_timeline()
+        own, personal = (
+            sum(event["tokens"] for event in each.store.events(EventFilter(kinds=(RECORD,))))
+            for each in self.budgets().all
+        )
+        assert own == personal > 0
+
+
+def simulate(operations, seed, kind=World):
     """Returns how often each operation ran and each fault struck."""
     rng, counts = random.Random(seed), Counter()
     faults = Faults(rng)
     for done in range(0, operations, OPERATIONS_PER_WORLD):
-        with tempfile.TemporaryDirectory() as folder:
-            world = World(Path(folder).resolve(), rng, faults, counts)
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            tempfile.TemporaryDirectory() as home,
+            mock.patch.dict(os.environ, {"HOME": home, "PATH": os.environ["PATH"]}, clear=True),
+        ):
+            world = kind(Path(folder).resolve(), rng, faults, counts)
             with faults.installed(), mock.patch.object(clock, "now", lambda: world.now):  # noqa: B023
                 for _ in range(min(OPERATIONS_PER_WORLD, operations - done)):
                     world.step()
@@ -315,4 +398,6 @@ def simulate(operations, seed):
 if __name__ == "__main__":
     given = [int(word) for word in sys.argv[1:]]
     operations, seed = given + [100_000, 1][len(given) :]
-    print(f"No violation in {operations} operations:", dict(simulate(operations, seed)))
+    for kind in (World, CleanedWorld, TwoBudgetWorld):
+        counts = dict(simulate(operations, seed, kind))
+        print(f"{kind.__name__}: no violation in {operations} operations:", counts)

@@ -100,6 +100,24 @@ def configure(text):
         file.write(text + "\n")
 
 
+def printed_command(text, start):
+    """Return the command that a message tells the person to run."""
+    return next(line[line.index(start) :] for line in text.splitlines() if start in line)
+
+
+def commit_policy(text):
+    """Add to forge.toml, and commit everything."""
+    configure(text)
+    run_git("add", "--all")
+    run_git("commit", "-qm", "policy")
+
+
+def configure_personal(text):
+    """Add to the personal policy."""
+    path = Path.home() / ".config/forge-budget/forge.toml"
+    return write(path, (path.read_text() if path.exists() else "") + text + "\n")
+
+
 def write(name, content):
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)

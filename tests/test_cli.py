@@ -9,7 +9,17 @@ import pytest
 
 from forge import __version__
 from forge.cli import COMMANDS, main
-from tests.support import check, configure, events, forge, forge_process, record, snapshot, totals
+from tests.support import (
+    check,
+    configure,
+    events,
+    forge,
+    forge_process,
+    record,
+    snapshot,
+    totals,
+    write,
+)
 
 OVER = (
     "Budget[checkout]: tokens=1200 usd=0.00 tool_calls=0 (records=2)\n"
@@ -287,3 +297,23 @@ def test_nothing_on_the_import_path_needs_posix():
         "    if module.name != 'forge.__main__': print(importlib.import_module(module.name))"
     )
     assert "forge.run.child" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+def test_a_repeated_id_with_another_model_is_no_retry():
+    flags = "--id once --input-tokens 5 --model"
+    assert [record(f"{flags} {model}").code for model in ("gpt-4o", "gpt-4o", "o3")] == [0, 0, 2]
+    assert totals()[0] == 5
+
+
+def test_check_says_when_the_latest_session_is_stopped():
+    configure("[session]\nmax_tokens = 1")
+    record("--tokens 2 --session night")
+    result = check()
+    assert (result.code, "night" in result.err) == (0, True)
+
+
+def test_check_and_status_warn_about_a_day_alike():
+    configure("[budget]\nwarn_at = 0.9\n[daily]\nmax_usd = 10")
+    write("policies/c.toml", "[budget]\nwarn_at = 0.1")
+    record("--usd 5")
+    assert ("warning" in forge("budget status --json").out) == ("warning" in check("--json").out)

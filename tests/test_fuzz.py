@@ -212,7 +212,7 @@ def test_hook_payloads(rng, host):
     assert totals("default")[2] > 0
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", [host for host in HOSTS if host != "opencode"])  # It has no log.
 def test_host_logs(rng, host):
     logs = sorted(
         path for path in (REPOSITORY / "tests/captures" / host).rglob("*") if path.is_file()

@@ -11,7 +11,15 @@ from forge import files
 from forge.core.context import Context
 from forge.hooks.hook import Hook
 from forge.hosts import HOSTS, host_named
-from tests.agents import ClaudeSession, CodexSession, GeminiSession, claude_row, codex_totals
+from tests.agents import (
+    ClaudeSession,
+    CodexSession,
+    GeminiSession,
+    Session,
+    claude_row,
+    codex_totals,
+    is_refused,
+)
 from tests.support import (
     configure,
     events,
@@ -34,11 +42,6 @@ def forge_project(project):
 
 def spent():
     return totals("default")[0]
-
-
-def is_refused(reply):
-    decision = reply.get("hookSpecificOutput", {}).get("permissionDecision")
-    return "deny" in (decision, reply.get("decision"))
 
 
 def test_each_host_gets_the_refusal_that_it_obeys():
@@ -337,7 +340,8 @@ def test_the_guard_holds_without_a_verdict(kind):
 @pytest.mark.parametrize("host", HOSTS)
 def test_outside_a_forge_project_a_hook_does_nothing(repository, host):
     Path("forge.toml").unlink()
-    for payload in (SESSIONS[HOSTS.index(host)](start=False).payload("PreToolUse"), "garbage"):
+    kind = next(each for each in Session.__subclasses__() if each.host == host)
+    for payload in (kind(start=False).payload("PreToolUse"), "garbage"):
         assert forge(f"hooks run {host}", stdin=payload.encode()) == (0, "", "")
     assert (os.listdir(), os.listdir(Path.home())) == ([".git"], [])
 

@@ -318,3 +318,15 @@ def test_a_price_table_without_cache_reads_is_remarked_on():
     configure('[prices."acme"]\ninput = 1\noutput = 2')
     result = forge("policy check")
     assert (result.code, "has no cache_read" in result.out + result.err) == (0, True)
+
+
+def test_set_does_not_take_a_plus_for_a_new_ceiling():
+    configure("[budget]\nmax_usd = 20")
+    result = forge("policy set --change c --max-usd +5 --reason more")
+    assert (result.code, "25" in result.err, Path("policies").exists()) == (2, True, False)
+
+
+def test_a_key_like_no_other_gets_the_valid_keys():
+    configure("[budget]\nbanana = 1")
+    error = check().err
+    assert ("max_tool_calls" in error, "Did you mean" in error) == (True, False)

@@ -25,7 +25,6 @@ from tests.support import (
     forge,
     forge_process,
     in_parallel,
-    program,
     record,
     snapshot,
     timeline_file,
@@ -358,25 +357,8 @@ def test_the_documented_grants_are_enough_and_allow_no_tampering(shared, monkeyp
 
 
 def test_it_works_through_a_transaction_pooler(shared, monkeypatch):
-    port = free_port()
-    write(shared.folder / "users", f'"admin" "{PASSWORD}"')
-    settings = write(
-        shared.folder / "pooler.ini",
-        f"[databases]\npostgres = host=127.0.0.1 port={shared.port}\n[pgbouncer]\n"
-        f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-        f"auth_type = scram-sha-256\nauth_file = {shared.folder / 'users'}\n"
-        "pool_mode = transaction\ndefault_pool_size = 2\n",
-    )
-    monkeypatch.setenv("FORGE_STORE_URL", shared.url(port))
-    with subprocess.Popen([program("pgbouncer"), "-q", settings], user=shared.user) as pooler:
-        try:
-            while check().code and pooler.poll() is None:
-                time.sleep(0.1)
-            in_parallel(
-                "import forge\nfor _ in range(25): forge.Budget('c').record(tokens=1)",
-                range(4),
-                clones(4),
-            )
-            assert totals()[0] == 100
-        finally:
-            pooler.terminate()
+    program = "import forge\nfor _ in range(25): forge.Budget('c').record(tokens=1)"
+    with shared.pooler() as url:
+        monkeypatch.setenv("FORGE_STORE_URL", url)
+        in_parallel(program, range(4), clones(4))
+        assert totals()[0] == 100

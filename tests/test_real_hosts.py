@@ -2,13 +2,27 @@
 
 import json
 import os
+import shlex
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
 from tests import rig
-from tests.support import HOSTS_FOLDER, configure, events, forge, forge_process, program, totals
+from tests.support import (
+    HOSTS_FOLDER,
+    commit_policy,
+    configure,
+    configure_personal,
+    events,
+    forge,
+    forge_process,
+    printed_command,
+    program,
+    run_git,
+    totals,
+    write,
+)
 
 RUN = ["forge", "budget", "run"]
 RESET = "; forge budget reset"
@@ -31,6 +45,7 @@ def drive(repository):
             host, repository, os.environ["HOME"], scenario.pop("path", path), **scenario
         )
 
+    run.path = path
     run.without_forge = os.pathsep.join([*map(str, folders), "/usr/bin", "/bin"])
     return run
 
@@ -318,3 +333,44 @@ def test_hooks_in_two_scopes_count_everything_once(drive, host):
     forge_process(f"hooks install {host} --scope user")
     run = drive(host, "[budget]\nmax_usd = 5", install="--scope project", turns=2, parallel=2)
     assert (run.tools, totals("main")[::2]) == (4, (run.tokens, 4))
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+def test_the_breaker_stops_a_loop_of_failing_commands(drive, host):
+    name, key = {"claude": ("Bash", "command"), "codex": ("exec_command", "cmd")}.get(
+        host, ("run_shell_command", "command")
+    )
+    call = {"name": name, "input": {key: "echo try >> .marks; false"}}
+    run = drive(host, "[breaker]\nmax_failures = 3", call=call, wrap=[*RUN, "--"])
+    assert (run.tools, run.code, "BREAKER TRIPPED" in run.err) == (3, 1, True)
+    assert [event["rule"] for event in events("breaker.tripped")] == ["max_failures"]
+
+
+def test_gemini_under_github_actions_bills_the_branch_and_trusts_the_ref(drive):
+    commit_policy("[budget]\nmax_tool_calls = 2")
+    run_git("switch", "--detach")
+    write("forge.toml", "[budget]\nmax_tool_calls = 99")
+    env = {"GITHUB_SHA": "abc", "GITHUB_HEAD_REF": "feat/x", "FORGE_POLICY_REF": "main"}
+    assert drive("gemini", turns=4, env=env).tools == 2
+    assert totals("feat/x")[2] == 3
+
+
+def test_one_personal_day_stops_claude_everywhere_until_the_printed_grant(drive, repository):
+    (Path.home() / ".claude").mkdir()
+    assert forge_process("init --global").code == 0
+    personal = configure_personal("")
+    personal.write_text("[daily]\nmax_tool_calls = 5")
+    other, plain = repository.parent / "other", repository.parent / "plain"
+    run_git("init", str(other))
+    plain.mkdir()
+
+    def claude_in(folder, turns):
+        return rig.drive("claude", folder, Path.home(), drive.path, turns=turns)
+
+    configure("")
+    runs = [claude_in(repository, 2), claude_in(other, 2), claude_in(plain, 9)]
+    assert [run.tools for run in runs] == [2, 2, 1]
+    assert (os.listdir(plain), claude_in(repository, 9).requests) == ([".marks"], [])
+    words = shlex.split(printed_command(runs[-1].err, "forge budget grant"))
+    assert forge_process("", *words[1:], cwd=plain).code == 0
+    assert claude_in(plain, 9).tools == int(words[words.index("--tool-calls") + 1])

@@ -282,3 +282,12 @@ def test_a_command_that_handles_ctrl_c_carries_on(shell):
     shell.send("\x03", "^C")
     shell.send("on\n", "caught-42")
     shell.send("", "code-4")
+
+
+def test_a_crossed_flag_is_named_as_the_flag():
+    run = forge_process("budget run --change c --max-usd 1 -- forge budget record --usd 2")
+    assert (run.code, "--max-usd" in run.err, "FORGE_MAX_USD" in run.out + run.err) == (
+        1,
+        True,
+        False,
+    )

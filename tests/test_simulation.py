@@ -3,13 +3,14 @@ from contextlib import nullcontext
 
 import pytest
 
-from tests.simulation import simulate
+from tests.simulation import CleanedWorld, TwoBudgetWorld, World, simulate
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
-def test_no_fault_loses_doubles_or_revives_spend(seed):
-    counts = simulate(400, seed)
-    assert len(counts) == 14
+@pytest.mark.parametrize("kind", [World, CleanedWorld, TwoBudgetWorld])
+def test_no_fault_loses_doubles_or_revives_spend(seed, kind):
+    counts = simulate(400, seed, kind)
+    assert counts.keys() == {*dict(kind.WEIGHTS), "crash", "full disk"}
     assert min(counts.values()) > 0
 
 

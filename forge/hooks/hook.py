@@ -1,11 +1,14 @@
 """Answers one hook call of a host."""
 
 import json
+import time
+from importlib import import_module
 
 from forge.budget import run_link
 from forge.budget.budgets import Budgets
 from forge.budget.faults import explain
 from forge.budget.outcome import Outcome
+from forge.budget.workspace import prepare_to_write
 from forge.core import wording
 from forge.core.context import Context
 from forge.core.errors import InputError
@@ -21,6 +24,10 @@ from forge.timeline.outlet import Outlet
 MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
 #: Hosts are promised an answer within five seconds, which includes start-up and a late alert.
 DEADLINE_SECONDS = 3.6
+#: On a busy machine a hook may take this much longer. Hosts give up on it after ten seconds.
+_BUSY_EXTRA_SECONDS = 4.4
+#: A hook that has waited this long for a processor is on a busy machine.
+_BUSY_AFTER_SECONDS = 0.25
 
 
 class Hook:
@@ -29,6 +36,7 @@ class Hook:
     def __init__(self, host: Host, context: Context) -> None:
         self._host = host
         self._context = context.with_own_notes().with_deadline(DEADLINE_SECONDS)
+        self._started = _seconds_not_running()
         #: The notes that the session has not been shown before.
         self.notes: list[str] = []
         self._call: HookCall | None = None
@@ -50,6 +58,10 @@ class Hook:
             if not call:
                 return Reply({})
             session, budgets = self._open(call.session, call.cwd)
+            if budgets and self._is_machine_busy(budgets, call):
+                deadline = (self._context.deadline or 0) + _BUSY_EXTRA_SECONDS
+                self._context = self._context._replace(deadline=deadline)
+                session, budgets = self._open(call.session, call.cwd)
             if not budgets:
                 return Reply({})
             self._call, refusal = call, _refusal(budgets, call)
@@ -96,6 +108,14 @@ class Hook:
         session = Session(self._host.name, name, self._context)
         return session, session_budgets(session, self._context)
 
+    def _is_machine_busy(self, budgets: Budgets, call: HookCall) -> bool:
+        """Load the slow libraries before any lock is taken, and see how that went."""
+        if call.gates_tool:
+            prepare_to_write()
+        if budgets.main.shared_url:
+            import_module("forge.store.postgres.store")
+        return _seconds_not_running() - self._started > _BUSY_AFTER_SECONDS
+
     def _judge(self, budgets: Budgets, session: Session, call: HookCall) -> Answer:
         if call.objection:
             return Answer(deny=call.objection, to_person=f"Forge: {call.objection}")
@@ -139,6 +159,10 @@ class Hook:
             return Answer(to_person=message)
         self._fault = cause
         return Answer(stop=f"{message} {wording.ESCALATE}, who can run: forge doctor")
+
+
+def _seconds_not_running() -> float:
+    return time.monotonic() - time.thread_time()
 
 
 def _for_person(*lines: str | None) -> str | None:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from forge.budget import checking, recording
 from forge.budget.budgets import Budgets, Request
 from forge.budget.outcome import Outcome
-from forge.budget.workspace import prepare_to_write
 from forge.core import events
 from forge.core.entries import Entry
 from forge.core.errors import StoreError
@@ -53,8 +52,6 @@ class Meter:
     @contextmanager
     def settled(self, outlet: Outlet, request: Request | None = None) -> Iterator[Outcome]:
         """Record what is new, and give the block the outcome while the session is still locked."""
-        if self._call.gates_tool:
-            prepare_to_write()
         give_up_at = time.monotonic() + LOG_WAIT_SECONDS
         while True:
             with self._session.locked(self._budgets.main):

@@ -28,8 +28,7 @@ def _name(standing: Standing) -> str:
         return _shortened(standing.bucket.owner)
     if scope in ACTOR_SCOPES:
         return f"your {scope.noun}"
-    name = "today" if scope is DAILY else scope.window or scope.noun
-    return f"personal {name}" if standing.limit.personal else name
+    return "today" if scope is DAILY else scope.window or scope.noun
 
 
 def _ratio(standing: Standing) -> str:

@@ -218,6 +218,8 @@ class OpenAI(Model):
             return [{"type": "message", "role": "assistant", "content": content}]
         if scenario.script:
             return [{"type": "custom_tool_call", "name": "exec", "input": scenario.script}]
+        if scenario.call and isinstance(scenario.call["input"], dict):
+            return [call(scenario.call["name"], scenario.call["input"])]
         if scenario.call:
             return [{"type": "custom_tool_call", **scenario.call}]
         return [call("exec_command", {"cmd": c, "login": False}) for c in scenario.commands(number)]
