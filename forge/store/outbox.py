@@ -53,7 +53,11 @@ class Outbox:
         content = json.dumps({"format": _FORMAT, **parcel._asdict(), "entries": entries}).encode()
         path = self.path / f"{time.time_ns()}-{new_id()}.json"
         files.replace(path, content)
-        files.sync_folder(self.path)
+        try:
+            files.sync_folder(self.path)
+        except OSError:  # The caller will say that the spend is not kept, so it must not be.
+            path.unlink()
+            raise
         self._folder.keep_file(path)
         return path
 
