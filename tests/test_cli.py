@@ -316,4 +316,5 @@ def test_check_and_status_warn_about_a_day_alike():
     configure("[budget]\nwarn_at = 0.9\n[daily]\nmax_usd = 10")
     write("policies/c.toml", "[budget]\nwarn_at = 0.1")
     record("--usd 5")
-    assert ("warning" in forge("budget status --json").out) == ("warning" in check("--json").out)
+    assert [each["status"] for each in check("--json").json["ceilings"]] == ["ok"]
+    assert "warning" not in forge("budget status --json").out

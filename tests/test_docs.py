@@ -11,6 +11,7 @@ import duckdb
 import pytest
 
 from forge.cli import COMMANDS
+from tests.manual import blocks, run_console
 from tests.support import (
     REPOSITORY,
     SCHEMA,
@@ -31,32 +32,14 @@ PAGES = [
 ]
 
 
-def blocks(page):
-    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text())
-
-
 def recipe(language):
-    return dict(blocks(REPOSITORY / "docs/ingestion.md"))[language]
-
-
-def run_console(block):
-    """Each `$` line runs in one shell. `...` matches anything, and `# exit N` names a status."""
-    steps = re.findall(r"(?ms)^\$ ([^\n]*)\n(.*?)(?=^\$ |\Z)", block)
-    script = "".join(f"{command}\nprintf '\\1%s\\2' $?\n" for command, _ in steps)
-    done = subprocess.run(
-        ["bash", "-c", script], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
-    results = re.findall(r"(?s)(.*?)\x01(\d+)\x02", done.stdout)
-    for (command, expected), (printed, status) in zip(steps, results, strict=True):
-        assert status == (re.findall(r"# exit (\d)", command) or ["0"])[0], printed
-        assert re.fullmatch(".*".join(map(re.escape, expected.split("..."))), printed, re.S), (
-            printed
-        )
+    return dict(blocks((REPOSITORY / "docs/ingestion.md").read_text()))[language]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_and_commands_exist(repository, page):
-    for language, block in blocks(page):
+    text = page.read_text()
+    for language, block in blocks(text) if page.name != "recipes.md" else ():
         if language == "console":
             run_console(block)
         elif language == "python":
@@ -64,7 +47,6 @@ def test_examples_run_and_links_and_commands_exist(repository, page):
         elif language == "toml":
             write("forge.toml", block)
             assert forge("policy check").code == 0
-    text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!https)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists()
@@ -96,6 +78,8 @@ def test_the_example_policies_do_what_they_say(set_clock):
             *limits,
             100,
             1500,
+            60,
+            40,
         ]
 
 

@@ -187,3 +187,11 @@ def test_the_status_line_shows_the_tightest_ceilings_and_writes_nothing(reposito
     configure("broken =")
     result = forge("statusline")
     assert (result.code, "doctor" in result.out) == (0, True)
+
+
+def test_deleting_the_file_stops_running_sessions_and_leaves_new_ones_alone():
+    path = configure_personal("[daily]\nmax_tokens = 100")
+    session = ClaudeSession()
+    path.unlink()
+    assert str(path) in session.tool()["stopReason"]
+    assert ClaudeSession().tool() == {}

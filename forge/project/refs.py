@@ -131,5 +131,5 @@ def _missing(worktree: Worktree, ref: str, name: str, context: Context) -> str:
         wanted = name if re.fullmatch("[0-9a-f]{40,}", name) else f"{name}:{name}"
     return (
         f"the policy ref {shown(ref)} is not in this clone, as happens in a shallow one. "
-        f"Check its name, or fetch it with: git fetch {shell_word(remote)} {shell_word(wanted)}"
+        f"Fetch it with `git fetch {shell_word(remote)} {shell_word(wanted)}`, or check its name"
     )
