@@ -195,3 +195,12 @@ def test_deleting_the_file_stops_running_sessions_and_leaves_new_ones_alone():
     path.unlink()
     assert str(path) in session.tool()["stopReason"]
     assert ClaudeSession().tool() == {}
+
+
+def test_a_folder_without_a_budget_of_its_own_leads_to_the_personal_one():
+    configure_personal("[daily]\nmax_tool_calls = 0")
+    session = ClaudeSession()
+    assert is_refused(session.tool())
+    assert "--global" in forge("budget report").err
+    assert forge("budget grant --tool-calls 1 --reason more").code == 0
+    assert (is_refused(session.tool()), os.listdir()) == (False, [])

@@ -330,3 +330,9 @@ def test_a_key_like_no_other_gets_the_valid_keys():
     configure("[budget]\nbanana = 1")
     error = check().err
     assert ("max_tool_calls" in error, "Did you mean" in error) == (True, False)
+
+
+@pytest.mark.parametrize(("line", "shown"), [("max_usd =\xa05", r"\xa0"), ("a = 1\rb = 2", r"\r")])
+def test_an_invisible_mistake_is_shown(line, shown):
+    write("forge.toml", f"[budget]\n{line}\n")
+    assert (check().code, shown in check().err) == (2, True)

@@ -1,6 +1,6 @@
 """What several commands work out from their arguments in the same way."""
 
-from forge.budget.budgets import Budgets, Request, open_budgets, require_personal
+from forge.budget.budgets import Budgets, Request, open_budgets, open_personal, require_personal
 from forge.budget.reported import parse_overrides
 from forge.budget.workspace import Workspace
 from forge.cli.arguments import Arguments, choice, flag
@@ -19,6 +19,13 @@ from forge.store.base import Store
 def open_workspace(console: Console) -> Workspace:
     """Return the budget of the project in which the command was run."""
     return Workspace(find_project(console.context), console.context)
+
+
+def has_only_personal_budget(console: Console) -> bool:
+    """Return whether the user has a personal budget, and this folder has none of its own."""
+    context = console.context
+    project = find_project(context)
+    return not project.uses_forge(context) and open_personal(project, context) is not None
 
 
 def chosen_budgets(arguments: Arguments, console: Console) -> Budgets:
@@ -60,6 +67,8 @@ def open_policy(arguments: Arguments, console: Console) -> tuple[Workspace, Poli
 def open_history(arguments: Arguments, console: Console) -> tuple[Workspace, Store]:
     """Return the budget and its store, for a command that only reads past spend."""
     workspace = chosen_budgets(arguments, console).main
+    if not workspace.config.personal and has_only_personal_budget(console):
+        console.note("this folder has no budget of its own. To see your personal one, add --global")
     return workspace, readable_store(workspace)
 
 

@@ -110,7 +110,7 @@ def parse_document(content: bytes, name: str, kind: FileKind) -> Document:
     except RecursionError:
         reason = f"is nested more than {MAX_NESTING} levels deep. Remove the nested value"
     except ValueError as error:
-        reason = f'is not valid TOML: {error}. Correct that line; text such as "200M" needs quotes'
+        reason = f"is not valid TOML: {error}. {_correction(text, str(error))}"
     else:
         problems: list[str] = []
         values = _table(raw, _SCHEMAS[kind], "", problems)
@@ -122,6 +122,13 @@ def parse_document(content: bytes, name: str, kind: FileKind) -> Document:
     answers = set(re.findall(rb"(?mi)^[ \t]*on_error[ \t]*=[ \t]*[\"'](\w+)", content.lower()))
     values = {"settings": {"on_error": "allow"}} if answers == {b"allow"} else {}
     return Document(name, values, (f"{name} {reason}",), parsed=False, content=content)
+
+
+def _correction(text: str, complaint: str) -> str:
+    """Show the line that the parser objects to, since its fault may be an invisible character."""
+    place = re.search(r"at line (\d+)", complaint)
+    line = text.split("\n")[int(place[1]) - 1 if place else -1].removesuffix("\r")
+    return f'Correct that line, which reads {line[:80]!a}. Text such as "200M" needs quotes'
 
 
 def _table(
