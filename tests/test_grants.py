@@ -2,12 +2,22 @@
 
 import random
 import shlex
+import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from forge import Budget
-from tests.support import check, configure, events, forge, printed_command, record
+from tests.support import (
+    check,
+    configure,
+    configure_personal,
+    events,
+    forge,
+    printed_command,
+    program,
+    record,
+)
 
 pytestmark = pytest.mark.usefixtures("either_store")
 NOON = "2027-01-15T12:00:00Z"
@@ -138,3 +148,15 @@ def test_windows_equal_a_plain_sum_to_the_minute(set_clock):
             name: sum(tokens for minute, tokens in spent if minute >= spent[-1][0] - length)
             for name, length in minutes.items()
         }
+
+
+def test_every_form_of_status_knows_windows_people_grants_and_the_personal_budget():
+    configure('[rolling."1h"]\nmax_usd = 9\n[actors."*".daily]\nmax_usd = 1')
+    configure_personal('[rolling."1h"]\nmax_usd = 77')
+    record("--usd 2 --actor ann --session s")
+    grant("--usd 1 --actor ann")
+    for form in ("table", "json", "markdown", "prometheus"):
+        status = forge(f"budget status --format {form}").out
+        assert all(word in status for word in ("1h", "ann", "grant", "personal", "77"))
+    assert len(set(status.splitlines())) == len(status.splitlines())
+    subprocess.run([program("promtool"), "check", "metrics"], input=status.encode(), check=True)

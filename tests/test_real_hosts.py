@@ -374,3 +374,10 @@ def test_one_personal_day_stops_claude_everywhere_until_the_printed_grant(drive,
     words = shlex.split(printed_command(runs[-1].err, "forge budget grant"))
     assert forge_process("", *words[1:], cwd=plain).code == 0
     assert claude_in(plain, 9).tools == int(words[words.index("--tool-calls") + 1])
+
+
+def test_gemini_passes_on_a_store_url_that_it_would_hide(drive):
+    env = {"GITHUB_SHA": "abc", "FORGE_STORE_URL": "postgresql://me:secret@127.0.0.1:1/db"}
+    run = drive("gemini", '[store]\nproject = "shop"', env=env)
+    assert (run.tools, "the shared store failed" in run.out + run.err) == (0, True)
+    assert "secret" not in Path(".gemini/settings.json").read_text()

@@ -84,3 +84,10 @@ def test_a_login_in_the_url_is_sent_as_basic_authentication(webhook, monkeypatch
     monkeypatch.setenv("FORGE_WEBHOOK_URL", f"http://me:p%40ss@127.0.0.1:{webhook.server_port}/")
     record("--usd 2 --max-usd 1")
     assert webhook.authorization == f"Basic {b64encode(b'me:p@ss').decode()}"
+
+
+def test_a_grant_is_posted(either_store, webhook):
+    configure("[daily]\nmax_usd = 3")
+    forge_process("budget grant --scope daily --usd 2 --reason launch")
+    (post,) = webhook.posts
+    assert (post["forge"]["event"], "5.00" in post["text"]) == ("budget.grant", True)
