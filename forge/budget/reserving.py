@@ -1,17 +1,17 @@
 """Sets part of the budgets aside, so that requests which run side by side cannot overshoot."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import timedelta
 from typing import NamedTuple
 
-from forge.budget import checking, recording
+from forge.budget import checking
 from forge.budget.budgets import Budgets, Request
 from forge.budget.faults import storage_faults
 from forge.budget.outcome import combined
 from forge.budget.sides import Side
 from forge.budget.totals import ScopeTotals
-from forge.budget.workspace import Workspace
+from forge.budget.workspace import Workspace, Writer
 from forge.core import clock
 from forge.core.entries import new_id
 from forge.core.holds import Hold
@@ -20,25 +20,33 @@ from forge.core.verdict import Judgement
 from forge.policy.config import refuse
 from forge.timeline.outlet import Outlet
 
+#: Gives the amount to set aside in one budget. Each budget has prices of its own.
+AmountFunction = Callable[[Workspace], Spend]
 
-class Reservation(NamedTuple):
-    """Says whether an amount has been set aside."""
 
-    #: The id of the hold, or None if the amount does not fit.
-    hold: str | None
-    #: Where the budgets would stand if the amount and every other hold were spent.
+class Held(NamedTuple):
+    """An amount that has been set aside in every budget."""
+
+    id: str
+    #: The hold that each store has, by the store's name.
+    holds: Mapping[str, Hold]
+
+
+class Refusal(NamedTuple):
+    """Says why an amount does not fit."""
+
+    #: The real ledger, with ceilings that are judged as if the amount had been spent.
     judgement: Judgement
-    #: Whether only other holds keep the amount out, so that it may fit once they end.
-    may_fit_later: bool = False
+    #: The amount, at the prices of the first budget that it does not fit.
+    amount: Spend
+    #: Whether only other holds keep the amount out. The ceilings then count those as well.
+    may_fit_later: bool
 
 
 def reserve(
-    budgets: Budgets, request: Request, amount_in: Callable[[Workspace], Spend], seconds: float
-) -> Reservation:
-    """Set an amount aside in every budget if it fits in all of them, for at most `seconds`.
-
-    Each budget has prices of its own, so `amount_in` gives the amount for one budget.
-    """
+    budgets: Budgets, request: Request, amount_in: AmountFunction, seconds: float
+) -> Held | Refusal:
+    """Set an amount aside in every budget if it fits in all of them, for at most `seconds`."""
     sides = [Side(workspace, request) for workspace in budgets.all]
     hold_id = new_id()
     with Outlet(budgets.context) as outlet, ExitStack() as locks, storage_faults():
@@ -47,48 +55,77 @@ def reserve(
             side.prepare((), outlet)
             if side.error:
                 raise side.error
+            side.workspace.folder.prepare()  # The cache of rates needs the folder.
         amounts = [amount_in(side.workspace) for side in sides]
-        writers, alone, together = [], [], []
+        writes, own, alone, together = [], {}, [], []
         for side, amount in zip(sides, amounts, strict=True):
             writer = locks.enter_context(side.workspace.writing(outlet))
             totals = ScopeTotals(writer.transaction, side.policy, request.subject(), writer.now)
-            expires_at = clock.stamp(writer.now + timedelta(seconds=seconds))
-            others, own = (
-                writer.transaction.holds(),
-                Hold(hold_id, expires_at, amount, totals.subject),
-            )
-            writers.append((writer, [*others, own]))
-            alone.append(_with_holds(totals, [own], clock.stamp(writer.now)))
-            together.append(_with_holds(totals, others, clock.stamp(writer.now)))
-        judgement = combined(request.change, together)
-        fits = judgement.status != "exceeded"
-        for writer, holds in reversed(writers):
-            if fits:
+            hold = Hold(hold_id, _expiry(writer, seconds), amount, totals.subject)
+            others, now = writer.transaction.holds(), clock.stamp(writer.now)
+            own[side.workspace.name] = hold
+            writes.append((writer, [*others, hold]))
+            alone.append(_after_adding(totals, [hold], now))
+            together.append(_after_adding(totals, others, now))
+        refusal = _refusal(request, alone, amounts, may_fit_later=False)
+        refusal = refusal or _refusal(request, together, amounts, may_fit_later=True)
+        # The project's store goes first. If its server fails, no personal hold is left behind.
+        for writer, holds in writes:
+            if not refusal:
                 writer.transaction.set_holds(holds)
             writer.append([])
-    if fits:
-        return Reservation(hold_id, judgement)
-    return Reservation(None, judgement, combined(request.change, alone).status != "exceeded")
+    return refusal or Held(hold_id, own)
 
 
-def release(budgets: Budgets, request: Request, hold: str) -> None:
+def renew(budgets: Budgets, held: Held, seconds: float) -> None:
+    """Make a hold last for `seconds` from now. One that has lapsed or been lost comes back."""
+    _replace(budgets, held, seconds)
+
+
+def release(budgets: Budgets, held: Held) -> None:
     """End a hold without recording anything. To record as well, set `Request.ends_hold`."""
-    recording.record(budgets, request._replace(ends_hold=hold), [])
+    _replace(budgets, held, None)
 
 
 def standing_with_holds(budgets: Budgets, request: Request) -> Judgement:
-    """Return where the budgets would stand if every hold were spent. Nothing is written."""
+    """Return where the ceilings would stand if every hold were spent. Nothing is written."""
     judgements = []
     with storage_faults():
         for workspace in budgets.all:
             # Holds are read first. One that is recorded in between then counts twice, not never.
             holds = workspace.configured_store().holds()
             totals = checking.current_totals(budgets, workspace, request)
-            judgements.append(_with_holds(totals, holds, workspace.context.timestamp()))
+            judgements.append(_after_adding(totals, holds, workspace.context.timestamp()))
     return combined(request.change, judgements)
 
 
-def _with_holds(totals: ScopeTotals, holds: Sequence[Hold], now: str) -> Judgement:
+def _replace(budgets: Budgets, held: Held, seconds: float | None) -> None:
+    with Outlet(budgets.context) as outlet:
+        for workspace in reversed(budgets.all):  # An outage must not strand the personal hold.
+            if own := held.holds.get(workspace.name):
+                with workspace.writing(outlet) as writer:
+                    holds = [each for each in writer.transaction.holds() if each.id != held.id]
+                    if seconds is not None:
+                        holds.append(own._replace(expires_at=_expiry(writer, seconds)))
+                    writer.transaction.set_holds(holds)
+                    writer.append([])
+
+
+def _expiry(writer: Writer, seconds: float) -> str:
+    return clock.stamp(writer.now + timedelta(seconds=seconds))
+
+
+def _after_adding(totals: ScopeTotals, holds: Iterable[Hold], now: str) -> Judgement:
+    """Add holds to the totals, and judge them. The judgement keeps the stored ledger."""
     for hold in holds:
         totals.add(hold.amount, hold.spender, now)
-    return totals.judgement()
+    return totals.judgement()._replace(spend=totals.ledger.spend)
+
+
+def _refusal(
+    request: Request, judgements: list[Judgement], amounts: list[Spend], *, may_fit_later: bool
+) -> Refusal | None:
+    for judgement, amount in zip(judgements, amounts, strict=True):
+        if judgement.status == "exceeded":
+            return Refusal(combined(request.change, judgements), amount, may_fit_later)
+    return None

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from forge.core.spend import Spend
 
@@ -26,9 +26,13 @@ def holds_to_json(holds: Iterable[Hold]) -> str:
 def holds_from_json(text: str | bytes | None, now: str) -> list[Hold]:
     """Return the stored holds that have not lapsed. Holds are short-lived, so damage frees them."""
     try:
-        holds = [
-            Hold(**each | {"amount": Spend(**each["amount"])}) for each in json.loads(text or "")
-        ]
+        holds = [_hold(each) for each in json.loads(text or "")]
         return [hold for hold in holds if hold.expires_at > now]
-    except (ValueError, TypeError, LookupError):
+    except (ValueError, TypeError, LookupError, OverflowError):
         return []
+
+
+def _hold(fields: Mapping[str, Any]) -> Hold:
+    """Ignore fields that a later version has added, so that its holds still count."""
+    amount = Spend(*(max(0, int(fields["amount"][name])) for name in Spend._fields))
+    return Hold(fields["id"], fields["expires_at"], amount, dict(fields["spender"]))
