@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING
 from forge.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from forge.api import Budget, BudgetExceeded, Ceiling, Verdict
+    from forge.api import (
+        Budget,
+        BudgetExceeded,
+        Ceiling,
+        Hold,
+        Remaining,
+        UnmeteredWarning,
+        Verdict,
+    )
     from forge.core.errors import ForgeError, InputError, PolicyError, StoreError
 
 __all__ = [
@@ -13,9 +21,12 @@ __all__ = [
     "BudgetExceeded",
     "Ceiling",
     "ForgeError",
+    "Hold",
     "InputError",
     "PolicyError",
+    "Remaining",
     "StoreError",
+    "UnmeteredWarning",
     "Verdict",
 ]
 

@@ -1,0 +1,147 @@
+"""What the API returns and raises, and how each is made from a judgement."""
+
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from forge.budget.reserving import Refusal
+from forge.core import wording
+from forge.core.amounts import format_usd
+from forge.core.context import Context
+from forge.core.measures import TOKENS, TOOL_CALLS, USD, Measure
+from forge.core.verdict import Judgement, Standing, Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ceiling:
+    """One ceiling in force. Dollars are `Decimal`; tokens and tool calls are `int`."""
+
+    #: "change", "session", "daily", "monthly", "rolling", "actor_daily" or "actor_monthly".
+    scope: str
+    #: "tokens", "usd" or "tool_calls".
+    measure: str
+    limit: int | Decimal
+    spent: int | Decimal
+    status: Status
+    source: str
+    #: The length of a rolling window, such as "1h".
+    window: str | None = None
+    #: Whether it belongs to the personal budget.
+    personal: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """Holds a change's totals, and says where they stand against its ceilings."""
+
+    change: str
+    tokens: int
+    usd: Decimal
+    usd_nanos: int
+    tool_calls: int
+    records: int
+    status: Status
+    ceilings: tuple[Ceiling, ...]
+    #: The ceilings that are strictly crossed.
+    exceeded: tuple[Ceiling, ...]
+    #: What the command line would print on stdout and on stderr.
+    message: str
+    notes: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the agent may go on. A warning is still within budget."""
+        return not self.exceeded
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class BudgetExceeded(Exception):
+    """Raised when the budget allows no more spending.
+
+    It is not a `ForgeError`, so code that handles faults never hides it.
+    """
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
+
+
+class UnmeteredWarning(UserWarning):
+    """Warns that a wrapped client has made a call which may cost money and is not counted."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remaining:
+    """The room under the tightest ceiling on each measure, or None where there is no ceiling."""
+
+    tokens: int | None
+    usd: Decimal | None
+    tool_calls: int | None
+
+
+def remaining_of(judgement: Judgement) -> Remaining:
+    """Return the room that a judgement leaves. It is never less than zero."""
+
+    def room(measure: Measure) -> int | None:
+        standings = (each for each in judgement.standings if each.limit.measure is measure)
+        return min((max(0, each.limit.amount - each.spent) for each in standings), default=None)
+
+    nanos = room(USD)
+    usd = None if nanos is None else Decimal(format_usd(nanos))
+    return Remaining(tokens=room(TOKENS), usd=usd, tool_calls=room(TOOL_CALLS))
+
+
+def refused(refusal: Refusal, context: Context, what: str, advice: str = "") -> BudgetExceeded:
+    """Return the error for an amount that does not fit. `what` names it, such as "the hold"."""
+    measures = dict.fromkeys(each.limit.measure for each in refusal.judgement.having("exceeded"))
+    amounts = ", ".join(
+        f"{measure.name} {measure.format(measure.of(refusal.amount))}"
+        for measure in measures
+        if measure.of(refusal.amount)
+    )
+    verdict = verdict_of(refusal.judgement, context)
+    if not amounts and not refusal.may_fit_later:
+        return BudgetExceeded(verdict)
+    line = f"Those figures include {what} ({amounts or 'nothing'}), which was refused"
+    if refusal.may_fit_later:
+        line += ", and the holds of calls that are under way. It may fit once those end."
+    else:
+        line += f". {advice}".rstrip()
+    return BudgetExceeded(replace(verdict, message=f"{verdict.message}\n{line}"))
+
+
+def verdict_of(judgement: Judgement, context: Context) -> Verdict:
+    """Return a judgement in its public form, with the notes of its call."""
+    ceilings = tuple(map(_ceiling, judgement.standings))
+    return Verdict(
+        change=judgement.change,
+        **judgement.spend._asdict(),
+        usd=Decimal(format_usd(judgement.spend.usd_nanos)),
+        status=judgement.status,
+        ceilings=ceilings,
+        exceeded=tuple(ceiling for ceiling in ceilings if ceiling.status == "exceeded"),
+        message=wording.both_lines(judgement),
+        notes=(*context.notes, *wording.advice(judgement)),
+    )
+
+
+def _ceiling(standing: Standing) -> Ceiling:
+    limit = standing.limit
+
+    def public(amount: int) -> int | Decimal:
+        return Decimal(format_usd(amount)) if limit.measure.is_money else amount
+
+    return Ceiling(
+        scope=limit.scope.name,
+        measure=limit.measure.name,
+        limit=public(limit.amount),
+        spent=public(standing.spent),
+        status=standing.status,
+        source=limit.source,
+        window=limit.scope.window or None,
+        personal=limit.personal,
+    )
