@@ -5,6 +5,7 @@ import inspect
 import json
 import re
 import shutil
+from collections import ChainMap
 from pathlib import Path
 
 import pytest
@@ -76,13 +77,15 @@ def surface():
     names = {f"exit {name} {code}" for name, code in vars(Exit).items() if name.isupper()}
     for name in package.__all__:
         public = getattr(package, name)
-        names |= {f"api {name}({base.__name__})" for base in public.__mro__[1:]}
+        bases = [b for b in public.__mro__[1:] if b.__module__ in ("builtins", "forge.core.errors")]
+        names |= {f"api {name}({base.__name__})" for base in bases}
+        own = [each for each in public.__mro__ if each.__module__.startswith("forge.api")]
         names |= (
             {f"api {name}.{field.name}" for field in dataclasses.fields(public)}
             if dataclasses.is_dataclass(public)
             else set()
         )
-        for member, value in vars(public).items():
+        for member, value in ChainMap(*map(vars, own or [public])).items():
             if member[0] != "_" or (member, name) == ("__init__", "Budget"):
                 parameters = (
                     [*inspect.signature(value).parameters.values()][1:] if callable(value) else []
