@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import pickle
 from decimal import Decimal
 
 import pytest
@@ -69,8 +68,7 @@ def test_a_request_that_cannot_fit_is_not_sent_or_retried(provider, api, is_asyn
     with pytest.raises(BudgetExceeded, match="100 output tokens") as raised:
         answer(api, client, is_async, stream)
     assert (provider.requests, raised.value.verdict.usd) == ([], 0)
-    copied = pickle.loads(pickle.dumps(raised.value))
-    assert (type(copied), copied.verdict) == (BudgetExceeded, raised.value.verdict)
+    assert type(raised.value) is BudgetExceeded
 
 
 @every_api

@@ -8,7 +8,7 @@ from functools import wraps
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
-from forge.api.wrapping.errors import unretried
+from forge.api.wrapping.errors import receiving_errors
 from forge.api.wrapping.http_clients import Link, link_of, metered_http_client
 from forge.api.wrapping.meter import Meter
 from forge.core.errors import InputError
@@ -39,7 +39,7 @@ def metered_copy(client: Client, meter: Meter) -> Client:
 
 def _with_http_client(client: Any, sdk: str, meter: Meter) -> Any:
     """Copy an Anthropic or OpenAI client, including those for Bedrock, Vertex AI and Azure."""
-    link = Link(_unmetered(client._client, meter), meter, client, unretried(sdk))
+    link = Link(_unmetered(client._client, meter), meter, client)
     twin = type(client).copy(client, http_client=metered_http_client(link))
     return _kept_metered(twin, sdk, link)
 
@@ -55,6 +55,7 @@ def _kept_metered(client: Any, sdk: str, link: Link) -> Any:
         return _kept_metered(type(client).copy(client, **options), sdk, link)
 
     client.copy = client.with_options = with_options
+    client.request = receiving_errors(client.request)
     if sdk == "openai":
         _watch_sockets(client, _OPENAI_SOCKETS, link.meter)
     return client
@@ -65,11 +66,13 @@ def _google_copy(client: Any, meter: Meter) -> Any:
     api = client._api_client
     _refuse_other_transports(api)
     plain, asynchronous = (
-        metered_http_client(Link(_unmetered(each, meter), meter, client, unretried(None)))
+        metered_http_client(Link(_unmetered(each, meter), meter, client))
         for each in (api._httpx_client, api._async_httpx_client)
     )
     api = copy.copy(api)
-    # The SDK never closes clients that it was given, and prefers them to aiohttp.
+    # The SDK closes a client when it is collected, and these connections are the original's.
+    api.close, api.aclose = lambda: None, _stay_open
+    # It prefers clients that it was given to aiohttp.
     given = {"httpx_client": plain, "httpx_async_client": asynchronous}
     api._http_options = api._http_options.model_copy(update=given)
     api._httpx_client, api._async_httpx_client = plain, asynchronous
@@ -83,6 +86,10 @@ def _google_copy(client: Any, meter: Meter) -> Any:
         module.AsyncClient.__init__(twin, api)
         _watch_sockets(twin, _GOOGLE_SOCKETS, meter)
     return twin
+
+
+async def _stay_open() -> None:
+    """Stand in for `aclose`."""
 
 
 def _refuse_other_transports(api: Any) -> None:

@@ -1,37 +1,59 @@
-"""Gets Forge's errors past an SDK that would retry them and report a connection error."""
+"""Gets Forge's errors past an SDK that would retry them and report a connection error.
 
-import sys
-from collections.abc import Callable
-from functools import cache, partial
+Such an SDK catches every `Exception` of its HTTP client. So an error crosses its retry loop inside
+a `BaseException`, and is taken out again in the client's `request`, through which all calls go.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
 from typing import Any
 
-Translation = Callable[[Exception], Exception]
+_is_expected = ContextVar("forge_carrier_is_expected", default=False)
 
 
-def unretried(sdk: str | None) -> Translation:
-    """Return the function that gives an error the form in which this SDK lets it through.
-
-    Anthropic's SDK and older ones of OpenAI catch every error of their HTTP client except their
-    own, so for them the error is made one of their own as well.
-    """
-    if sdk == "anthropic":
-        return partial(_also_of_type, sys.modules[sdk].AnthropicError)
-    if sdk == "openai" and not hasattr(sys.modules["openai._base_client"], "request_exceptions"):
-        return partial(_also_of_type, sys.modules[sdk].OpenAIError)
-    return lambda error: error
+class _Carrier(BaseException):
+    def __init__(self, error: Exception) -> None:
+        super().__init__(str(error))
+        self.error = error
 
 
-def _also_of_type(base: type, error: Exception) -> Exception:
-    own: type = type(error)
-    both = Exception.__new__(_joined(own, base))
-    both.args = error.args
-    vars(both).update(vars(error))
-    return both.with_traceback(error.__traceback__)
+@contextmanager
+def unretried() -> Iterator[None]:
+    """Send any error of the block past the SDK's retries, if there is someone to receive it."""
+    try:
+        yield
+    except Exception as error:
+        if _is_expected.get():
+            raise _Carrier(error) from None
+        raise
 
 
-@cache
-def _joined(own: type, base: type) -> type[Exception]:
-    def as_own(error: Exception) -> tuple[Any, ...]:
-        return own, error.args, vars(error)  # Another process could not import the joined class.
+def receiving_errors(request: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a client's `request` method, changed to raise the errors that `unretried` sends."""
 
-    return type(own.__name__, (own, base), {"__module__": own.__module__, "__reduce__": as_own})
+    @wraps(request)
+    def plain(*arguments: Any, **options: Any) -> Any:
+        with _receiving():
+            return request(*arguments, **options)
+
+    @wraps(request)
+    async def asynchronous(*arguments: Any, **options: Any) -> Any:
+        with _receiving():
+            return await request(*arguments, **options)
+
+    return asynchronous if inspect.iscoroutinefunction(inspect.unwrap(request)) else plain
+
+
+@contextmanager
+def _receiving() -> Iterator[None]:
+    before = _is_expected.get()
+    _is_expected.set(True)
+    try:
+        yield
+    except _Carrier as carrier:
+        raise carrier.error from carrier.error.__cause__
+    finally:
+        _is_expected.set(before)  # A token would fail if a dropped coroutine is closed elsewhere.

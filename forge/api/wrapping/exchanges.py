@@ -7,7 +7,7 @@ from typing import Any
 
 from forge.api import clerk
 from forge.api.wrapping.calls import Call
-from forge.api.wrapping.errors import Translation
+from forge.api.wrapping.errors import unretried
 from forge.api.wrapping.framing import BedrockEvents, ServerSentEvents, json_object
 from forge.api.wrapping.meter import Meter
 from forge.api.wrapping.replies import Reply, new_reply
@@ -40,10 +40,8 @@ def asking_for_usage(request: Any, meter: Meter) -> Any:
 class Exchange:
     """One request and its reply. Whatever happens to them, their call is finished."""
 
-    def __init__(
-        self, httpx: ModuleType, request: Any, meter: Meter, translate: Translation
-    ) -> None:
-        self._httpx, self._request, self._meter, self._translate = httpx, request, meter, translate
+    def __init__(self, httpx: ModuleType, request: Any, meter: Meter) -> None:
+        self._httpx, self._request, self._meter = httpx, request, meter
         self._hides_usage = request.extensions.get(_ORIGINAL_BODY) is not None
         self._is_streaming = False
 
@@ -52,7 +50,7 @@ class Exchange:
         if not (call := self._call()):
             return send(self._request)
         try:
-            with self._refusals():
+            with unretried():
                 call.admit()
             with self._sending(call):
                 response = send(self._request)
@@ -72,7 +70,7 @@ class Exchange:
         if not (call := self._call()):
             return await send(self._request)
         try:
-            with self._refusals():
+            with unretried():
                 await call.admit_async()
             with self._sending(call):
                 response = await send(self._request)
@@ -96,15 +94,8 @@ class Exchange:
         request = self._request
         if request.method != "POST":
             return None
-        with self._refusals():
+        with unretried():
             return self._meter.call_for(request.url.host, request.url.path, _content(request))
-
-    @contextmanager
-    def _refusals(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            raise self._translate(error) from None
 
     @contextmanager
     def _sending(self, call: Call) -> Iterator[None]:
@@ -154,7 +145,7 @@ class Exchange:
         """Return an exchange for the request as the caller wrote it."""
         self._meter.hosts_without_usage.add(self._request.url.host)
         request = _with_body(self._request, self._request.extensions[_ORIGINAL_BODY], None)
-        return Exchange(self._httpx, request, self._meter, self._translate)
+        return Exchange(self._httpx, request, self._meter)
 
 
 def _is_stream(call: Call, response: Any) -> bool:

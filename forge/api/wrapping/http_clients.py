@@ -8,7 +8,6 @@ from functools import cache, partial
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from forge.api.wrapping.errors import Translation
 from forge.api.wrapping.exchanges import Exchange, asking_for_usage
 from forge.api.wrapping.meter import Meter
 from forge.core.errors import InputError
@@ -21,7 +20,6 @@ class Link(NamedTuple):
     meter: Meter
     #: The SDK's client. It is kept alive, because collecting it would close `original`.
     owner: object
-    translate: Translation
 
 
 class _StandIn:
@@ -45,8 +43,7 @@ class _StandIn:
         )
 
     def _exchange(self, request: Any) -> Exchange:
-        link = self._forge_link
-        return Exchange(self._forge_httpx, request, link.meter, link.translate)
+        return Exchange(self._forge_httpx, request, self._forge_link.meter)
 
     def __del__(self) -> None:
         """Leave it to the original to close the connections."""
