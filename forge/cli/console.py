@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import os
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TextIO
@@ -41,6 +42,19 @@ class Console:
             _write(self._stdout, text, flush=flush)
         except BrokenPipeError:
             return False
+        return True
+
+    def wait(self, seconds: float) -> bool:
+        """Wait for a time, unless the reader of stdout has gone. Return False if it has."""
+        import select
+
+        if self._stdout is not None and hasattr(select, "poll"):
+            with suppress(OSError):  # The stream has no file behind it.
+                watch = select.poll()
+                watch.register(self._stdout, 0)
+                if any(flags & (select.POLLERR | select.POLLHUP) for _, flags in watch.poll(0)):
+                    return False
+        time.sleep(seconds)
         return True
 
     def out_json(self, value: object) -> None:
