@@ -69,15 +69,18 @@ class EventFilter(NamedTuple):
     since: str = ""
     until: str = "~"
     session: str | None = None
+    #: Whether to select only the resets that closed their change.
+    only_closes: bool = False
 
     def matches(self, event: Event) -> bool:
         """Return whether an event is selected."""
-        change, kinds, event_id, since, until, session = self
+        change, kinds, event_id, since, until, session, only_closes = self
         return (
             event["event"] in kinds
             and (change is None or event["change"] == change)
             and (event_id is None or event["id"] == event_id)
             and (session is None or event.get("session") == session)
+            and (not only_closes or "closed" in event)
             and since <= (event.get("spent_at") or event["timestamp"]) < until
         )
 
