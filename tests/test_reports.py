@@ -11,6 +11,8 @@ import pytest
 
 from forge import Budget
 from forge.reports.breakdown import FIELDS
+from forge.reports.html import TABLES
+from tests.agents import ClaudeSession
 from tests.support import REPOSITORY, configure, events, forge, program, record, write
 
 HOSTILE = '=1+1|<script>alert("x")</script>\n\x1b[31m[a](http://b) @team \\'
@@ -149,6 +151,86 @@ def test_voids_are_subtracted_and_resets_are_not(either_store, field):
     ]
 
 
+def test_several_fields_make_a_column_each_in_every_format(either_store, set_clock):
+    for moment, actor, usd in (("01-31", "ada", 3), ("02-01", "bob", 4), ("02-02", "ada", 2)):
+        set_clock(f"2027-{moment}T12:00Z")
+        record(f"--usd {usd} --actor {actor}")
+    expected = [["ada", "2027-01", "3.00"], ["ada", "2027-02", "2.00"], ["bob", "2027-02", "4.00"]]
+    line = "budget report --by actor,month --format"
+    assert [row.split()[:3] for row in forge(f"{line} table").out.splitlines()[2:]] == [
+        *expected,
+        ["(total)", "9.00", "0"],
+    ]
+    rows = csv.DictReader(io.StringIO(forge(f"{line} csv").out))
+    assert [[row["actor"], row["month"], row["usd"]] for row in rows] == expected
+    assert "| bob | 2027-02 | 4.00 |" in forge(f"{line} markdown").out
+    assert "| (total) |  | 9.00 |" in forge(f"{line} markdown").out
+    page = Page("--by actor,month").text
+    assert "By actor, month" in page
+    assert "bob2027-024.00" in page
+    assert [(row["month"], row["actor"]) for row in report("--by Month,actor")] == [
+        ("2027-01", "ada"),
+        ("2027-02", "bob"),
+        ("2027-02", "ada"),
+    ]
+
+
+def test_weeks_begin_on_monday_and_belong_to_the_year_of_their_thursday(set_clock):
+    configure('[settings]\ntimezone = "Asia/Kolkata"')
+    for moment in ("2026-12-31T18:29Z", "2027-01-03T18:29Z", "2027-01-03T18:30Z"):
+        set_clock(moment)
+        record("--usd 1")
+    assert [(row["week"], row["month"]) for row in report("--by week,month")] == [
+        ("2026-W53", "2026-12"),
+        ("2026-W53", "2027-01"),
+        ("2027-W01", "2027-01"),
+    ]
+
+
+def test_the_personal_history_names_each_project_and_host(project, monkeypatch):
+    assert forge("init --global --no-hooks").code == 0
+    configure("")
+    forge("budget import claude --change c", REPOSITORY / "tests/captures/claude/plain")
+    monkeypatch.chdir(write(project.parent / "blog/forge.toml", "").parent)
+    record("--usd 2")
+    assert [(row["project"], row["host"]) for row in report("--global --by project,host")] == [
+        ("blog", None),
+        ("shop", "claude"),
+    ]
+    assert [row["project"] for row in report("--by project")] == ["blog"]
+    assert "project=shop" in forge("timeline --global").out
+    assert "project=" not in forge("timeline").out
+
+
+def test_a_closed_change_stays_in_reports_and_its_closing_can_be_selected(either_store):
+    record("--usd 1")
+    forge("budget reset --change c")
+    record("--usd 2")
+    forge("budget close --change c")
+    assert [(row["change"], row["usd"]) for row in report("")] == [("c", 3)]
+    assert len(events("reset")) == 2
+    (_, line) = forge("timeline --event close").out.splitlines()
+    assert "budget.reset     c: closed actor=" in line
+
+
+def test_grants_revocations_and_trips_say_what_happened(either_store):
+    configure("[budget]\nmax_usd = 1\n[breaker]\nmax_repeats = 2")
+    record("--usd 2")
+    forge("budget grant --change c --usd 5 --reason release")
+    forge("budget void --reason mistake --event", events("grant")[0]["id"])
+    session = ClaudeSession()
+    for number in range(3):
+        call = {"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_use_id": f"t{number}"}
+        session.hook("PreToolUse", **call)
+    for kind, words in {
+        "grant": "c: raised max_usd from 1.00 to 7.00 reason=release",
+        "budget.revoke": "c: took back 6.00 of max_usd for change c voids=",
+        "tripped": "the same Bash call was made 2 times in a row",
+    }.items():
+        (_, line) = forge(f"timeline --event {kind}").out.splitlines()
+        assert words in line
+
+
 def test_cache_reads_subagents_and_estimates_stand_apart():
     forge("budget import claude --change c", REPOSITORY / "tests/captures/claude/subagent")
     record("--model acme --input-tokens 1000")
@@ -184,7 +266,10 @@ def test_dates_are_whole_days_in_the_configured_zone(set_clock):
 @pytest.mark.parametrize(
     ("line", "accepted"),
     [
-        ("budget report --by colour", "change, day, model, tool, session, actor"),
+        ("budget report --by colour", "no field 'colour'. Give one of change, day, week, month"),
+        ("budget report --by actor,mnth", "no field 'mnth'; the nearest is month"),
+        ("budget report --by actor,", "'actor,' lacks a field"),
+        ("budget report --by day,Day", "day twice"),
         ("budget report --format pdf", "table, json, csv, markdown, html"),
         ("budget report --since 01/02/2027", "2026-12-25"),
         ("budget report --until 2027-02-30", "yesterday"),
@@ -245,7 +330,7 @@ def test_the_html_report_marks_crossings_resets_and_ceilings():
     # The legend has one of each.
     assert [page.count(name) for name in ("crossing", "reset", "ceiling")] == [2, 2, 2]
     assert "$1.98 of $5.00" in page.text
-    assert all(f"By {field}" in page.text for field in FIELDS)
+    assert all(f"By {field}" in page.text for (field,) in TABLES)
 
 
 def test_the_html_report_stays_short_with_500_changes():

@@ -1,64 +1,84 @@
-"""Adds up what was spent, by any field, in one pass. Voids are subtracted; resets are not."""
+"""Adds up what was spent, by any fields. Voids are subtracted; resets are not."""
 
-from collections.abc import Iterable, Sequence
-from datetime import tzinfo
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date, tzinfo
+from functools import lru_cache
 
 from forge.core import clock, events
 from forge.core.events import Event
 from forge.reports.amounts import Amounts, PackedAmounts
 
-FIELDS = ("change", "day", "model", "tool", "session", "actor")
+FIELDS = ("change", "day", "week", "month", "model", "tool", "session", "actor", "project", "host")
+#: The fields that are stretches of time, and the name that each gives to a local date.
+PERIODS: dict[str, Callable[[date], str]] = {
+    "day": date.isoformat,
+    "week": lambda day: "{:04}-W{:02}".format(*day.isocalendar()),
+    "month": lambda day: day.isoformat()[:7],
+}
 
-
-#: The field's value, which is None where it was not reported, and what was spent under it.
-Row = tuple[str | None, Amounts]
+#: The fields by which one table is broken down.
+Fields = tuple[str, ...]
+#: A value for each of those fields. It is None where it was not reported.
+Names = tuple[str | None, ...]
+Row = tuple[Names, Amounts]
 
 
 class Breakdown:
-    """Adds up spend by one or more fields."""
+    """Adds up spend for one or more tables."""
 
-    def __init__(self, fields: Sequence[str], zone: tzinfo) -> None:
-        self._zone = zone
-        self._days: dict[str, str] = {}
-        self._totals: dict[str, dict[str | None, int]] = {field: {} for field in fields}
+    def __init__(self, tables: Sequence[Fields], zone: tzinfo) -> None:
+        self.tables, self._zone = tables, zone
+        self._totals: dict[Fields, dict[Names, int]] = {each: defaultdict(int) for each in tables}
+        self._has_periods = any(field in PERIODS for fields in tables for field in fields)
         #: Whether some totals come from a ledger file, and so have no records behind them.
         self.has_adoptions = False
 
     def add_all(self, stream: Iterable[Event]) -> None:
         """Add every record and void in a stream of events."""
-        tables, by_day = self._totals.items(), "day" in self._totals
         for event in stream:
-            kind, get = event["event"], event.get
-            if kind != events.RECORD and kind != events.VOID:
+            kind = event["event"]
+            if kind in (events.RECORD, events.VOID):
+                self._add(event, event["spent_at"], PackedAmounts.pack(event))
+            else:
                 self.has_adoptions |= kind == events.ADOPTED and "store" not in event
-                continue
-            if by_day:
-                minute = event["spent_at"][:16]
-                event["day"] = self._days.get(minute) or self._day_of(minute)
-            packed = PackedAmounts.pack(event)
-            for field, totals in tables:
-                name = get(field)
-                totals[name] = totals.get(name, 0) + packed
 
-    def rows(self, field: str) -> list[Row]:
-        """Return one field's rows. Days come in order, and anything else dearest first."""
-        rows = [
-            (name, PackedAmounts.unpack(packed))
-            for name, packed in self._totals[field].items()
-            if packed
-        ]
-        if field == "day":
-            return sorted(rows, key=lambda row: row[0] or "")
-        return sorted(
-            rows,
-            key=lambda row: (-row[1].usd_nanos, -row[1].tokens, -row[1].tool_calls, row[0] or ""),
-        )
+    def rows(self, fields: Fields) -> list[Row]:
+        """Return one table's rows, sorted by each field in turn.
+
+        Periods come in order of time, and anything else dearest first.
+        """
+        totals = {names: packed for names, packed in self._totals[fields].items() if packed}
+        rows = [(names, PackedAmounts.unpack(packed)) for names, packed in totals.items()]
+        for column in reversed(range(len(fields))):
+            _sort(rows, column, by_cost=fields[column] not in PERIODS)
+        return rows
 
     def total(self) -> Amounts:
         """Return the sum of all rows."""
         return PackedAmounts.unpack(sum(next(iter(self._totals.values())).values()))
 
-    def _day_of(self, minute: str) -> str:
-        if len(self._days) > 100_000:
-            self._days.clear()
-        return self._days.setdefault(minute, clock.local(minute + "Z", self._zone)[:10])
+    def _add(self, labels: Event, spent_at: str, packed: int) -> None:
+        if self._has_periods:
+            labels.update(_periods_at(spent_at[:16], self._zone))
+        for fields, totals in self._totals.items():
+            totals[tuple(map(labels.get, fields))] += packed
+
+
+def _sort(rows: list[Row], column: int, *, by_cost: bool) -> None:
+    """Sort by one column. Rows that agree up to it stay together, and rank by their joint cost."""
+    rank: dict[Names, tuple[int, int, int]] = defaultdict(lambda: (0, 0, 0))
+    for names, spent in rows if by_cost else ():
+        usd, tokens, calls = rank[group := names[: column + 1]]
+        rank[group] = usd - spent.usd_nanos, tokens - spent.tokens, calls - spent.tool_calls
+    rows.sort(key=lambda row: (rank[row[0][: column + 1]], row[0][column] or ""))
+
+
+@lru_cache(maxsize=1024)
+def _periods_at(minute: str, zone: tzinfo) -> dict[str, str]:
+    return _periods_on(clock.local(minute + "Z", zone)[:10])
+
+
+@lru_cache(maxsize=1024)
+def _periods_on(day: str) -> dict[str, str]:
+    return {field: name(date.fromisoformat(day)) for field, name in PERIODS.items()}

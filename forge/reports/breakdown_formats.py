@@ -3,7 +3,7 @@
 import json
 
 from forge.reports.amounts import Amounts
-from forge.reports.breakdown import Breakdown
+from forge.reports.breakdown import Breakdown, Fields
 from forge.reports.tables import csv_table, markdown_table, text_table
 
 NOT_GIVEN = "(none)"
@@ -19,20 +19,28 @@ COLUMNS = {
 }
 
 
-def render(breakdown: Breakdown, field: str, style: str) -> str:
-    """Return a breakdown by one field in the chosen format."""
-    rows = breakdown.rows(field)
+def render(breakdown: Breakdown, fields: Fields, style: str) -> str:
+    """Return a breakdown in the chosen format, with a column for each field."""
+    rows = breakdown.rows(fields)
     if style == "json":
-        return json.dumps([{field: name, **amounts.as_json()} for name, amounts in rows])
+        return json.dumps(
+            [dict(zip(fields, names, strict=True)) | amounts.as_json() for names, amounts in rows]
+        )
     if style == "csv":
-        names = [*Amounts().as_text()]
-        cells = ([name or "", *amounts.as_text().values()] for name, amounts in rows)
-        return csv_table([field, *names], cells, names)
+        numbers = [*Amounts().as_text()]
+        cells = (
+            [*(name or "" for name in names), *amounts.as_text().values()]
+            for names, amounts in rows
+        )
+        return csv_table([*fields, *numbers], cells, numbers)
     if not rows:
         return "Nothing was spent."
     table = text_table if style == "table" else markdown_table
-    lines = [[name or NOT_GIVEN, *columns_of(amounts)] for name, amounts in rows]
-    return table([field, *COLUMNS], [*lines, ["(total)", *columns_of(breakdown.total())]], COLUMNS)
+    lines = [
+        [*(name or NOT_GIVEN for name in names), *columns_of(amounts)] for names, amounts in rows
+    ]
+    total = ["(total)", *[""] * (len(fields) - 1), *columns_of(breakdown.total())]
+    return table([*fields, *COLUMNS], [*lines, total], COLUMNS)
 
 
 def columns_of(amounts: Amounts) -> list[str]:

@@ -53,7 +53,7 @@ def daily_chart(days: Sequence[Row], ceilings: Ceilings, crossed: Collection[str
     measure = _telling_measure(totals, ceilings)
     ceiling = ceilings[measure]
     spent = {
-        date.fromisoformat(day or "").toordinal(): measure.of(amounts) for day, amounts in days
+        date.fromisoformat(day or "").toordinal(): measure.of(amounts) for (day,), amounts in days
     }
     last = max(spent)
     first = max(1, min(min(spent), last - _FEWEST_DAYS + 1))

@@ -11,11 +11,20 @@ from forge.core.events import Event
 from forge.core.measures import MEASURES
 from forge.core.text import printable
 from forge.policy.config import Config
-from forge.reports.breakdown import FIELDS, Breakdown
+from forge.reports.breakdown import Breakdown, Fields
 from forge.reports.breakdown_formats import COLUMNS, NOT_GIVEN, columns_of
 from forge.reports.charts import daily_chart, ledger_chart, rounded_usd
 from forge.reports.histories import Histories
 
+#: The tables that every page has.
+TABLES: tuple[Fields, ...] = (
+    ("change",),
+    ("day",),
+    ("model",),
+    ("tool",),
+    ("session",),
+    ("actor",),
+)
 _CHARTED_CHANGES = 6
 _SHOWN_ROWS = 10
 _MAX_ROWS = 1000
@@ -29,18 +38,16 @@ def render(
     selection: str,
     written: str,
 ) -> str:
-    """Return the HTML report. `breakdown` starts empty, and must cover all `FIELDS`."""
+    """Return the HTML report. `breakdown` starts empty, and must cover all `TABLES`."""
     histories, zone = Histories(), config.settings.timezone
     breakdown.add_all(histories.following(stream))
-    rows = {field: breakdown.rows(field) for field in FIELDS}
-    days, total = rows["day"], breakdown.total()
-    rows["day"] = days[::-1]
+    rows = {fields: breakdown.rows(fields) for fields in breakdown.tables}
+    days, changes, total = rows["day",], rows["change",], breakdown.total()
+    rows["day",] = days[::-1]
 
     # The latest to be stopped matter most, and then the dearest.
     stopped = [e["change"] for e in reversed(histories.incidents) if "scope" in e]
-    ranked = dict.fromkeys(
-        [*stopped[: _CHARTED_CHANGES // 2], *(n or "" for n, _ in rows["change"])]
-    )
+    ranked = dict.fromkeys([*stopped[: _CHARTED_CHANGES // 2], *(n or "" for (n,), _ in changes)])
     charted = [name for name in ranked if histories.changes[name].points][:_CHARTED_CHANGES]
     daily_ceilings = {measure: config.table("daily").get(measure.key) for measure in MEASURES}
 
@@ -65,6 +72,7 @@ def render(
         ledgers=[ledger_chart(name, histories.changes[name], zone) for name in charted],
         incidents=[*reversed(histories.incidents)],
         rows=rows,
+        change_count=len(changes),
         headers=COLUMNS,
         not_given=NOT_GIVEN,
         shown_rows=_SHOWN_ROWS,

@@ -76,6 +76,13 @@ class Transaction(Reader, Protocol):
         """Have `append` replace all holds with these, once the events are stored."""
 
 
+class Feed(Protocol):
+    """Keeps a place among a store's events."""
+
+    def read(self) -> Iterator[Event]:
+        """Yield the events that no earlier call has yielded, also if that call failed."""
+
+
 class Store(Reader, Protocol):
     """Holds one budget. Reading it takes no lock and changes no file."""
 
@@ -84,6 +91,9 @@ class Store(Reader, Protocol):
 
     def events(self, wanted: EventFilter) -> Iterator[Event]:
         """Yield the selected events in the order in which they were stored."""
+
+    def feed(self, wanted: EventFilter) -> Feed:
+        """Return a feed of the selected events, which begins with the oldest."""
 
     def ledgers(self) -> AllLedgers:
         """Return the ledger of every change."""

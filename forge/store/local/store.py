@@ -13,6 +13,7 @@ from forge.core.keys import Span
 from forge.core.spend import Counted, Ledger, Spend
 from forge.core.text import change_flag
 from forge.store.base import AllLedgers, Place, Totals
+from forge.store.local.feed import LocalFeed
 from forge.store.local.folder import Folder
 from forge.store.local.replay import IndexWriter, locked_index, read_current
 from forge.store.projection import Projection, Query
@@ -97,6 +98,10 @@ class LocalStore(_LocalReader):
         """Return the session that last spent on a change, or on any change with None."""
         name = keys.last_session_key(change or "")
         return self._load(Query(texts=[name])).texts.get(name)
+
+    def feed(self, wanted: EventFilter) -> LocalFeed:
+        """Return a feed of the selected events, which begins with the oldest."""
+        return LocalFeed(self._folder, wanted)
 
     def events(self, wanted: EventFilter) -> Iterator[Event]:
         """Yield the selected events, and add a note for each damaged line."""

@@ -53,7 +53,7 @@ class Exchange:
         self._server, self._cleanup, self._exclusive = server, cleanup, exclusive
         self._connection: Connection | None = None
         #: The positions of the last event in the derived sums, and of the newest event.
-        self._derived_up_to = self._newest = 0
+        self._derived_up_to = self.newest = 0
 
     def totals(
         self, change: str, spans: Sequence[Span] = (), listed: Sequence[Span] = ()
@@ -103,7 +103,7 @@ class Exchange:
         """Store the events, replace the holds if any are given, and end the transaction."""
         if not self._connection:
             self.run(lambda _: "")  # A failure to connect leaves no doubt about the commit.
-        now, is_level = self._server.context.now(), self._derived_up_to >= self._newest
+        now, is_level = self._server.context.now(), self._derived_up_to >= self.newest
 
         def script(sql: Statements) -> str:
             new_holds = "" if holds is None else sql.set_holds(holds_to_json(holds))
@@ -126,7 +126,7 @@ class Exchange:
         if self._connection and self._exclusive:
             return self._connection.run(script(self._sql(self._connection)), self._timeout())
         tables = self._connect_and_begin(script)
-        if self._exclusive and self._derived_up_to < self._newest:
+        if self._exclusive and self._derived_up_to < self.newest:
             self._catch_up()
             return self.run(script) if tables else tables
         return tables
@@ -134,12 +134,12 @@ class Exchange:
     def _catch_up(self) -> None:
         """Add what version 0.1 has written to the derived sums, for as long as there is time."""
         context = self._server.context
-        while self._derived_up_to < self._newest:
+        while self._derived_up_to < self.newest:
             missed = Projection()
-            position = self._read_page(missed, self._derived_up_to, self._newest)
+            position = self._read_page(missed, self._derived_up_to, self.newest)
             self.run(partial(Statements.add_derived, missed=missed, position=position))
             self._derived_up_to = position
-            if position < self._newest:  # Committing each page lets other writers have a turn.
+            if position < self.newest:  # Committing each page lets other writers have a turn.
                 self.run(lambda _: "COMMIT")
                 self._begin(lambda _: "")
                 if context.seconds_left(_SECONDS_FOR_OWN_WORK) < _SECONDS_FOR_OWN_WORK:
@@ -147,7 +147,7 @@ class Exchange:
 
     def _missed(self, names: Iterable[str]) -> Projection:
         """Return what the derived sums lack, if any of `names` is one of them."""
-        missed, position, newest = Projection(), self._derived_up_to, self._newest
+        missed, position, newest = Projection(), self._derived_up_to, self.newest
         if any(name.startswith(DERIVED) for name in names):
             while position < newest:
                 if self._server.context.out_of_time():
@@ -194,7 +194,7 @@ class Exchange:
                 self._refuse_newer_schema()
             raise
         _check_version(version)
-        self._derived_up_to, self._newest = (int(position or 0) for position in positions)
+        self._derived_up_to, self.newest = (int(position or 0) for position in positions)
         return tables
 
     def _refuse_newer_schema(self) -> None:

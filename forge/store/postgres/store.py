@@ -13,10 +13,11 @@ from forge.core.spend import Counted, Spend
 from forge.store.base import AllLedgers, Place, Totals
 from forge.store.local.folder import Folder
 from forge.store.local.store import LocalStore, last_totals
+from forge.store.postgres.feed import PostgresFeed
 from forge.store.postgres.joining import Joining
 from forge.store.postgres.server import Exchange, Server
-from forge.store.postgres.statements import PAGE_EVENTS, Statements
-from forge.timeline.parsing import note_damage, parse_event
+from forge.store.postgres.statements import Statements
+from forge.timeline.parsing import parse_event
 
 
 class PostgresStore:
@@ -75,19 +76,13 @@ class PostgresStore:
             return exchange.sums(spans)
 
     def events(self, wanted: EventFilter) -> Iterator[Event]:
-        """Yield the selected events of all machines, a page at a time."""
+        """Yield the selected events of all machines."""
+        return self.feed(wanted).read()
+
+    def feed(self, wanted: EventFilter) -> PostgresFeed:
+        """Return a feed of the selected events of all machines, which begins with the oldest."""
         self._note_unjoined()
-        position, rows = 0, None
-        while rows is None or len(rows) == PAGE_EVENTS:
-            with self._server.exchange(exclusive=False) as exchange:
-                (rows,) = exchange.run(partial(Statements.page, wanted=wanted, after=position))
-            for number, line in rows:
-                position = int(number)
-                event = parse_event(line.encode())
-                if not event:
-                    note_damage(self._context, f"forge.events position {position}")
-                elif wanted.matches(event):
-                    yield event
+        return PostgresFeed(self._server, wanted)
 
     @contextmanager
     def transaction(self) -> Iterator["PostgresTransaction"]:
