@@ -277,7 +277,7 @@ def test_the_printed_reset_command_works_in_a_shell(name):
 @pytest.mark.parametrize(
     ("line", "unwanted"),
     [
-        ("budget check --change c", {"structlog", "yaml", "tomlkit", "tabulate"}),
+        ("budget check --change c", {"structlog", "yaml", "tomlkit", "msgspec"}),
         ("budget record --change c --model claude-sonnet-4-5 --input-tokens 5", {"yaml", "jinja2"}),
     ],
 )
