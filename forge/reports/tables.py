@@ -5,8 +5,6 @@ import io
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from tabulate import tabulate
-
 from forge.core.text import printable
 
 Rows = Iterable[Sequence[str]]
@@ -17,9 +15,17 @@ _FORMULA_START = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 def text_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
     """Return a table for a terminal. `numbers` names the columns that align right."""
-    cells = [[*map(printable, row)] for row in rows]
-    align = ["right" if header in numbers else "left" for header in headers] if cells else None
-    return tabulate(cells, headers, disable_numparse=True, colalign=align)
+    cells = [[printable(cell).strip() for cell in row] for row in rows]
+    widths = [
+        max([len(header) + 2, *map(len, column)])
+        for header, *column in zip(headers, *cells, strict=True)
+    ]
+    layout = "  ".join(
+        f"{{:{'>' if header in numbers and cells else '<'}{width}}}"
+        for header, width in zip(headers, widths, strict=True)
+    )
+    rule = ["-" * width for width in widths]
+    return "\n".join(layout.format(*line).rstrip() for line in (headers, rule, *cells))
 
 
 def markdown_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
