@@ -26,6 +26,7 @@ from forge.core.errors import InputError
 from forge.core.text import near_miss, shown
 from forge.reports import breakdown_formats
 from forge.reports.breakdown import FIELDS, Breakdown, Fields
+from forge.reports.gathering import gather
 
 
 def run(arguments: Arguments, console: Console) -> int:
@@ -34,7 +35,7 @@ def run(arguments: Arguments, console: Console) -> int:
     style = format_of(arguments, ("table", "json", "csv", "markdown", "html"))
     workspace, store = open_history(arguments, console)
     zone = workspace.config.settings.timezone
-    stream = store.events(selected_events(arguments, workspace))
+    wanted = selected_events(arguments, workspace)
     if style == "html":
         from forge.reports import html
 
@@ -48,10 +49,11 @@ def run(arguments: Arguments, console: Console) -> int:
         ]
         selection = f"Only {', '.join(given)}" if given else "All changes"
         title, written = workspace.origin.project, console.context.timestamp()
+        stream = store.events(wanted)
         text = html.render(stream, breakdown, workspace.config, title, selection, written)
     else:
         breakdown = Breakdown([fields], zone)
-        breakdown.add_all(stream)
+        gather(store, wanted, breakdown)
         text = breakdown_formats.render(breakdown, fields, style)
     if style != "table":
         console.use_utf8()

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import date, tzinfo
 from functools import lru_cache
 
-from forge.core import clock, events
+from forge.core import clock
 from forge.core.events import Event
-from forge.reports.amounts import Amounts, PackedAmounts
+from forge.reports.amounts import Amounts
+from forge.store.rollups import KINDS, packed_amounts, unpack
+from forge.timeline.facts import facts_of
 
 FIELDS = ("change", "day", "week", "month", "model", "tool", "session", "actor", "project", "host")
 #: The fields that are stretches of time, and the name that each gives to a local date.
@@ -31,38 +33,47 @@ class Breakdown:
         self.tables, self._zone = tables, zone
         self._totals: dict[Fields, dict[Names, int]] = {each: defaultdict(int) for each in tables}
         self._has_periods = any(field in PERIODS for fields in tables for field in fields)
-        #: Whether some totals come from a ledger file, and so have no records behind them.
-        self.has_adoptions = False
+
+    @property
+    def has_adoptions(self) -> bool:
+        """Whether some totals come from a ledger file, and so have no records behind them."""
+        return unpack(self._sum())[-1] > 0
 
     def add_all(self, stream: Iterable[Event]) -> None:
-        """Add every record and void in a stream of events."""
+        """Add the spend in a stream of events."""
         for event in stream:
-            kind = event["event"]
-            if kind in (events.RECORD, events.VOID):
-                self._add(event, event["spent_at"], PackedAmounts.pack(event))
-            else:
-                self.has_adoptions |= kind == events.ADOPTED and "store" not in event
+            if event["event"] in KINDS:
+                facts = facts_of(event)
+                self.add(event, facts.spent_at or facts.timestamp, packed_amounts(facts))
+
+    def add(self, labels: Event, spent_at: str, packed: int) -> None:
+        """Add packed amounts under some labels, to which this adds the periods."""
+        if self._has_periods:
+            labels.update(_periods_at(spent_at[:16], self._zone))
+        for fields, totals in self._totals.items():
+            totals[tuple(map(labels.get, fields))] += packed
 
     def rows(self, fields: Fields) -> list[Row]:
         """Return one table's rows, sorted by each field in turn.
 
         Periods come in order of time, and anything else dearest first.
         """
-        totals = {names: packed for names, packed in self._totals[fields].items() if packed}
-        rows = [(names, PackedAmounts.unpack(packed)) for names, packed in totals.items()]
+        rows = [(names, _amounts(packed)) for names, packed in self._totals[fields].items()]
+        rows = [row for row in rows if any(row[1])]
         for column in reversed(range(len(fields))):
             _sort(rows, column, by_cost=fields[column] not in PERIODS)
         return rows
 
     def total(self) -> Amounts:
         """Return the sum of all rows."""
-        return PackedAmounts.unpack(sum(next(iter(self._totals.values())).values()))
+        return _amounts(self._sum())
 
-    def _add(self, labels: Event, spent_at: str, packed: int) -> None:
-        if self._has_periods:
-            labels.update(_periods_at(spent_at[:16], self._zone))
-        for fields, totals in self._totals.items():
-            totals[tuple(map(labels.get, fields))] += packed
+    def _sum(self) -> int:
+        return sum(self._totals[self.tables[0]].values())
+
+
+def _amounts(packed: int) -> Amounts:
+    return Amounts._make(unpack(packed)[:-1])
 
 
 def _sort(rows: list[Row], column: int, *, by_cost: bool) -> None:

@@ -9,6 +9,7 @@ from forge.core.events import Event, EventFilter, Line
 from forge.core.holds import Hold
 from forge.core.keys import Span
 from forge.core.spend import Counted, Ledger, Spend
+from forge.store.rollups import RollupQuery, RollupRow
 
 #: A place in a timeline, as the name of a file and an offset in it. None is its beginning.
 Place = tuple[str, int] | None
@@ -30,6 +31,13 @@ class AllLedgers(NamedTuple):
     readable: dict[str, Ledger]
     #: For each change whose ledger file is all that there is, and is damaged: what is wrong.
     damaged: dict[str, str]
+
+
+class RolledUp(NamedTuple):
+    """The rows of a roll-up, and the events that are not in them. Together they count each once."""
+
+    rows: list[RollupRow]
+    later: Iterator[Event]
 
 
 class UnconfirmedError(StoreError):
@@ -89,8 +97,14 @@ class Store(Reader, Protocol):
     def transaction(self) -> AbstractContextManager[Transaction]:
         """Give exclusive access to the budget, after a bounded wait."""
 
-    def events(self, wanted: EventFilter) -> Iterator[Event]:
-        """Yield the selected events in the order in which they were stored."""
+    def events(self, wanted: EventFilter, containing: str = "") -> Iterator[Event]:
+        """Yield the selected events in the order in which they were stored.
+
+        Lines without the text `containing` are passed over unparsed, which is much faster.
+        """
+
+    def rolled_up(self, query: RollupQuery, wanted: EventFilter) -> RolledUp:
+        """Return the rows of a roll-up, and those of the wanted events that it lacks."""
 
     def feed(self, wanted: EventFilter) -> Feed:
         """Return a feed of the selected events, which begins with the oldest."""

@@ -1,9 +1,10 @@
 """What events add up to. Both stores keep this, and can work it out again from their events."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from operator import add
+from operator import add, attrgetter
 from typing import NamedTuple
 
 from forge.core import events, keys
@@ -12,15 +13,19 @@ from forge.core.grants import grant_key
 from forge.core.keys import Span
 from forge.core.responses import Usage
 from forge.core.spend import Counted, Ledger, Spend
+from forge.store.rollups import Rollups
+from forge.timeline.facts import Facts, facts_of
 
 #: The columns of one row of sums.
 SUM_FIELDS = (*Spend._fields, *Usage._fields)
 Sums = tuple[int, ...]
 
-_NO_SPEND, _NO_USAGE = Spend(), tuple(Usage())
+_NO_USAGE = tuple(Usage())
 _MARK = (*Spend(records=1), *_NO_USAGE)
 _UNMARK = (*Spend(records=-1), *_NO_USAGE)
-_LAST_SESSION = keys.last_session_key("")
+_RECORDS_OF = {events.RECORD: 1, events.VOID: -1}
+_usage_of = attrgetter(*Usage._fields)
+_totals_of = attrgetter(*events.TOTAL_FIELDS)
 
 
 class Query(NamedTuple):
@@ -65,51 +70,34 @@ class Projection:
     def __init__(self) -> None:
         #: Each change's ledger, with the value that `gaps` had at its last event.
         self.ledgers: dict[str, tuple[Ledger, int]] = {}
-        self._sums: dict[str, Sums] = {}
-        #: Spend that is yet to be added under each of several names. Runs of events share them.
-        self._unspread: dict[tuple[str, ...], Spend] = {}
+        self.sums: dict[str, Sums] = {}
         #: What the index added up itself, whose rows are therefore not in `sums`.
         self.span_sums: dict[Span, Spend] = {}
         self.texts: dict[str, str] = {}
         self.positions: dict[str, Position] = {}
         #: How often history went missing. A change with no event since may have lost its last one.
         self.gaps = 0
-
-    @property
-    def sums(self) -> dict[str, Sums]:
-        """Every row of sums, by name."""
-        for names, spend in self._unspread.items():
-            for name in names:
-                self._add(name, spend + _NO_USAGE)
-        self._unspread = {}
-        return self._sums
-
-    @sums.setter
-    def sums(self, sums: dict[str, Sums]) -> None:
-        self._sums, self._unspread = sums, {}
+        #: What each timeline file adds to the roll-ups, and the files whose share is to be dropped.
+        self.rollups: dict[str, Rollups] = defaultdict(Rollups)
+        self.deleted_files: set[str] = set()
 
     def apply(self, event: Event, now: datetime) -> None:
         """Add one event."""
-        kind = event["event"]
-        if "total_tokens" in event:
-            totals = events.totals_of(event)
-            status = events.CLOSED if event.get("closed") else event.get("status", "ok")
-            ledger = Ledger(totals, event.get("total_resets", 0), status)
-            self.ledgers[event["change"]] = ledger, self.gaps
-        if kind in (events.RECORD, events.VOID):
-            self._apply_spend(event, keys.burn_horizon(now))
-        elif kind in (events.WARNING, events.EXCEEDED):
-            self._add(keys.alert_key(event), _MARK)
-        elif kind == events.GRANT:
-            self._add(grant_key(event), _MARK)
-        elif kind == events.REVOKE:
-            self._add(grant_key(event), _UNMARK)
-            self._add(keys.void_key(event["voids"]), _MARK)
-        elif kind == events.SESSION_STARTED:
-            key = keys.started_key(event["session"])
-            self._add(key, _MARK)
-            self.texts[key] = json.dumps(event)
-            self.texts[keys.last_change_key(event["session"])] = event["change"]
+        self.apply_all([facts_of(event)], now)
+
+    def apply_all(self, batch: Sequence[Facts], now: datetime) -> None:
+        """Add some events. What many of them share is worked out once."""
+        latest = {facts.change: facts for facts in batch if facts.total_tokens is not None}
+        for change, facts in latest.items():
+            status = events.CLOSED if facts.closed else facts.status
+            ledger = Ledger(Spend._make(_totals_of(facts)), facts.total_resets, status)
+            self.ledgers[change] = ledger, self.gaps
+        self._apply_spend(batch, keys.burn_horizon(now))
+        for facts in batch:
+            if facts.event == events.RECORD:
+                self._apply_record(facts)
+            elif facts.whole:
+                self._apply_mark(facts.whole)
 
     def extend(self, later: "Projection") -> None:
         """Add a projection of the events that came after this one's."""
@@ -118,6 +106,11 @@ class Projection:
         self.gaps = later.gaps
         for name, sums in later.sums.items():
             self._add(name, sums)
+
+    def clear(self) -> None:
+        """Forget what has been added, but not how far the timeline has been read."""
+        for part in (self.ledgers, self.sums, self.texts, self.rollups, self.deleted_files):
+            part.clear()
 
     def narrow(self, query: Query) -> None:
         """Drop the sums that `query` does not ask for, to save memory."""
@@ -143,36 +136,64 @@ class Projection:
 
     def counted(self, names: Collection[str]) -> dict[str, Counted]:
         """Return what is recorded under those of `names` that have been used."""
-        sums = self.sums
-        return {name: as_counted(sums[name]) for name in names if name in sums}
+        return {name: as_counted(self.sums[name]) for name in names if name in self.sums}
 
-    def _apply_spend(self, event: Event, burn_horizon: str) -> None:
-        get, change, spent_at = event.get, event["change"], event["spent_at"]
-        spend, session = events.spend_of(event), get("session")
-        names = keys.running_sums(
-            spent_at[:16], change, session, event["actor"], spent_at >= burn_horizon
-        )
-        self._unspread[names] = self._unspread.get(names, _NO_SPEND).plus(spend)
-        if session:
-            self.texts[keys.last_change_key(session)] = change
-            self.texts[keys.last_session_key(change)] = self.texts[_LAST_SESSION] = session
-        if event["event"] == events.VOID:
+    def _apply_spend(self, batch: Sequence[Facts], burn_horizon: str) -> None:
+        """Add to the sums over times, sessions and actors, and note who spent where last."""
+        alike, last_change, last_session = defaultdict(list), {}, {}
+        for facts in batch:
+            change, session, spent_at = facts.change, facts.session, facts.spent_at
+            if records := _RECORDS_OF.get(facts.event):
+                # Only burn sums tell changes apart, and only recent spend has those.
+                burning = change if spent_at >= burn_horizon else None
+                spend = facts.tokens, facts.usd_nanos, facts.tool_calls, records
+                alike[spent_at[:16], burning, session, facts.actor].append(spend)
+                if session:
+                    last_change[session] = change
+                    last_session[change] = last_session[""] = session
+            elif facts.event == events.SESSION_STARTED:
+                last_change[session or ""] = change
+        for (minute, burning, session, actor), spends in alike.items():
+            sums = (*map(sum, zip(*spends, strict=True)), *_NO_USAGE)
+            is_recent = burning is not None
+            for name in keys.running_sums(minute, burning or "", session, actor, is_recent):
+                self._add(name, sums)
+        self.texts |= {keys.last_change_key(name): each for name, each in last_change.items()}
+        self.texts |= {keys.last_session_key(name): each for name, each in last_session.items()}
+
+    def _apply_record(self, record: Facts) -> None:
+        """Add to the sums that tell what is already counted."""
+        spend = record.tokens, record.usd_nanos, record.tool_calls, 1
+        if record.price_estimated:
+            self._add(keys.estimate_key(record.model or ""), spend + _NO_USAGE)
+        if record.key:
+            name = keys.record_key(record.change, record.key, record.host)
+            self._add(name, spend + _usage_of(record))
+            if record.host is None and record.model is not None:
+                self._add(keys.model_mark(name, record.model), _MARK)
+            elif record.host is not None and not keys.looks_unique(record.key):
+                self._add(keys.time_mark(name, record.logged_at or record.spent_at), _MARK)
+
+    def _apply_mark(self, event: Event) -> None:
+        """Note that something other than a record has happened."""
+        kind = event["event"]
+        if kind == events.VOID:
             self._add(keys.void_key(event["voids"]), _MARK)
-            return
-        if get("price_estimated"):
-            self._add(keys.estimate_key(get("model", "")), spend + _NO_USAGE)
-        if key := get("key"):
-            usage = map(get, Usage._fields, _NO_USAGE) if "input_tokens" in event else _NO_USAGE
-            name = keys.record_key(change, key, get("host"))
-            self._add(name, (*spend, *usage))
-            if "host" not in event and "model" in event:
-                self._add(keys.model_mark(name, event["model"]), _MARK)
-            elif "host" in event and not keys.looks_unique(key):
-                self._add(keys.time_mark(name, get("logged_at") or spent_at), _MARK)
+        elif kind in (events.WARNING, events.EXCEEDED):
+            self._add(keys.alert_key(event), _MARK)
+        elif kind == events.GRANT:
+            self._add(grant_key(event), _MARK)
+        elif kind == events.REVOKE:
+            self._add(grant_key(event), _UNMARK)
+            self._add(keys.void_key(event["voids"]), _MARK)
+        elif kind == events.SESSION_STARTED:
+            key = keys.started_key(event["session"])
+            self._add(key, _MARK)
+            self.texts[key] = json.dumps(event)
 
     def _add(self, name: str, sums: Sums) -> None:
-        before = self._sums.get(name)
-        self._sums[name] = sums if before is None else tuple(map(add, before, sums))
+        before = self.sums.get(name)
+        self.sums[name] = sums if before is None else tuple(map(add, before, sums))
 
 
 def as_counted(sums: Sequence[int]) -> Counted:

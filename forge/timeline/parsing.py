@@ -10,15 +10,17 @@ from forge.core.events import KINDS, SCHEMA, TOTAL_FIELDS, Event, read_totals
 from forge.core.measures import MEASURES
 from forge.core.responses import Usage
 from forge.core.text import parse_json
+from forge.timeline.facts import Facts, facts_of
 
 #: This stands for an event of a kind that a later version added. Every reader passes over it.
 _UNKNOWN_EVENT: Event = {"event": "unknown"}
 _MAX_DAMAGE_NOTES = 20
 
+COMMON_FIELDS = ("event", "id", "timestamp", "change", "actor")
 _AMOUNT_FIELDS = tuple(measure.field for measure in MEASURES)
 _ALERT_FIELDS = ("scope", "period", "measure", "limit")
 _GRANT_FIELDS = (*_ALERT_FIELDS, "base_limit", "raised_by")
-_REQUIRED = {
+REQUIRED = {
     events.RECORD: (*_AMOUNT_FIELDS, "spent_at"),
     events.VOID: (*_AMOUNT_FIELDS, "spent_at", "voids"),
     events.WARNING: _ALERT_FIELDS,
@@ -29,12 +31,12 @@ _REQUIRED = {
     events.ADOPTED: TOTAL_FIELDS,
     events.SESSION_STARTED: ("session",),
 }
-_INTEGER_FIELDS = {*_AMOUNT_FIELDS, *TOTAL_FIELDS, *Usage._fields, "total_resets"}
-_INTEGER_FIELDS |= {"base_limit", "raised_by"}
-_INTEGER_FIELDS |= {f"max_{field}" for field in _AMOUNT_FIELDS}
-_TEXT_FIELDS = {"id", "timestamp", "event", "change", "actor", "spent_at", "status", "key"}
-_TEXT_FIELDS |= {"session", "model", "tool", "host", "agent", "period", "started_at", "log_sizes"}
-_TEXT_FIELDS |= {"logged_at", "project", "granted_at", "granted_to", "window"}
+INTEGER_FIELDS = {*_AMOUNT_FIELDS, *TOTAL_FIELDS, *Usage._fields, "total_resets"}
+INTEGER_FIELDS |= {"base_limit", "raised_by"}
+INTEGER_FIELDS |= {f"max_{field}" for field in _AMOUNT_FIELDS}
+TEXT_FIELDS = {"id", "timestamp", "event", "change", "actor", "spent_at", "status", "key"}
+TEXT_FIELDS |= {"session", "model", "tool", "host", "agent", "period", "started_at", "log_sizes"}
+TEXT_FIELDS |= {"logged_at", "project", "granted_at", "granted_to", "window"}
 _sound_shapes: set[tuple[object, ...]] = set()
 
 
@@ -52,8 +54,8 @@ def parse_event(line: bytes) -> Event | None:
                 return None
             _sound_shapes.add(shape)
         written, spent = event["timestamp"], event.get("spent_at")
-        if not _is_timestamp(written) or not (
-            spent is None or spent == written or _is_timestamp(spent)
+        if not is_timestamp(written) or not (
+            spent is None or spent == written or is_timestamp(spent)
         ):
             return None
         if "total_tokens" in event:
@@ -63,6 +65,12 @@ def parse_event(line: bytes) -> Event | None:
     except (ValueError, TypeError, LookupError, RecursionError):
         return None
     return event
+
+
+def parse_facts(line: bytes) -> Facts | None:
+    """Return the facts of the event on a timeline line, or None if the line is damaged."""
+    event = parse_event(line)
+    return facts_of(event) if event else None
 
 
 def note_damage(context: Context, place: str) -> None:
@@ -77,10 +85,11 @@ def note_damage(context: Context, place: str) -> None:
         context.note("more timeline lines are damaged. Repair those above, and run this again")
 
 
-def _is_timestamp(text: str) -> bool:
+def is_timestamp(text: str) -> bool:
+    """Return whether text has a timestamp's form. An impossible date raises `ValueError`."""
     return (
         len(text) >= 20
-        and text[10::3][:3] == "T::"
+        and text[10:17:3] == "T::"
         and text[-1] == "Z"
         and bool(datetime.fromisoformat(text))
     )
@@ -90,15 +99,14 @@ def _is_sound(event: Event) -> bool:
     _refuse_newer_schema(event)
     return (
         _has_common_fields(event)
-        and all(name in event for name in _REQUIRED.get(event["event"], ()))
-        and all(type(event[name]) is int for name in _INTEGER_FIELDS & event.keys())
-        and all(type(event[name]) is str for name in _TEXT_FIELDS & event.keys())
+        and all(name in event for name in REQUIRED.get(event["event"], ()))
+        and all(type(event[name]) is int for name in INTEGER_FIELDS & event.keys())
+        and all(type(event[name]) is str for name in TEXT_FIELDS & event.keys())
     )
 
 
 def _has_common_fields(event: Event) -> bool:
-    names = ("event", "id", "timestamp", "change", "actor")
-    return all(type(event.get(name)) is str for name in names)
+    return all(type(event.get(name)) is str for name in COMMON_FIELDS)
 
 
 def _refuse_newer_schema(event: Event) -> None:

@@ -1,14 +1,17 @@
 """A projection kept in SQLite, so that no command has to reread the timeline."""
 
 import json
+import operator
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from forge.core.spend import Ledger, Spend
 from forge.store.projection import SUM_FIELDS, Position, Projection, Query
+from forge.store.rollups import AMOUNTS, RollupQuery, RollupRow
 
-_VERSION = 2
+_VERSION = 3
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE ledgers (
@@ -16,6 +19,10 @@ CREATE TABLE ledgers (
 ) WITHOUT ROWID;
 CREATE TABLE sums (name TEXT PRIMARY KEY, {", ".join(SUM_FIELDS)}) WITHOUT ROWID;
 CREATE TABLE texts (name TEXT PRIMARY KEY, value);
+CREATE TABLE rollups (
+    grouping, period, labels, file, {", ".join(AMOUNTS)},
+    PRIMARY KEY (grouping, period, labels, file)
+) WITHOUT ROWID;
 CREATE TABLE progress (positions, gaps);
 INSERT INTO progress VALUES ('{{}}', 0);
 PRAGMA user_version = {_VERSION};
@@ -30,6 +37,15 @@ SELECT {", ".join(f"coalesce(sum({field}), 0)" for field in Spend._fields)}
 FROM sums WHERE name BETWEEN ? AND ?
 """
 _AMONG = "IN (SELECT value FROM json_each(?))"
+_ADD_ROLLUPS = f"""
+INSERT INTO rollups VALUES (?, ?, ?, ?{", ?" * len(AMOUNTS)})
+ON CONFLICT (grouping, period, labels, file)
+DO UPDATE SET {", ".join(f"{f} = {f} + excluded.{f}" for f in AMOUNTS)}
+"""
+_ROLLED_UP = f"""
+SELECT CASE WHEN ? THEN period ELSE '' END, labels, {", ".join(f"sum({f})" for f in AMOUNTS)}
+FROM rollups WHERE grouping = ? AND period >= ? AND period < ? AND file {_AMONG} GROUP BY 1, 2
+"""
 _BUSY_TIMEOUT_SECONDS = 2
 
 #: What using a missing, foreign or corrupt index can raise.
@@ -67,11 +83,7 @@ class Index:
         state, execute = Projection(), self._db.execute
         with self._db:
             execute("BEGIN")
-            positions, gaps = execute("SELECT positions, gaps FROM progress").fetchone()
-            state.gaps = int(gaps)
-            state.positions = {
-                name: Position.from_json(at) for name, at in json.loads(positions).items()
-            }
+            state.positions, state.gaps = self._progress()
             if query.changes is None:
                 ledgers = execute("SELECT * FROM ledgers").fetchall()
             else:
@@ -87,21 +99,49 @@ class Index:
             state.texts = dict(self._rows("texts WHERE name", list(query.texts)))
         return state
 
+    def rolled_up(
+        self, query: RollupQuery, files: Sequence[str]
+    ) -> tuple[list[RollupRow], dict[str, Position]]:
+        """Return what some timeline files add to a roll-up, and how far it has read each."""
+        grouping, since, until, by_period = query
+        with self._db:
+            self._db.execute("BEGIN")
+            found = self._db.execute(
+                _ROLLED_UP, (by_period, grouping.name, since, until, json.dumps(files))
+            )
+            # A sum that has overflowed is a float, and that must be a fault.
+            rows = [RollupRow(row[0], row[1], [*map(operator.index, row[2:])]) for row in found]
+            return rows, self._progress()[0]
+
     def add(self, later: Projection) -> None:
         """Take in a projection that carries on from this index's own position."""
         ledgers = [
             (change, *ledger.spend, ledger.resets, ledger.status, gaps)
             for change, (ledger, gaps) in later.ledgers.items()
         ]
+        rollups = (
+            (grouping.name, period, labels, file, *amounts)
+            for file, added in later.rollups.items()
+            for grouping, (period, labels, amounts) in added.rows()
+        )
         db = self._db
         with db:
             db.execute("BEGIN IMMEDIATE")
             db.executemany("REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ledgers)
-            db.executemany(_ADD_SUMS, [(name, *sums) for name, sums in later.sums.items()])
+            # In order, so that a large batch visits each page once.
+            db.executemany(_ADD_SUMS, ((name, *later.sums[name]) for name in sorted(later.sums)))
+            db.executemany("DELETE FROM rollups WHERE file = ?", zip(later.deleted_files))
+            db.executemany(_ADD_ROLLUPS, rollups)
             db.executemany("REPLACE INTO texts VALUES (?, ?)", later.texts.items())
             positions = {name: at.as_json() for name, at in later.positions.items()}
             progress = json.dumps(positions), later.gaps
             db.execute("UPDATE progress SET positions = ?, gaps = ?", progress)
+
+    def _progress(self) -> tuple[dict[str, Position], int]:
+        positions, gaps = self._db.execute("SELECT positions, gaps FROM progress").fetchone()
+        return {name: Position.from_json(at) for name, at in json.loads(positions).items()}, int(
+            gaps
+        )
 
     def _rows(self, table_and_column: str, names: list[str]) -> list[Any]:
         if not names:

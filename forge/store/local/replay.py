@@ -1,6 +1,6 @@
 """Answers queries from the index plus whatever of the timeline it has not taken in yet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from forge.core.errors import StoreError
@@ -9,9 +9,15 @@ from forge.store.local import index
 from forge.store.local.folder import Folder
 from forge.store.local.index import Index
 from forge.store.projection import Position, Projection, Query
-from forge.timeline.parsing import note_damage, parse_event
+from forge.store.rollups import RollupQuery, RollupRow
+from forge.timeline.facts import Facts, facts_of
+from forge.timeline.parsing import note_damage, parse_facts
 
 BATCH_LINES = 10_000
+#: Each commit rewrites most of a large index, so a rebuild with no deadline makes few of them.
+_BATCHES_IN_A_COMMIT = 10
+#: From this many unread bytes on, the quick parser makes up for the time that it takes to load.
+_LONG_REPLAY_BYTES = 4_000_000
 
 
 def read_indexed(folder: Folder, query: Query) -> Projection:
@@ -29,9 +35,23 @@ def read_current(folder: Folder, query: Query) -> Projection:
     if unread is None:
         state, unread = Projection(), names
     _forget_deleted(state, names)
-    for _ in _replay(folder, state, unread):
+    for _ in _replay(folder, state, unread, roll_up=False):
         state.narrow(query)
     return state
+
+
+def read_rolled_up(
+    folder: Folder, query: RollupQuery
+) -> tuple[list[RollupRow], dict[str, Position]]:
+    """Return a roll-up's rows and how far they reach, or nothing if they cannot be relied on."""
+    names = folder.timeline.names()
+    with suppress(*index.FAULTS), closing(Index(folder.index_path, writable=False)) as opened:
+        rows, positions = opened.rolled_up(query, names)
+        # Only a pass over the events names each damaged line.
+        is_damaged = any(at.damage_line for name, at in positions.items() if name in names)
+        if not is_damaged and folder.timeline.unread(positions, names) is not None:
+            return rows, positions
+    return [], {}
 
 
 @contextmanager
@@ -83,9 +103,9 @@ class IndexWriter:
 
     def add_events(self, events: Sequence[Event], name: str, size: int) -> None:
         """Take in events that were just appended to the file `name`, now `size` bytes long."""
-        now = self._folder.context.now()
-        for event in events:
-            self._pending.apply(event, now)
+        batch = [*map(facts_of, events)]
+        self._pending.apply_all(batch, self._folder.context.now())
+        self._pending.rollups[name].add_all(batch)
         start, timeline = self._pending.positions.get(name, Position()), self._folder.timeline
         self._pending.positions[name] = timeline.advanced(
             name, start, size, start.lines + len(events)
@@ -113,9 +133,14 @@ class IndexWriter:
         if not unread:
             return
         self._folder.timeline.sync(unread[-1])
-        for _ in _replay(self._folder, self._pending, unread):
-            self._save()
-            if self._folder.context.out_of_time():
+        context, batches = (
+            self._folder.context,
+            _replay(self._folder, self._pending, unread, roll_up=True),
+        )
+        for number, _ in enumerate(batches, 1):
+            if context.deadline is not None or number % _BATCHES_IN_A_COMMIT == 0:
+                self._save()
+            if context.out_of_time():
                 raise StoreError(
                     "the index is being rebuilt from a long timeline. Each try carries on from "
                     "the last; to finish it now, run: forge doctor"
@@ -131,7 +156,7 @@ class IndexWriter:
                 with suppress(OSError):
                     index.discard(self._folder.index_path)
         else:
-            self._pending.ledgers, self._pending.sums, self._pending.texts = {}, {}, {}
+            self._pending.clear()
 
     def _note_fault(self, error: Exception) -> None:
         note = f"{self._folder.index_path} was not updated ({error}); totals are not affected"
@@ -156,25 +181,48 @@ def _forget_deleted(state: Projection, names: Sequence[str]) -> None:
     # Deleting old files is housekeeping. With the newest one gone, ledger files may know more.
     if state.positions and max(state.positions) not in names:
         state.gaps += 1
+    state.deleted_files |= state.positions.keys() - names
     state.positions = {name: at for name, at in state.positions.items() if name in names}
 
 
-def _replay(folder: Folder, state: Projection, unread: Sequence[str]) -> Iterator[None]:
+def _replay(
+    folder: Folder, state: Projection, unread: Sequence[str], *, roll_up: bool
+) -> Iterator[None]:
     """Apply new lines to `state`, pausing after each batch with its positions up to date."""
     timeline, now = folder.timeline, folder.context.now()
+    batch: list[Facts] = []
+
+    def apply_batch(name: str) -> None:
+        state.apply_all(batch, now)
+        if roll_up:
+            state.rollups[name].add_all(batch)
+        batch.clear()
+
     for name in unread:
         start = state.positions.get(name, Position())
         offset, number = start.offset, start.lines
+        parse = _parser_for((timeline.folder / name).stat().st_size - offset)
         for line in timeline.lines(name, offset):
             offset, number = offset + len(line), number + 1
-            if event := parse_event(line):
-                state.apply(event, now)
+            if (facts := parse(line)) is not None:
+                batch.append(facts)
             elif line.strip():
+                apply_batch(name)  # These events come before the gap.
                 state.gaps += 1
                 note_damage(folder.context, f"{timeline.folder / name} line {number}")
                 if not start.damage_line:
                     start = start._replace(damage_offset=offset - len(line), damage_line=number)
             if number % BATCH_LINES == 0:
+                apply_batch(name)
                 state.positions[name] = timeline.advanced(name, start, offset, number)
                 yield
+        apply_batch(name)
         state.positions[name] = timeline.advanced(name, start, offset, number)
+
+
+def _parser_for(unread_bytes: int) -> Callable[[bytes], Facts | None]:
+    if unread_bytes < _LONG_REPLAY_BYTES:
+        return parse_facts
+    from forge.timeline.quick_parsing import parse_facts_quickly
+
+    return parse_facts_quickly

@@ -1,6 +1,6 @@
 """The embedded store: the timeline is the truth, and the index and ledgers follow it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from operator import lt
 
@@ -12,11 +12,12 @@ from forge.core.holds import Hold, holds_from_json, holds_to_json
 from forge.core.keys import Span
 from forge.core.spend import Counted, Ledger, Spend
 from forge.core.text import change_flag
-from forge.store.base import AllLedgers, Place, Totals
+from forge.store.base import AllLedgers, Place, RolledUp, Totals
 from forge.store.local.feed import LocalFeed
 from forge.store.local.folder import Folder
-from forge.store.local.replay import IndexWriter, locked_index, read_current
-from forge.store.projection import Projection, Query
+from forge.store.local.replay import IndexWriter, locked_index, read_current, read_rolled_up
+from forge.store.projection import Position, Projection, Query
+from forge.store.rollups import RollupQuery
 from forge.timeline.parsing import note_damage, parse_event
 
 _MAX_HOLDS_BYTES = 16 * 1024 * 1024
@@ -103,12 +104,23 @@ class LocalStore(_LocalReader):
         """Return a feed of the selected events, which begins with the oldest."""
         return LocalFeed(self._folder, wanted)
 
-    def events(self, wanted: EventFilter) -> Iterator[Event]:
+    def events(self, wanted: EventFilter, containing: str = "") -> Iterator[Event]:
         """Yield the selected events, and add a note for each damaged line."""
+        return self._events_after({}, wanted, (wanted.id or containing).encode())
+
+    def rolled_up(self, query: RollupQuery, wanted: EventFilter) -> RolledUp:
+        """Return the rows of a roll-up, and those of the wanted events that it lacks."""
+        rows, positions = read_rolled_up(self.folder, query)
+        return RolledUp(rows, self._events_after(positions, wanted))
+
+    def _events_after(
+        self, positions: Mapping[str, Position], wanted: EventFilter, containing: bytes = b""
+    ) -> Iterator[Event]:
         timeline = self.folder.timeline
         for name in timeline.names():
-            for number, line in enumerate(timeline.lines(name), 1):
-                if wanted.id and wanted.id.encode() not in line:
+            start = positions.get(name, Position())
+            for number, line in enumerate(timeline.lines(name, start.offset), start.lines + 1):
+                if containing not in line:
                     continue
                 if event := parse_event(line):
                     if wanted.matches(event):

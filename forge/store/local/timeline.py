@@ -16,6 +16,7 @@ MAX_LINE_BYTES = 1024 * 1024
 _FILE_NAME = re.compile(r"\d{4}-\d\d\.jsonl")
 _EVENT_ID = re.compile(rb'"id": ?"([0-9a-f]+)"')
 _BLOCK_BYTES = 8192
+_READ_BYTES = 64 * 1024
 
 
 class Timeline:
@@ -33,7 +34,7 @@ class Timeline:
 
     def lines(self, name: str, offset: int = 0) -> Iterator[bytes]:
         """Yield whole lines from `offset` on. One that is too long comes in pieces."""
-        with open(self.folder / name, "rb") as file:
+        with open(self.folder / name, "rb", buffering=_READ_BYTES) as file:
             # Fixed first: a writer may cut off and replace whatever follows the last newline.
             remaining = _end_of_last_line(file) - offset
             file.seek(offset)

@@ -16,7 +16,7 @@ from forge.store.postgres import statements
 from forge.store.postgres.connection import Connection, Row, ServerError, close_idle, connected
 from forge.store.postgres.statements import PAGE_EVENTS, SCHEMA_VERSION, Statements
 from forge.store.projection import Projection
-from forge.timeline.parsing import parse_event
+from forge.timeline.parsing import parse_facts
 
 CONNECT_TIMEOUT_SECONDS = 3.0
 STATEMENT_TIMEOUT_SECONDS = 5.0
@@ -52,8 +52,8 @@ class Exchange:
     def __init__(self, server: Server, cleanup: ExitStack, *, exclusive: bool) -> None:
         self._server, self._cleanup, self._exclusive = server, cleanup, exclusive
         self._connection: Connection | None = None
-        #: The positions of the last event in the derived sums, and of the newest event.
-        self._derived_up_to = self.newest = 0
+        #: The positions of the last event in the derived sums, in the roll-ups, and of all.
+        self._derived_up_to = self.rolled_up_to = self.newest = 0
 
     def totals(
         self, change: str, spans: Sequence[Span] = (), listed: Sequence[Span] = ()
@@ -161,11 +161,8 @@ class Exchange:
     def _read_page(self, missed: Projection, after: int, last: int) -> int:
         """Add the next events' derived sums to `missed`, and return the position reached."""
         (rows,) = self.run(partial(Statements.page, wanted=_SPEND, after=after))
-        now = self._server.context.now()
-        for position, line in rows:
-            event = parse_event(line.encode()) if int(position) <= last else None
-            if event:
-                missed.apply(event, now)
+        parsed = (parse_facts(line.encode()) for position, line in rows if int(position) <= last)
+        missed.apply_all([*filter(None, parsed)], self._server.context.now())
         missed.sums = {name: row for name, row in missed.sums.items() if name.startswith(DERIVED)}
         return min(last, int(rows[-1][0])) if len(rows) == PAGE_EVENTS else last
 
@@ -194,7 +191,7 @@ class Exchange:
                 self._refuse_newer_schema()
             raise
         _check_version(version)
-        self._derived_up_to, self.newest = (int(position or 0) for position in positions)
+        self._derived_up_to, self.rolled_up_to, self.newest = (int(at or 0) for at in positions)
         return tables
 
     def _refuse_newer_schema(self) -> None:

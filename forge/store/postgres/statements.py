@@ -7,9 +7,12 @@ from importlib.resources import files
 from forge.core.events import RECORD, EventFilter, Line
 from forge.core.keys import DERIVED, Span, event_key
 from forge.store.projection import SUM_FIELDS, Projection, Sums
+from forge.store.rollups import AMOUNTS, RollupQuery, Rollups
+from forge.timeline.facts import facts_of
 
 SCHEMA_VERSION = 1
 PAGE_EVENTS = 5000
+SEARCHED_POSITIONS = 100_000
 #: A client that stalls while holding the project's lock is cut off, so that others go on.
 _IDLE_LIMIT_MILLISECONDS = 3000
 _LOCK_CLASS = 0x666F7267  # "forg": keeps these advisory locks apart from other programs'
@@ -20,6 +23,11 @@ _INTO_SUMS = "INSERT INTO forge.sums AS s"
 _ON_SAME_NAME = "ON CONFLICT (project, name) DO UPDATE SET"
 #: This row's `records` holds the position of the last event that the derived sums include.
 _DERIVED_UP_TO = "derived-up-to"
+#: Roll-ups are rows of `forge.sums` whose names begin with this, so they need no change to the
+#: schema. Their amounts fill its columns from the left, whatever those are called.
+ROLLUP = "rollup1:"
+_ROLLUP_COLUMNS = SUM_FIELDS[: len(AMOUNTS)]
+_ROLLED_UP_TO, _ROLLUP_DAMAGE = f"{ROLLUP}up-to", f"{ROLLUP}damage"
 #: Holds live in a row of `forge.ledgers` under this project name, which no forge.toml can give.
 #: So they need no change to the schema, and no further rights for a client's role.
 _HOLDS = "' holds'"
@@ -48,8 +56,8 @@ class Statements:
     def begin(self, timeout_seconds: float, *, exclusive: bool) -> str:
         """Return the script that begins a transaction.
 
-        It selects the schema's version, and then two positions: that of the last event in the
-        derived sums, and that of the newest event.
+        It selects the schema's version, and then the position of the last event in the derived
+        sums, of the last in the roll-ups, and of the newest.
         """
         # A writer must see what the last lock holder committed; a reader, one single moment.
         level = "READ COMMITTED" if exclusive else "REPEATABLE READ READ ONLY"
@@ -59,7 +67,8 @@ class Statements:
             f"SET LOCAL statement_timeout = {max(1, int(timeout_seconds * 1000))};"
             f"SET LOCAL idle_in_transaction_session_timeout = {_IDLE_LIMIT_MILLISECONDS};"
             f"SELECT version{lock if exclusive else ''} FROM forge.version;"
-            f"SELECT (SELECT records {self._named(_DERIVED_UP_TO)}), ({self._newest()});"
+            f"SELECT (SELECT records {self._named(_DERIVED_UP_TO)}), "
+            f"{self.rolled_up_to()}, ({self._newest()});"
         )
 
     def ledgers(self, change: str | None) -> str:
@@ -97,9 +106,9 @@ class Statements:
         if not lines:
             return ""
         quote, state = self._quote, Projection()
+        state.apply_all([facts_of(line.event) for line in lines], now)
         rows = []
         for event, text in lines:
-            state.apply(event, now)
             rows.append(map(quote, (event["id"], event["change"], event["event"], text)))
         script = (
             f"INSERT INTO forge.events (project, id, change, event, line) {self._values(rows)};"
@@ -112,13 +121,40 @@ class Statements:
             script += f"INSERT INTO forge.ledgers {ledgers} ON CONFLICT (project, change) "
             script += f"DO UPDATE SET {_REPLACE_LEDGER};"
         if derived:
-            return script + self._add_sums(state.sums) + self._derived_up_to(f"({self._newest()})")
+            script += self._add_sums(state.sums)
+            return script + self._set_position(_DERIVED_UP_TO, f"({self._newest()})")
         basic = {name: row for name, row in state.sums.items() if not name.startswith(DERIVED)}
         return script + self._add_sums(basic)
 
     def add_derived(self, missed: Projection, position: int) -> str:
         """Return the script that adds the derived sums of the events up to a position."""
-        return self._add_sums(missed.sums) + self._derived_up_to(str(position))
+        return self._add_sums(missed.sums) + self._set_position(_DERIVED_UP_TO, position)
+
+    def rolled_up_to(self) -> str:
+        """Return the expression for the position of the last event in the roll-ups."""
+        return f"coalesce((SELECT records {self._named(_ROLLED_UP_TO)}), 0)"
+
+    def add_rollups(self, added: Rollups, position: int, *, damaged: bool) -> str:
+        """Return the script that adds the roll-ups of the events up to a position."""
+        unused = [0] * (len(SUM_FIELDS) - len(AMOUNTS))
+        sums = {
+            f"{ROLLUP}{grouping.name}:{period}{labels}": (*amounts, *unused)
+            for grouping, (period, labels, amounts) in added.rows()
+        }
+        damage = self._set_position(_ROLLUP_DAMAGE, position) if damaged else ""
+        return self._add_sums(sums) + self._set_position(_ROLLED_UP_TO, position) + damage
+
+    def rolled_up(self, query: RollupQuery) -> str:
+        """Return the queries for a roll-up's rows, and for whether it has met a damaged event."""
+        prefix, width = f"{ROLLUP}{query.grouping.name}:", query.grouping.grain
+        period = f"substr(name, {len(prefix) + 1}, {width if query.by_period else 0})"
+        labels = f"substr(name, {len(prefix) + 1 + width})"
+        sums = ", ".join(f"sum({column})" for column in _ROLLUP_COLUMNS)
+        within = self._within((prefix + query.since, prefix + query.until)).removesuffix(";")
+        return (
+            f"SELECT {period}, {labels}, {sums} {within} GROUP BY 1, 2;"
+            f"SELECT records {self._named(_ROLLUP_DAMAGE)};"
+        )
 
     def holds(self) -> str:
         """Return the query for the project's holds."""
@@ -147,10 +183,11 @@ class Statements:
             f"AND line LIKE '%\"session\":%' LIMIT 1;"
         )
 
-    def page(self, wanted: EventFilter, after: int) -> str:
+    def page(self, wanted: EventFilter, after: int | str, containing: str = "") -> str:
         """Return the query for the next events.
 
-        Positions are given out under the lock, so paging by them skips nothing.
+        Positions are given out under the lock, so paging by them skips nothing. A search for
+        the text `containing` covers only `SEARCHED_POSITIONS`, so that it ends in time.
         """
         quote = self._quote
         where = f"project = {self._project} AND position > {after}"
@@ -158,6 +195,9 @@ class Statements:
         for column, value in (("change", wanted.change), ("id", wanted.id)):
             if value is not None:
                 where += f" AND {column} = {quote(value)}"
+        if containing:
+            where += f" AND position <= {after} + {SEARCHED_POSITIONS}"
+            where += f" AND strpos(line, {quote(containing)}) > 0"
         return (
             f"SELECT position, line FROM forge.events WHERE {where} "
             f"ORDER BY position LIMIT {PAGE_EVENTS};"
@@ -167,9 +207,9 @@ class Statements:
         rows = self._values((self._quote(name), *row) for name, row in sums.items())
         return f"{_INTO_SUMS} {rows} {_ON_SAME_NAME} {_ADD_SUMS};" if sums else ""
 
-    def _derived_up_to(self, position: str) -> str:
+    def _set_position(self, name: str, position: int | str) -> str:
         row = [position if field == "records" else 0 for field in SUM_FIELDS]
-        values = self._values([(f"'{_DERIVED_UP_TO}'", *row)])
+        values = self._values([(f"'{name}'", *row)])
         return f"{_INTO_SUMS} {values} {_ON_SAME_NAME} records = excluded.records;"
 
     def _newest(self) -> str:

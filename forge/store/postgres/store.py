@@ -10,14 +10,19 @@ from forge.core.events import Event, EventFilter, Line, Origin
 from forge.core.holds import Hold
 from forge.core.keys import Span
 from forge.core.spend import Counted, Spend
-from forge.store.base import AllLedgers, Place, Totals
+from forge.store.base import AllLedgers, Place, RolledUp, Totals
 from forge.store.local.folder import Folder
 from forge.store.local.store import LocalStore, last_totals
+from forge.store.postgres import rolling_up
 from forge.store.postgres.feed import PostgresFeed
 from forge.store.postgres.joining import Joining
 from forge.store.postgres.server import Exchange, Server
-from forge.store.postgres.statements import Statements
+from forge.store.postgres.statements import PAGE_EVENTS, Statements
+from forge.store.rollups import RollupQuery
 from forge.timeline.parsing import parse_event
+
+#: A hook with less time left than this leaves the roll-ups to a later write.
+_SECONDS_TO_ROLL_UP = 2.5
 
 
 class PostgresStore:
@@ -75,9 +80,15 @@ class PostgresStore:
         with self._server.exchange(exclusive=False) as exchange:
             return exchange.sums(spans)
 
-    def events(self, wanted: EventFilter) -> Iterator[Event]:
+    def events(self, wanted: EventFilter, containing: str = "") -> Iterator[Event]:
         """Yield the selected events of all machines."""
-        return self.feed(wanted).read()
+        self._note_unjoined()
+        return PostgresFeed(self._server, wanted, containing=containing).read()
+
+    def rolled_up(self, query: RollupQuery, wanted: EventFilter) -> RolledUp:
+        """Return the rows of a roll-up, and those of the wanted events that it lacks."""
+        self._note_unjoined()
+        return rolling_up.read_rolled_up(self._server, query, wanted)
 
     def feed(self, wanted: EventFilter) -> PostgresFeed:
         """Return a feed of the selected events of all machines, which begins with the oldest."""
@@ -92,7 +103,23 @@ class PostgresStore:
             if not self._joined():
                 self._join()
             with self._server.exchange(exclusive=True) as exchange:
-                yield PostgresTransaction(exchange, self._folder)
+                transaction = PostgresTransaction(exchange, self._folder)
+                yield transaction
+        if exchange.newest + transaction.appended - exchange.rolled_up_to > rolling_up.MAX_LAG:
+            self._roll_up(pages=1 + transaction.appended // PAGE_EVENTS)
+
+    def _roll_up(self, pages: int) -> None:
+        """Add to the roll-ups. A long backlog is spread over many writes, so that none is slow."""
+        try:
+            for _ in range(pages):
+                is_hurried = self._context.seconds_left(_SECONDS_TO_ROLL_UP) < _SECONDS_TO_ROLL_UP
+                if is_hurried or not rolling_up.roll_up_page(self._server):
+                    return
+        except Exception as error:  # The spend is stored, so nothing may now say otherwise.
+            self._context.note(
+                f"the sums that make reports fast were not updated ({describe(error)}); "
+                "totals and reports are still right"
+            )
 
     def _joined(self) -> bool:
         return files.read_bytes(self._folder.joined_path, 4096) == self._origin.project.encode()
@@ -130,6 +157,8 @@ class PostgresTransaction:
         self._exchange, self._folder = exchange, folder
         self._asked: dict[str, Spend] = {}
         self._holds: Sequence[Hold] | None = None
+        #: How many events `append` has stored.
+        self.appended = 0
 
     def stored_ids(self, ids: Collection[str], since: Place) -> set[str]:
         """Return which of these events the server has."""
@@ -163,6 +192,7 @@ class PostgresTransaction:
     def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
         """Commit events on the server, then copy them to this machine's timeline and ledgers."""
         self._exchange.commit(lines, self._holds)
+        self.appended = len(lines)
         copied, timeline = [*already_stored, *lines], self._folder.timeline
         try:
             if copied:
