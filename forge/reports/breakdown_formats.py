@@ -2,6 +2,7 @@
 
 import json
 
+from forge.core.amounts import format_usd
 from forge.reports.amounts import Amounts
 from forge.reports.breakdown import Breakdown, Fields
 from forge.reports.tables import csv_table, markdown_table, text_table
@@ -9,14 +10,15 @@ from forge.reports.tables import csv_table, markdown_table, text_table
 NOT_GIVEN = "(none)"
 #: The columns for people, and the field behind each.
 COLUMNS = {
-    "usd": "usd",
+    "usd": "usd_nanos",
     "tokens": "tokens",
     "tool calls": "tool_calls",
     "records": "records",
     "cache reads": "cache_read_tokens",
-    "subagent usd": "subagent_usd",
-    "estimated usd": "estimated_usd",
+    "subagent usd": "subagent_usd_nanos",
+    "estimated usd": "estimated_usd_nanos",
 }
+_CELLS = [(name, format_usd if name.endswith("_nanos") else str) for name in COLUMNS.values()]
 
 
 def render(breakdown: Breakdown, fields: Fields, style: str) -> str:
@@ -45,5 +47,4 @@ def render(breakdown: Breakdown, fields: Fields, style: str) -> str:
 
 def columns_of(amounts: Amounts) -> list[str]:
     """Return the cells that people are shown for one row."""
-    text = amounts.as_text()
-    return [text[name] for name in COLUMNS.values()]
+    return [as_text(getattr(amounts, name)) for name, as_text in _CELLS]

@@ -24,8 +24,9 @@ def gather(store: Store, wanted: EventFilter, breakdown: Breakdown) -> None:
         breakdown.add_all(store.events(wanted))
         return
     rows, later = store.rolled_up(query, wanted._replace(since=query.since, until=query.until))
-    for period, text, amounts in rows:
-        labels = dict(zip(query.grouping.fields, json.loads(text), strict=True))
+    all_labels = json.loads(f"[{','.join(row.labels for row in rows)}]")
+    for (period, _, amounts), values in zip(rows, all_labels, strict=True):
+        labels = dict(zip(query.grouping.fields, values, strict=True))
         if chosen.items() <= labels.items():
             breakdown.add(labels, period, rollups.pack(amounts))
     breakdown.add_all(later)

@@ -1,0 +1,134 @@
+"""Reports as history grows, on both stores, and rebuilding a lost index.
+
+Usage:
+  reports [--quick] [--only STORE]
+
+Options:
+  --quick       Stop at 100,000 events.
+  --only STORE  embedded or shared.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import psycopg
+from docopt import docopt
+
+from benchmarks import data
+from benchmarks.timing import Case, interleaved, print_table, run
+from forge.core.context import Context
+from forge.reports.breakdown import FIELDS
+from forge.store.postgres.rolling_up import roll_up_page
+from forge.store.postgres.server import Server as Target
+from tests.postgres import Server
+
+_PARSE = """
+import json, sys
+for name in sys.argv[1:]:
+    for line in open(name, "rb"):
+        json.loads(line)
+"""
+_RECORD = ("forge", "budget", "record", "--change", "change-1", "--tokens", "600")
+#: Each report's flags, and the ratio that it aims for.
+_REPORTS = {
+    **{f"--by {field}": "3x" for field in FIELDS},
+    "--by actor,month": "",
+    "--by model --since yesterday": "",
+    "--by model --since 7d": "",
+}
+
+
+def run_all(scratch: Path, projects: Mapping[int, Path], only: str | None = None) -> None:
+    """Print the tables. `projects` are folders from `data.make_project`, by number of events."""
+    ends = {size: projects[size] for size in (min(projects), max(projects))}
+    if only != "shared":
+        _whole_passes(max(ends), ends[max(ends)])
+        run(Case(_RECORD, ends[min(ends)]))  # This builds its index.
+        _reports("Reports, embedded", {size: Case([], folder) for size, folder in ends.items()})
+    if only != "embedded":
+        with Server.running() as server:
+            clones = {size: _copy_to(server, folder, scratch) for size, folder in ends.items()}
+            _reports("Reports, PostgreSQL", clones)
+
+
+def _whole_passes(size: int, folder: Path) -> None:
+    timeline = map(str, folder.glob(".forge/timeline/*"))
+    cases = {
+        "`json.loads` on every line": Case([sys.executable, "-c", _PARSE, *timeline], folder),
+        "Rebuilding the index": Case(_RECORD, folder, partial(_drop_index, folder)),
+        "`report --format html`": Case(["forge", "budget", "report", "--format=html"], folder),
+    }
+    timings = interleaved(cases, 3)
+    baseline = timings["`json.loads` on every line"]
+    rows = [
+        [name, *timing.cells(), aim, timing.ratio_to(baseline)]
+        for (name, timing), aim in zip(timings.items(), ("", "1.5x", ""), strict=True)
+    ]
+    print_table(f"Reading {size:,} events", ["", "ms", "peak MB", "aim", "result"], rows)
+
+
+def _reports(title: str, starts: Mapping[int, Case]) -> None:
+    """Compare two histories. The command of each of `starts` goes before that of the report."""
+    rows = []
+    for flags, aim in _REPORTS.items():
+        command = f"forge budget report {flags}".split()
+        cases = {
+            str(size): Case([*start.command, *command], start.folder)
+            for size, start in starts.items()
+        }
+        small, large = interleaved(cases, 7).values()
+        rows.append([f"`{flags}`", small.cells()[0], *large.cells(), aim, large.ratio_to(small)])
+    sizes = [f"ms at {size:,}" for size in starts]
+    print_table(title, ["", *sizes, "peak MB", "aim", "result"], rows)
+
+
+def _copy_to(server: Server, project: Path, scratch: Path) -> Case:
+    """Load a project's events into a new database, and return how to run a command against it."""
+    database = server.new_database()
+    url, clone = server.url(database=database), scratch / database
+    clone.mkdir()
+    (clone / "forge.toml").write_text(f'{data.POLICY}[store]\nproject = "shop"\n')
+    start = Case(["env", f"FORGE_STORE_URL={url}"], clone)
+    run(Case([*start.command, *_RECORD], clone))  # This creates the schema.
+    statement = "COPY forge.events (project, id, change, event, line) FROM STDIN"
+    with psycopg.connect(url) as connection, connection.cursor().copy(statement) as copy:
+        for path in sorted(project.glob(".forge/timeline/*")):
+            with open(path) as lines:
+                for line in lines:
+                    event = json.loads(line)
+                    copy.write_row(
+                        ["shop", event["id"], event["change"], event["event"], line[:-1]]
+                    )
+    server.sql("ANALYZE", database=database)
+    while roll_up_page(Target(url, "shop", Context.of_process())):
+        pass
+    server.sql("VACUUM ANALYZE", database=database)
+    return start
+
+
+def _drop_index(folder: Path) -> bytes:
+    (folder / ".forge/index.sqlite").unlink(missing_ok=True)
+    return b""
+
+
+def _main() -> None:
+    arguments = docopt(__doc__)
+    with tempfile.TemporaryDirectory(prefix="forge-bench-") as scratch:
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+        os.environ.clear()
+        os.environ.update(HOME=scratch, PATH=path, LANG="C.UTF-8")
+        print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
+        projects = {
+            size: data.make_project(Path(scratch, f"events-{size}"), size)
+            for size in (1000, 100_000 if arguments["--quick"] else 1_000_000)
+        }
+        run_all(Path(scratch), projects, arguments["--only"])
+
+
+if __name__ == "__main__":
+    _main()
