@@ -47,7 +47,7 @@ def run_all(scratch: Path, projects: Mapping[int, Path], only: str | None = None
     """Print the tables. `projects` are folders from `data.make_project`, by number of events."""
     ends = {size: projects[size] for size in (min(projects), max(projects))}
     if only != "shared":
-        _whole_passes(max(ends), ends[max(ends)])
+        _rebuilding(max(ends), ends[max(ends)])
         run(Case(_RECORD, ends[min(ends)]))  # This builds its index.
         _reports("Reports, embedded", {size: Case([], folder) for size, folder in ends.items()})
     if only != "embedded":
@@ -56,18 +56,17 @@ def run_all(scratch: Path, projects: Mapping[int, Path], only: str | None = None
             _reports("Reports, PostgreSQL", clones)
 
 
-def _whole_passes(size: int, folder: Path) -> None:
+def _rebuilding(size: int, folder: Path) -> None:
     timeline = map(str, folder.glob(".forge/timeline/*"))
     cases = {
         "`json.loads` on every line": Case([sys.executable, "-c", _PARSE, *timeline], folder),
         "Rebuilding the index": Case(_RECORD, folder, partial(_drop_index, folder)),
-        "`report --format html`": Case(["forge", "budget", "report", "--format=html"], folder),
     }
     timings = interleaved(cases, 3)
     baseline = timings["`json.loads` on every line"]
     rows = [
         [name, *timing.cells(), aim, timing.ratio_to(baseline)]
-        for (name, timing), aim in zip(timings.items(), ("", "1.5x", ""), strict=True)
+        for (name, timing), aim in zip(timings.items(), ("", "1.5x"), strict=True)
     ]
     print_table(f"Reading {size:,} events", ["", "ms", "peak MB", "aim", "result"], rows)
 

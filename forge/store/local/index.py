@@ -119,6 +119,8 @@ class Index:
             (change, *ledger.spend, ledger.resets, ledger.status, gaps)
             for change, (ledger, gaps) in later.ledgers.items()
         ]
+        # In order, so that a large batch visits each page once.
+        sums = sorted(later.sums.items(), key=operator.itemgetter(0))
         rollups = (
             (grouping.name, period, labels, file, *amounts)
             for file, added in later.rollups.items()
@@ -128,8 +130,7 @@ class Index:
         with db:
             db.execute("BEGIN IMMEDIATE")
             db.executemany("REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ledgers)
-            # In order, so that a large batch visits each page once.
-            db.executemany(_ADD_SUMS, ((name, *later.sums[name]) for name in sorted(later.sums)))
+            db.executemany(_ADD_SUMS, ((name, *row) for name, row in sums))
             db.executemany("DELETE FROM rollups WHERE file = ?", zip(later.deleted_files))
             db.executemany(_ADD_ROLLUPS, rollups)
             db.executemany("REPLACE INTO texts VALUES (?, ?)", later.texts.items())

@@ -133,10 +133,8 @@ class IndexWriter:
         if not unread:
             return
         self._folder.timeline.sync(unread[-1])
-        context, batches = (
-            self._folder.context,
-            _replay(self._folder, self._pending, unread, roll_up=True),
-        )
+        context = self._folder.context
+        batches = _replay(self._folder, self._pending, unread, roll_up=True)
         for number, _ in enumerate(batches, 1):
             if context.deadline is not None or number % _BATCHES_IN_A_COMMIT == 0:
                 self._save()
