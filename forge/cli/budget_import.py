@@ -5,7 +5,7 @@ Usage:
 
 HOST is an agent host, such as claude. Without one, every host's logs are read. Without a PATH,
 the logs are looked for in their usual places, and a project takes only its own sessions.
-It exits 1 if a ceiling ends up crossed.
+It exits 1 if a ceiling ends up crossed, and 2 if a log cannot be read. The others still get in.
 
 Options:
   --change NAME     The change to bill. Default: FORGE_CHANGE, else the git branch.
@@ -18,17 +18,19 @@ Example:
   forge budget import --global
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from forge.cli.arguments import Arguments, choice
 from forge.cli.common import open_request
 from forge.cli.console import Console, Exit, is_terminal
+from forge.core.errors import InputError
 from forge.core.text import counted
-from forge.hooks.importing import Import, find_logs, find_usual_logs
+from forge.core.verdict import Judgement
+from forge.hooks.importing import Import, Log, Progress, find_logs, find_usual_logs
 from forge.hosts import HOSTS, host_named
-from forge.hosts.base import Host
 
 #: The change to which the personal budget bills old logs, which come from many projects.
 _PERSONAL_HISTORY = "history"
@@ -49,12 +51,25 @@ def run(arguments: Arguments, console: Console) -> int:
         if not dry_run:
             error.add_note(f"{counted(job.added.records, 'record')} got in; repeating it is safe.")
         raise
+    code = _print_result(job, judgement, len(logs) - len(job.unreadable), arguments, console)
+    if job.unreadable:
+        raise InputError(
+            f"{counted(len(job.unreadable), 'log')} could not be read, and only the others are "
+            "in these figures. Importing again counts nothing twice"
+        )
+    return code
+
+
+def _print_result(
+    job: Import, judgement: Judgement, files_read: int, arguments: Arguments, console: Console
+) -> int:
+    dry_run = arguments["dry_run"]
     if arguments["json"]:
-        summary = {"files": len(logs), "damaged_lines": job.damaged_lines, **job.added.as_json()}
+        summary = {"files": files_read, "damaged_lines": job.damaged_lines, **job.added.as_json()}
         more = {"imported": summary | {"dry_run": dry_run}}
         code = console.verdict(judgement, as_json=True, more=more)
         return Exit.OK if dry_run else code
-    files, records = counted(len(logs), "file"), counted(job.added.records, "new record")
+    files, records = counted(files_read, "file"), counted(job.added.records, "new record")
     damage = counted(job.damaged_lines, "damaged line")
     added = f"{job.added.summary()} from {files} ({records}, {damage})"
     if dry_run:
@@ -69,7 +84,7 @@ def run(arguments: Arguments, console: Console) -> int:
     return console.verdict(judgement, as_json=False)
 
 
-def _logs(arguments: Arguments, console: Console) -> list[tuple[Host, Path]]:
+def _logs(arguments: Arguments, console: Console) -> list[Log]:
     names = HOSTS if arguments["host"] is None else [choice(arguments["host"], HOSTS, "HOST")]
     hosts = [host_named(name) for name in names]
     if arguments["path"]:
@@ -84,14 +99,12 @@ def _logs(arguments: Arguments, console: Console) -> list[tuple[Host, Path]]:
 
 
 @contextmanager
-def _progress_bar(
-    logs: Sequence[tuple[Host, Path]], console: Console
-) -> Iterator[Callable[[int], object]]:
+def _progress_bar(logs: Sequence[Log], console: Console) -> Iterator[Progress]:
     if not is_terminal(console.context.stderr):
         yield lambda size: None
         return
     from tqdm import tqdm
 
-    total = sum(path.stat().st_size for _, path in logs)
+    total = sum(os.path.getsize(path) for _, path in logs if os.path.exists(path))
     with tqdm(total=total, desc="Importing", unit="B", unit_scale=True, leave=False) as bar:
         yield bar.update

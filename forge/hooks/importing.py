@@ -1,7 +1,7 @@
 """Counts a host's existing logs. It is safe to repeat, and to mix with hooks."""
 
-from collections.abc import Callable, Collection, Sequence
-from itertools import groupby
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import groupby, islice
 from pathlib import Path
 
 from forge.budget import recording
@@ -9,20 +9,23 @@ from forge.budget.budgets import Budgets, Request
 from forge.budget.dry_run import DryRun
 from forge.core import events
 from forge.core.context import Context
-from forge.core.entries import Entry, label
+from forge.core.entries import Entry
 from forge.core.errors import InputError
 from forge.core.spend import Spend, total_spend
 from forge.core.text import counted
 from forge.core.verdict import Judgement
+from forge.hooks.baselines import Baselines
 from forge.hooks.collecting import Collector
 from forge.hooks.folders import SessionFolders
 from forge.hosts.base import Host
-from forge.hosts.usage import Baseline
+from forge.hosts.usage import BaselineLookup, Logged
 from forge.policy.config import refuse
-from forge.store.local.sessions import session_history
 
 BATCH_ENTRIES = 4000
 _MAX_FILES_NOTED = 20
+
+Log = tuple[Host, Path]
+Progress = Callable[[int], object]
 
 
 def find_logs(host: Host, paths: Sequence[Path]) -> list[Path]:
@@ -54,84 +57,102 @@ class Import:
         for workspace in budgets.all:
             refuse(request.policy(workspace).problems)
         self._budgets, self._request, self._own_only = budgets, request, own_only
-        self._dry_run = DryRun(budgets.main, request) if dry_run else None
+        self._dry_run = DryRun(budgets, request) if dry_run else None
         self._folders = SessionFolders(budgets.context)
-        self._baselines: dict[str, Baseline | None] = {}
         self._foreign_sessions: set[str] = set()
-        self._damaged_files = self._found = 0
+        self._damage: dict[Path, Sequence[int]] = {}
+        self._found_usage = False
         self.added = Spend()
-        self.damaged_lines = 0
+        #: Why each log that could not be read was left out.
+        self.unreadable: dict[Path, str] = {}
 
-    def run(
-        self, logs: Sequence[tuple[Host, Path]], progress: Callable[[int], object]
-    ) -> Judgement:
+    @property
+    def damaged_lines(self) -> int:
+        """How many lines were left out of the logs that could be read."""
+        return sum(map(len, self._damage.values()))
+
+    def run(self, logs: Sequence[Log], progress: Progress) -> Judgement:
         """Import the logs. `progress` is told each further number of bytes that has been read."""
+        disputed = self._count(logs, self._budgets, progress)
+        for workspace in self._budgets.all:
+            self._count(disputed, Budgets((workspace,)), lambda size: None)
+        if logs:
+            self._note_result({host.name for host, _ in logs})
+        return self._write([], self._budgets)
+
+    def _count(self, logs: Sequence[Log], budgets: Budgets, progress: Progress) -> list[Log]:
+        """Count logs in some budgets, and return those that each budget must read for itself."""
+        baselines, disputed = Baselines(budgets), []
         for host, own_logs in groupby(logs, key=lambda log: log[0]):
             collector = Collector(host.name)
             for _, path in own_logs:
-                self._read(host, path, collector, progress)
-            self._write(collector.take())
-        if logs:
-            self._note_result({host.name for host, _ in logs})
-        return self._write([])
+                disputes = baselines.disputes
+                for item in self._read(host, path, baselines.of, progress):
+                    self._collect(item, collector)
+                    if len(collector) >= BATCH_ENTRIES:
+                        self._write(collector.take(), budgets)
+                if baselines.disputes > disputes:
+                    disputed.append((host, path))
+            if len(collector):
+                self._write(collector.take(), budgets)
+        return disputed
 
     def _read(
-        self, host: Host, path: Path, collector: Collector, progress: Callable[[int], object]
-    ) -> None:
-        main = self._budgets.main
-        for passage in host.usage().read_history(path, self._baseline_of):
-            for item in passage.items:
-                root = self._folders.root_of(item)
-                if main.config.personal:
-                    collector.add(item, item.session, project=root.name if root else "unknown")
-                elif root == main.project.main_root or not self._own_only:
-                    collector.add(item, item.session)
-                    if root not in (None, main.project.main_root):
-                        self._foreign_sessions.add(str(item.session))
-                if len(collector) >= BATCH_ENTRIES:
-                    self._write(collector.take())
-            progress(passage.size)
-            if passage.damaged_lines:
-                self._note_damage(path, passage.damaged_lines)
+        self, host: Host, path: Path, baseline_of: BaselineLookup, progress: Progress
+    ) -> Iterator[Logged]:
+        """Yield a log's items. One log that cannot be read must not keep the others out."""
+        try:
+            for passage in host.usage().read_history(path, baseline_of):
+                yield from passage.items
+                progress(passage.size)
+                if passage.damaged_lines:
+                    self._damage[path] = passage.damaged_lines
+        except InputError as error:
+            self.unreadable[path] = str(error)
+        except OSError as error:
+            reason = f"{error.filename or path} cannot be read ({error.strerror})"
+            self.unreadable[path] = f"{reason}. Check that it exists and that you may read it"
+
+    def _collect(self, item: Logged, collector: Collector) -> None:
+        main, root = self._budgets.main, self._folders.root_of(item)
+        if main.config.personal:
+            collector.add(item, item.session, project=root.name if root else "unknown")
+        elif root == main.project.main_root:
+            collector.add(item, item.session)
+        elif not self._own_only:
+            collector.add(item, item.session)
+            if root:
+                self._foreign_sessions.add(str(item.session))
+
+    def _write(self, entries: Sequence[Entry], budgets: Budgets) -> Judgement:
+        if self._dry_run:
+            outcome = self._dry_run.record(budgets, entries)
+        else:
+            outcome = recording.record(budgets, self._request, entries, repeatable=True)
+        if budgets.main is self._budgets.main:
+            records = (event for event in outcome.events if event["event"] == events.RECORD)
+            self.added = total_spend([self.added, *map(events.spend_of, records)])
+        self._found_usage |= bool(entries)
+        return outcome.judgement
 
     def _note_result(self, hosts: Collection[str]) -> None:
         context, names = self._budgets.context, " or ".join(sorted(hosts))
+        for path, damaged in islice(self._damage.items(), _MAX_FILES_NOTED):
+            numbers = ", ".join(map(str, damaged[:5])) + (", ..." if damaged[5:] else "")
+            lines = counted(len(damaged), "damaged line")
+            context.note(f"{path}: left out {lines} (line {numbers})")
         if self._foreign_sessions:
             context.note(
                 f"{counted(len(self._foreign_sessions), 'session')} in these logs came from "
                 "outside this project. "
                 f"To take only its own, name no path: forge budget import {names}"
             )
-        if not self._found and self._own_only:
+        if self.unreadable:
+            for reason in islice(self.unreadable.values(), _MAX_FILES_NOTED):
+                context.note(reason)
+        elif not self._found_usage and self._own_only:
             context.note(f"none of the sessions in the logs of {names} worked in this project")
-        elif not self._found:
+        elif not self._found_usage:
             context.note(f"these files hold no {names} usage: is that the right host?")
         elif not self.added.records:
             context.note("all of it is already counted, in the change that had it first")
-
-    def _note_damage(self, path: Path, damaged: Sequence[int]) -> None:
-        self.damaged_lines += len(damaged)
-        self._damaged_files += 1
-        if self._damaged_files <= _MAX_FILES_NOTED:
-            numbers = ", ".join(map(str, damaged[:5])) + (", ..." if damaged[5:] else "")
-            lines = counted(len(damaged), "damaged line")
-            self._budgets.context.note(f"{path}: left out {lines} (line {numbers})")
-
-    def _baseline_of(self, session: object) -> Baseline | None:
-        name = str(session)
-        if name not in self._baselines:
-            folder = self._budgets.main.folder
-            started = session_history(folder, label(name), may_write=False).started
-            self._baselines[name] = Baseline.from_event(started) if started else None
-        return self._baselines[name]
-
-    def _write(self, entries: Sequence[Entry]) -> Judgement:
-        if self._dry_run:
-            judgement, records = self._dry_run.record(entries)
-        else:
-            outcome = recording.record(self._budgets, self._request, entries, repeatable=True)
-            judgement = outcome.judgement
-            records = [event for event in outcome.events if event["event"] == events.RECORD]
-        self.added = total_spend([self.added, *map(events.spend_of, records)])
-        self._found += len(entries)
-        return judgement
