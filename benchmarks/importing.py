@@ -1,0 +1,137 @@
+"""Measures `forge budget import` beside ccusage, and `Budget.record` beside a bare append.
+
+Usage:
+  importing [PEERS] [--rounds N]
+
+PEERS is the folder that `make .tools/peers/.installed` fills, which is also the default.
+
+Options:
+  --rounds N  How often each case runs [default: 7].
+"""
+
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from timeit import timeit
+
+from docopt import docopt
+
+from benchmarks import data
+from benchmarks.timing import Case, Timing, interleaved, print_table, run
+from forge import Budget
+
+FIRST, PRICED = "first `import`", "first `import`, prices cached"
+AGAIN, CHANGED = "the same `import` again", "again, after the log has changed"
+#: Each log's size in megabytes, whether it holds tool results, and the aims for it.
+LOGS: dict[str, tuple[float, bool, dict[str, str]]] = {
+    "50 KB": (0.05, True, {}),
+    "50 MB": (50, True, {FIRST: "4x", AGAIN: "1.5x"}),
+    "50 MB, replies only": (50, False, {}),
+}
+BARE = "append 700 bytes and sync"
+_CALLS_PER_ROUND = 200
+
+
+def importing(scratch: Path, peers: Path, rounds: int) -> None:
+    """Print how long imports take, as whole processes and in turn with ccusage."""
+    ccusage = next(peers.glob("node_modules/@ccusage/*/bin/ccusage"))
+    ccusage.chmod(0o755)  # npm leaves that to the package's JavaScript launcher
+    rows = []
+    for number, (name, (megabytes, results, aims)) in enumerate(LOGS.items()):
+        folder = scratch / f"import-{number}"
+        log = folder / "claude/projects/shop/session.jsonl"
+        data.grow_log(log, megabytes, with_results=results)
+        peer = f"{ccusage} claude daily --offline --json".split()
+        cases = dict(_imports(folder, log))
+        cases["ccusage"] = Case(["env", f"CLAUDE_CONFIG_DIR={folder}/claude", *peer], folder)
+        timings = interleaved(cases, rounds)
+        for case, timing in timings.items():
+            ratio = timing.ratio_to(timings["ccusage"])
+            rows.append([f"{name}: {case}", *timing.cells(), aims.get(case, ""), ratio])
+        shutil.rmtree(folder)
+    print_table("Importing", ["", "ms", "peak MB", "aim", "to ccusage"], rows)
+
+
+def in_process(projects: Mapping[int, Path], scratch: Path, rounds: int) -> None:
+    """Print how many calls one thread makes in a second, for projects of each size."""
+    with open(scratch / "bare.jsonl", "ab", buffering=0) as file:
+        steps: dict[str, Callable[[], object]] = {
+            BARE: lambda: (file.write(b"x" * 700), os.fsync(file.fileno()))
+        }
+        for size, folder in projects.items():
+            budget = Budget("change-1", root=folder, session="s")
+            budget.record(tokens=600)  # The first record builds the index.
+            steps[f"`Budget.record`, {size:,} events"] = partial(budget.record, tokens=600)
+            steps[f"`Budget.check`, {size:,} events"] = budget.check
+        seconds: dict[str, list[float]] = {name: [] for name in steps}
+        for _ in range(rounds):
+            for name, step in steps.items():
+                seconds[name].append(timeit(step, number=_CALLS_PER_ROUND))
+    rows = []
+    for name, each in seconds.items():
+        rate = f"{_CALLS_PER_ROUND / statistics.median(each):,.0f}"
+        share = Timing(seconds[BARE], 0).ratio_to(Timing(each, 0))
+        rows.append([name, rate, "0.2x" if "record" in name else "", share])
+    print_table("In process", ["", "calls a second", "aim", "to the bare rate"], rows)
+
+
+def _imports(folder: Path, log: Path) -> Iterator[tuple[str, Case]]:
+    """Yield each way of importing a log. Each has a project of its own, already imported once."""
+    preparations = {
+        FIRST: lambda store: shutil.rmtree(store),
+        PRICED: _keep_only_prices,
+        AGAIN: lambda store: None,
+        CHANGED: lambda store: _backdate(store.parent / log.name),
+    }
+    for number, (name, prepare) in enumerate(preparations.items()):
+        project = folder / f"project-{number}"
+        project.mkdir()
+        (project / "forge.toml").write_text(data.POLICY)
+        _backdate(shutil.copy(log, project))
+        case = Case(["forge", "budget", "import", "claude", log.name, "--change", "c"], project)
+        run(case)
+        yield name, case._replace(prepare=partial(_no_input, prepare, project / ".forge"))
+
+
+def _no_input(prepare: Callable[[Path], object], store: Path) -> bytes:
+    prepare(store)
+    return b""
+
+
+def _keep_only_prices(store: Path) -> None:
+    prices = (store / "rates.json").read_bytes()
+    shutil.rmtree(store)
+    store.mkdir()
+    (store / "rates.json").write_bytes(prices)
+
+
+def _backdate(log: Path) -> None:
+    """Date a log a minute back, since Forge always rereads one that is still being written."""
+    os.utime(log, (time.time() - 60,) * 2)
+
+
+def main() -> None:
+    """Print both tables, working in a scratch folder that is also the home folder."""
+    arguments = docopt(__doc__)
+    peers, rounds = Path(arguments["PEERS"] or ".tools/peers").resolve(), int(arguments["--rounds"])
+    if not any(peers.glob("node_modules/@ccusage")):
+        raise SystemExit(f"ccusage is not in {peers}. Run: make .tools/peers/.installed")
+    with tempfile.TemporaryDirectory(prefix="forge-bench-") as name:
+        scratch = Path(name)
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+        os.environ.clear()
+        os.environ.update(HOME=name, PATH=path, LANG="C.UTF-8")
+        importing(scratch, peers, rounds)
+        sizes = (1000, 100_000)
+        projects = {size: data.make_project(scratch / f"events-{size}", size) for size in sizes}
+        in_process(projects, scratch, rounds)
+
+
+if __name__ == "__main__":
+    main()
