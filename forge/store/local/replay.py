@@ -1,6 +1,6 @@
 """Answers queries from the index plus whatever of the timeline it has not taken in yet."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from forge.core.errors import StoreError
@@ -110,6 +110,11 @@ class IndexWriter:
         self._pending.positions[name] = timeline.advanced(
             name, start, size, start.lines + len(events)
         )
+        self._save()
+
+    def add_texts(self, texts: Mapping[str, str]) -> None:
+        """Keep texts that no event holds. They last only until the index is built again."""
+        self._pending.texts |= texts
         self._save()
 
     def _opened(self) -> Index:
