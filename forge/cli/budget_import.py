@@ -29,7 +29,8 @@ from forge.cli.console import Console, Exit, is_terminal
 from forge.core.errors import InputError
 from forge.core.text import counted
 from forge.core.verdict import Judgement
-from forge.hooks.importing import Import, Log, Progress, find_logs, find_usual_logs
+from forge.hooks.importing import Import, Progress, find_logs, find_usual_logs
+from forge.hooks.receipts import Log
 from forge.hosts import HOSTS, host_named
 
 #: The change to which the personal budget bills old logs, which come from many projects.

@@ -17,14 +17,15 @@ from forge.core.verdict import Judgement
 from forge.hooks.baselines import Baselines
 from forge.hooks.collecting import Collector
 from forge.hooks.folders import SessionFolders
+from forge.hooks.receipts import Log, Receipts
 from forge.hosts.base import Host
+from forge.hosts.logs import size_of
 from forge.hosts.usage import BaselineLookup, Logged
 from forge.policy.config import refuse
 
 BATCH_ENTRIES = 4000
 _MAX_FILES_NOTED = 20
 
-Log = tuple[Host, Path]
 Progress = Callable[[int], object]
 
 
@@ -62,6 +63,8 @@ class Import:
         self._foreign_sessions: set[str] = set()
         self._damage: dict[Path, Sequence[int]] = {}
         self._found_usage = False
+        #: The logs that hold usage, none of which was left out as another project's.
+        self._taken_whole: set[Path] = set()
         self.added = Spend()
         #: Why each log that could not be read was left out.
         self.unreadable: dict[Path, str] = {}
@@ -73,9 +76,19 @@ class Import:
 
     def run(self, logs: Sequence[Log], progress: Progress) -> Judgement:
         """Import the logs. `progress` is told each further number of bytes that has been read."""
-        disputed = self._count(logs, self._budgets, progress)
+        receipts = Receipts(self._budgets, logs)
+        known = receipts.already_counted()
+        self._found_usage = bool(known)
+        progress(sum(size_of(path) or 0 for _, path in known))
+        unread = [log for log in logs if log not in known]
+        if unread and not self._dry_run:
+            receipts.begin()
+        disputed = self._count(unread, self._budgets, progress)
         for workspace in self._budgets.all:
             self._count(disputed, Budgets((workspace,)), lambda size: None)
+        if not self._dry_run:
+            whole = self._taken_whole - {*self._damage, *self.unreadable}
+            receipts.give([(host, path) for host, path in unread if path in whole])
         if logs:
             self._note_result({host.name for host, _ in logs})
         return self._write([], self._budgets)
@@ -86,11 +99,13 @@ class Import:
         for host, own_logs in groupby(logs, key=lambda log: log[0]):
             collector = Collector(host.name)
             for _, path in own_logs:
-                disputes = baselines.disputes
+                disputes, taken = baselines.disputes, set()
                 for item in self._read(host, path, baselines.of, progress):
-                    self._collect(item, collector)
+                    taken.add(self._collect(item, collector))
                     if len(collector) >= BATCH_ENTRIES:
                         self._write(collector.take(), budgets)
+                if taken == {True}:
+                    self._taken_whole.add(path)
                 if baselines.disputes > disputes:
                     disputed.append((host, path))
             if len(collector):
@@ -113,16 +128,19 @@ class Import:
             reason = f"{error.filename or path} cannot be read ({error.strerror})"
             self.unreadable[path] = f"{reason}. Check that it exists and that you may read it"
 
-    def _collect(self, item: Logged, collector: Collector) -> None:
+    def _collect(self, item: Logged, collector: Collector) -> bool:
+        """Add an item to the batch. Return False if it is left out as another project's."""
         main, root = self._budgets.main, self._folders.root_of(item)
         if main.config.personal:
             collector.add(item, item.session, project=root.name if root else "unknown")
-        elif root == main.project.main_root:
-            collector.add(item, item.session)
-        elif not self._own_only:
-            collector.add(item, item.session)
+            return True
+        if root != main.project.main_root:
+            if self._own_only:
+                return False
             if root:
                 self._foreign_sessions.add(str(item.session))
+        collector.add(item, item.session)
+        return True
 
     def _write(self, entries: Sequence[Entry], budgets: Budgets) -> Judgement:
         if self._dry_run:
