@@ -29,6 +29,13 @@ def test_the_pipeline_stamps_attributes_bounds_and_renders():
     }
 
 
+@pytest.mark.parametrize("note", ["plain", 'é\u2028"\n', "\ud800"])
+def test_a_bulk_write_gives_the_same_events_in_ascii(note):
+    one = draft("budget.reset", "c") | {"id": "1", "usd": 1e-9, "model": note, "limit": 2**63 - 1}
+    (alone,), bulk = emit([one], ORIGIN, NOW), emit([one] * 3000, ORIGIN, NOW)
+    assert bulk[0].text.isascii() and json.loads(bulk[0].text) == json.loads(alone.text)
+
+
 def test_an_event_that_is_sent_again_is_unchanged():
     (first,) = emit([draft("budget.reset", "c") | {"note": "x" * 9000}], ORIGIN, NOW)
     assert emit([first.event], Origin("other", "server", "ci"), "2030") == [first]

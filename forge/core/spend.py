@@ -1,7 +1,6 @@
 """Amounts of spend, and the ledger that holds a change's totals."""
 
 from collections.abc import Iterable
-from operator import add
 from typing import Any, NamedTuple
 
 from forge.core.amounts import format_usd, usd_number
@@ -18,7 +17,12 @@ class Spend(NamedTuple):
 
     def plus(self, other: "Spend") -> "Spend":
         """Return the sum of two amounts."""
-        return Spend._make(map(add, self, other))
+        return Spend(
+            self.tokens + other.tokens,
+            self.usd_nanos + other.usd_nanos,
+            self.tool_calls + other.tool_calls,
+            self.records + other.records,
+        )
 
     def minus(self, other: "Spend") -> "Spend":
         """Return the difference between two amounts."""

@@ -8,6 +8,7 @@ from typing import Any
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _decode_json = json.JSONDecoder().raw_decode
+_encode_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 _SHELL_SAFE = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 
 
@@ -33,6 +34,11 @@ def parse_json(line: bytes) -> Any:
     if end < len(text):
         raise ValueError("more follows the JSON value")
     return value
+
+
+def render_json(value: object) -> str:
+    """Return a value as one line of ASCII."""
+    return _encode_json(value)
 
 
 def clip(text: str, limit_bytes: int) -> str:

@@ -1,7 +1,7 @@
 """Turns what a host logged into entries, one for each response or tool call."""
 
 from forge.core import clock
-from forge.core.entries import Entry, label, new_id
+from forge.core.entries import Entry, Identity, label, new_id
 from forge.core.responses import Response
 from forge.core.spend import updated_usage
 from forge.hosts.usage import Logged
@@ -46,14 +46,22 @@ def entry_for(item: Logged, host: str, session: object) -> Entry:
     if item.agent:
         labels["agent"] = str(item.agent)
     spent_at = clock.restamp(item.timestamp)
-    entry = Entry(new_id(), labels, spent_at=spent_at)
-    if item.shares_key and spent_at:
-        entry = entry._replace(identity="time")
-    if item.response:
-        response = item.response._replace(model=label(item.response.model))
-        return entry._replace(usd_nanos=None, response=response, is_final=item.final)
-    labels["tool"] = str(item.tool)
-    return entry._replace(tool_calls=1)
+    identity: Identity = "time" if item.shares_key and spent_at else "key"
+    response = item.response
+    if not response:
+        labels["tool"] = str(item.tool)
+        return Entry(new_id(), labels, tool_calls=1, spent_at=spent_at, identity=identity)
+    if (model := label(response.model)) != response.model:
+        response = response._replace(model=model)
+    return Entry(
+        new_id(),
+        labels,
+        usd_nanos=None,
+        response=response,
+        spent_at=spent_at,
+        identity=identity,
+        is_final=item.final,
+    )
 
 
 def _merged(earlier: Response, later: Response, *, final: bool) -> Response:

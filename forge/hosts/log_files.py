@@ -61,7 +61,9 @@ class LogFiles(UsageSource):
 
     def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[Passage]:
         """Yield a whole log, a few hundred items at a time."""
-        reader, reported = LogReader(self._format, path), 0
+        from forge.core.bulk_json import parse_json
+
+        reader, reported = LogReader(self._format, path, decode=parse_json), 0
         log = reader.log
         items: list[Logged] = []
         for offset, item in reader.read(finished=True):

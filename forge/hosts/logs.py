@@ -23,6 +23,8 @@ AFTER_GAP = "after_gap"
 _CONTEXT_BYTES = 1024 * 1024
 #: This much of its end is searched for a format's context marks.
 _SEARCHED_BYTES = 32 * 1024 * 1024
+#: Many rows are longer than the default buffer.
+_BUFFER_BYTES = 64 * 1024
 _BAD_ROW = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 Row = dict[str, Any]
@@ -80,7 +82,9 @@ class LogFile(NamedTuple):
 
     def open(self) -> AbstractContextManager[BinaryIO]:
         """Open the log's content for reading."""
-        return self.compression.open(self.stored) if self.compression else open(self.stored, "rb")
+        if self.compression:
+            return self.compression.open(self.stored)
+        return open(self.stored, "rb", buffering=_BUFFER_BYTES)
 
     def size(self) -> int:
         """Return how many bytes of content can be read, which is 0 if there is no such log."""
@@ -123,9 +127,15 @@ def was_refused(result: object) -> bool:
 class LogReader:
     """Reads one log, from a bookmark on."""
 
-    def __init__(self, log_format: LogFormat, path: Path, bookmark: Bookmark | None = None) -> None:
+    def __init__(
+        self,
+        log_format: LogFormat,
+        path: Path,
+        bookmark: Bookmark | None = None,
+        decode: Callable[[bytes], Row] = parse_json,
+    ) -> None:
         start = bookmark or Bookmark()
-        self._format, self.path = log_format, path
+        self._format, self.path, self._decode = log_format, path, decode
         self.log = LogFile.at(path, log_format.compression)
         self.offset, self._lines, self._checksum = start.offset, start.lines, start.checksum
         self.was_rewritten, self.has_gap = start.was_rewritten, start.has_gap
@@ -225,7 +235,7 @@ class LogReader:
         return items
 
     def _parse(self, line: bytes) -> list[Logged]:
-        items = list(self._format.parse(parse_json(line), self._state, self.log.plain))
+        items = list(self._format.parse(self._decode(line), self._state, self.log.plain))
         for item in items:
             too_large = item.response and max(item.response.usage) > MAX_RESPONSE_TOKENS
             if too_large or not item.key:

@@ -4,17 +4,15 @@ Importing structlog is slow, so only a call that writes imports this module. The
 directly, which leaves the caller's own structlog configuration alone.
 """
 
-import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import structlog
 from structlog.processors import JSONRenderer
 from structlog.typing import EventDict, WrappedLogger
 
-from forge.core import events
+from forge.core import events, text
 from forge.core.entries import MAX_LABEL_BYTES, MAX_NOTE_BYTES, new_id
 from forge.core.events import Event, Line, Origin
-from forge.core.text import clip
 
 _LEVELS = {events.WARNING: "warning", events.EXCEEDED: "error", events.TRIPPED: "error"}
 _MAX_SOURCE_CHARACTERS = 150
@@ -24,18 +22,25 @@ _SIZE_LIMITS = {
     **dict.fromkeys(("tool", "agent", "voided_by", "granted_to"), MAX_LABEL_BYTES),
 }
 
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
-_render_json = JSONRenderer(serializer=lambda event, **_: _encode(event))
+#: From this many events on, a faster JSON library is worth the time that it takes to import.
+_BULK_EVENTS = 2000
 
 
-def emit(drafts: Iterable[Event], origin: Origin, timestamp: str) -> list[Line]:
+def emit(drafts: Sequence[Event], origin: Origin, timestamp: str) -> list[Line]:
     """Send drafts through the pipeline, and return them as finished lines.
 
     A draft keeps any field that it already has, so an event that is sent again keeps its id.
     """
-    processors = (_Stamp(timestamp), _Attribute(origin), _bound, _render)
-    logger = structlog.BoundLogger(_LineWriter(), processors, {})
-    return [getattr(logger, _LEVELS.get(each["event"], "info"))(**each) for each in drafts]
+    processors = (_Stamp(timestamp), _Attribute(origin), _bound, _Render(len(drafts)))
+    return [_DraftLogger(_LineWriter, processors, draft).log() for draft in drafts]
+
+
+class _DraftLogger(structlog.BoundLoggerBase):
+    """A logger that has all of one draft bound to it."""
+
+    def log(self) -> Line:
+        line: Line = self._proxy_to_logger(_LEVELS.get(self._context["event"], "info"))
+        return line
 
 
 class _Stamp:
@@ -68,21 +73,28 @@ class _Attribute:
 def _bound(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
     """Shorten free text, so that no log shipper cuts the line."""
     for name in _SIZE_LIMITS.keys() & event.keys():
-        event[name] = clip(event[name], _SIZE_LIMITS[name])
+        event[name] = text.clip(event[name], _SIZE_LIMITS[name])
     if "source" in event:
         event["source"] = event["source"][:_MAX_SOURCE_CHARACTERS]
     return event
 
 
-def _render(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
-    """Render the JSON, and hand the logger both the text and the event that it came from."""
-    return {"event": event, "text": _render_json(logger, level, event)}
+class _Render:
+    """Renders the JSON, and hands the logger both the text and the event that it came from."""
+
+    def __init__(self, event_count: int) -> None:
+        render = text.render_json
+        if event_count >= _BULK_EVENTS:
+            from forge.core import bulk_json
+
+            render = bulk_json.render_json
+        self._renderer = JSONRenderer(serializer=lambda event, default: render(event))
+
+    def __call__(self, logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
+        return {"event": event, "text": self._renderer(logger, level, event)}
 
 
 class _LineWriter:
     """The logger at the end of the pipeline. It returns each line, for a store to append."""
 
-    def info(self, event: Event, text: str) -> Line:
-        return Line(event, text)
-
-    warning = error = info
+    info = warning = error = Line
