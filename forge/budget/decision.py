@@ -106,7 +106,7 @@ class Decision:
                 **spend.amount_fields(),
                 **events.total_fields(totals.change_total, totals.ledger.resets),
                 "spent_at": spent_at,
-                "status": "unjudged" if self._policy.problems else totals.judgement().status,
+                "status": "unjudged" if self._policy.problems else totals.status(),
                 **self.record_fields,
                 **entry.labels,
                 **details,
@@ -152,8 +152,7 @@ def record_together(decisions: Sequence[Decision], entries: Sequence[Entry]) -> 
     """
     admitted = []
     for entry in entries:
-        statuses = (decision.totals.judgement().status for decision in decisions)
-        if not (entry.needs_admission and "exceeded" in statuses):
+        if not (entry.needs_admission and any(d.totals.status() == "exceeded" for d in decisions)):
             admitted.append(entry)
             for decision in decisions:
                 # The project knows best whether a caller's id is new, since it may start afresh.

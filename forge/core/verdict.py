@@ -143,7 +143,7 @@ def judge(limits: Iterable[Limit], tallies: Mapping[Scope, Tally]) -> tuple[Stan
         tally = tallies[limit.scope]
         spent = limit.measure.of(tally.spend)
         in_force = _with_grants(limit, tally.grants) if tally.grants else limit
-        standings.append(Standing(in_force, spent, _status(in_force, spent), tally.bucket))
+        standings.append(Standing(in_force, spent, status_of(in_force, spent), tally.bucket))
     return tuple(standings)
 
 
@@ -159,7 +159,8 @@ def _with_grants(limit: Limit, grants: Iterable[Grant]) -> Limit:
     return limit._replace(amount=amount, granted=amount - limit.amount)
 
 
-def _status(limit: Limit, spent: int) -> Status:
+def status_of(limit: Limit, spent: int) -> Status:
+    """Return where an amount stands against one ceiling, whose grants are already in it."""
     if spent > limit.amount:
         return "exceeded"
     if limit.warn_at and spent and spent * NANOS_PER_USD >= limit.amount * limit.warn_at:
