@@ -1,7 +1,6 @@
 """Works out how much an entry adds, given what its key has already counted."""
 
 from collections.abc import Callable
-from itertools import chain, repeat
 from typing import NamedTuple
 
 from forge.core.amounts import MAX_AMOUNT
@@ -14,6 +13,8 @@ from forge.core.text import shown
 
 #: Gives the usage and the price of each model in a response, the response's own model first.
 PriceFunction = Callable[[Response, str], list[tuple[str, Usage, Price]]]
+
+_NO_USAGE = Usage()
 
 
 class Addition(NamedTuple):
@@ -33,7 +34,7 @@ def additions(
     response = entry.response
     if response is None:
         spend = Spend(entry.tokens, entry.usd_nanos or 0, entry.tool_calls, 1)
-        return [] if earlier else [Addition(Counted(spend, Usage()), {})]
+        return [] if earlier else [Addition(Counted(spend, _NO_USAGE), {})]
     if earlier:
         whole = updated_usage(earlier.usage, response.usage, final=entry.is_final)
         reprices = entry.is_final and response.reported_usd_nanos is not None
@@ -52,21 +53,15 @@ def additions(
         )
     if earlier:
         parts = _less_earlier(parts, earlier)
-    return [
-        Addition(
-            Counted(Spend(usage.tokens(cache_reads), cost.usd_nanos, calls, 1), usage),
-            {
-                "model": model,
-                "price_source": cost.source,
-                **usage._asdict(),
-                "price_estimated": cost.estimated,
-            },
-        )
-        for (model, usage, cost), calls in zip(
-            parts, chain([entry.tool_calls], repeat(0)), strict=False
-        )
-        if not earlier or any(usage) or cost.usd_nanos
-    ]
+    found, tool_calls = [], entry.tool_calls
+    for model, usage, cost in parts:
+        if not earlier or any(usage) or cost.usd_nanos:
+            spend = Spend(usage.tokens(cache_reads), cost.usd_nanos, tool_calls, 1)
+            details: Event = {"model": model, "price_source": cost.source}
+            details.update(zip(Usage._fields, usage, strict=True), price_estimated=cost.estimated)
+            found.append(Addition(Counted(spend, usage), details))
+        tool_calls = 0  # They go with the response's own model.
+    return found
 
 
 def _less_earlier(

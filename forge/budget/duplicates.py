@@ -42,10 +42,12 @@ class Duplicates:
 
     def add(self, entry: Entry, added: Counted) -> None:
         """Remember what has just been counted for an entry."""
-        key, earlier = entry.labels.get("key"), self.earlier(entry)
+        key = entry.labels.get("key")
         if not key:
             return
-        self._seen[self._name(entry, key)] = earlier.plus(added) if earlier else added
+        name = self._name(entry, key)
+        earlier = self._seen.get(name)
+        self._seen[name] = earlier.plus(added) if earlier else added
         for mark in self._model_marks(entry):
             self._seen[mark] = added
 
@@ -87,10 +89,10 @@ class Duplicates:
                 yield keys.time_mark(self._name(entry, key), entry.spent_at or "")
 
     def _model_marks(self, entry: Entry) -> list[str]:
-        model = entry.response.model if entry.response else entry.labels.get("model")
-        if "host" in entry.labels or not model:
+        if "host" in entry.labels:
             return []
-        return [keys.model_mark(self._name(entry, entry.labels["key"]), model)]
+        model = entry.response.model if entry.response else entry.labels.get("model")
+        return [keys.model_mark(self._name(entry, entry.labels["key"]), model)] if model else []
 
     def _name(self, entry: Entry, key: str) -> str:
         return keys.record_key(self._change, key, entry.labels.get("host"))

@@ -1,7 +1,10 @@
 """Reads the time, and writes it down in one fixed way."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
+
+_UTC_MILLISECONDS = re.compile(r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d\.\d{3}Z")
 
 
 def now() -> datetime:
@@ -28,6 +31,8 @@ def restamp(text: object) -> str | None:
         return None
     try:
         moment = datetime.fromisoformat(text)
+        if _UTC_MILLISECONDS.fullmatch(text):  # Most hosts write this, and `stamp` is slow.
+            return f"{text[:-1]}000Z"
         return stamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     except (ValueError, OverflowError):
         return None

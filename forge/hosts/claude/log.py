@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from forge.core.context import Context
 from forge.core.keys import looks_unique
@@ -16,6 +16,9 @@ from forge.pricing.usage import anthropic_response
 _PATTERNS = ("*.jsonl", "*.jsonl.record")
 #: This many recent ids are kept, to notice when a gateway uses one again.
 _REMEMBERED_IDS = 16
+
+#: The fields of `Logged` that all the items in a row share.
+_Origin = dict[str, Any]
 
 
 class _Seen(NamedTuple):
@@ -38,10 +41,14 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
     kind = row.get("type")
     if kind == "assistant":
         agent = row.get("agentId") or ("subagent" if row.get("isSidechain") else None)
-        where = row.get("timestamp"), row.get("sessionId"), agent
-        item = Logged("", *where, copied=_is_copy(row, state), folder=row.get("cwd"))
-        yield from _response(row, item, state)
-        yield from _tool_calls(row, item, state)
+        origin = {
+            "session": row.get("sessionId"),
+            "agent": agent,
+            "copied": _is_copy(row, state),
+            "folder": row.get("cwd"),
+        }
+        yield from _response(row, origin, state)
+        yield from _tool_calls(row, origin, state)
     elif kind == "user":
         state["user_rows"] = state.get("user_rows", 0) + 1
     elif kind == "attachment":
@@ -54,7 +61,7 @@ def related(main_log: Path, session: str) -> list[Path]:
     return [path for path in folder.rglob("*.jsonl*") if path.suffix in (".jsonl", ".record")]
 
 
-def _response(row: Row, item: Logged, state: State) -> Iterator[Logged]:
+def _response(row: Row, origin: _Origin, state: State) -> Iterator[Logged]:
     message = row["message"]
     if not message.get("usage"):
         return
@@ -67,7 +74,7 @@ def _response(row: Row, item: Logged, state: State) -> Iterator[Logged]:
     recent = state.setdefault("responses", {})
     before = _Seen(*recent[key]) if key in recent else None
     now = _Seen(
-        timestamp=item.timestamp,
+        timestamp=row.get("timestamp"),
         shares_key="uuid" in row and (before is not None or not looks_unique(key)),
         row_id=row.get("uuid"),
         request=row.get("requestId"),
@@ -83,12 +90,9 @@ def _response(row: Row, item: Logged, state: State) -> Iterator[Logged]:
         repeats = repeats and not response.passes
     _remember(recent, key, now)
     if not repeats:
-        yield item._replace(
-            key=key,
-            timestamp=now.timestamp,
-            response=response,
-            shares_key=now.shares_key,
-            final=now.stop_reason is not None,
+        final = now.stop_reason is not None
+        yield Logged(
+            key, now.timestamp, response=response, shares_key=now.shares_key, final=final, **origin
         )
 
 
@@ -120,7 +124,7 @@ def _is_another_response(before: _Seen, now: _Seen) -> bool:
     return now.user_rows > before.user_rows and (had_ended or not is_same_prompt)
 
 
-def _tool_calls(row: Row, item: Logged, state: State) -> Iterator[Logged]:
+def _tool_calls(row: Row, origin: _Origin, state: State) -> Iterator[Logged]:
     recent = state.setdefault("calls", {})
     for block in _blocks(row["message"]):
         if block.get("type") == "tool_use" and block.get("id"):
@@ -128,7 +132,8 @@ def _tool_calls(row: Row, item: Logged, state: State) -> Iterator[Logged]:
             reused = recent.get(key, row_id) != row_id
             _remember(recent, key, row_id)
             shares_key = row_id is not None and (reused or not looks_unique(key))
-            yield item._replace(key=key, tool=block.get("name") or "unknown", shares_key=shares_key)
+            tool = block.get("name") or "unknown"
+            yield Logged(key, row.get("timestamp"), tool=tool, shares_key=shares_key, **origin)
 
 
 def _compaction(row: Row, state: State) -> Iterator[Logged]:
