@@ -197,7 +197,7 @@ class LocalTransaction(_LocalReader):
                 f"To start from zero, run: forge budget reset {change_flag(change)}"
             )
         for change, spend in moved.items():
-            ledgers.write(change, spend)
+            ledgers.write(change, spend, sync=False)  # The synced timeline has these totals.
 
     def _level_all_ledgers(self) -> None:
         """Bring every ledger up to date, since a closed month's file may be deleted."""
