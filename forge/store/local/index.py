@@ -2,8 +2,10 @@
 
 import json
 import operator
+import os
 import sqlite3
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +49,7 @@ SELECT CASE WHEN ? THEN period ELSE '' END, labels, {", ".join(f"sum({f})" for f
 FROM rollups WHERE grouping = ? AND period >= ? AND period < ? AND file {_AMONG} GROUP BY 1, 2
 """
 _BUSY_TIMEOUT_SECONDS = 2
+_REMEMBERED_ANSWERS = 64
 
 #: What using a missing, foreign or corrupt index can raise.
 FAULTS = (sqlite3.Error, OSError, ValueError, TypeError, OverflowError, AttributeError, MemoryError)
@@ -59,9 +62,17 @@ class Index:
         """Open the index. With no path, it lives in memory."""
         target = f"{path.as_uri()}?mode={'rwc' if writable else 'ro'}" if path else ":memory:"
         self._db = sqlite3.connect(
-            target, timeout=_BUSY_TIMEOUT_SECONDS, uri=True, isolation_level=None
+            target,
+            timeout=_BUSY_TIMEOUT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
         )
+        self._path = path
+        #: Answers a statement that was asked before from memory. Every write clears it.
+        self._recall = lru_cache(_REMEMBERED_ANSWERS)(self._fetch)
         try:
+            self._opened_file = os.stat(path) if path else None
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             if writable:
                 self._db.execute("PRAGMA journal_mode = TRUNCATE")
@@ -78,6 +89,14 @@ class Index:
         """Close the connection."""
         self._db.close()
 
+    def version(self) -> object:
+        """Return a value that changes when anyone writes to the file, or replaces it."""
+        status = os.stat(self._path) if self._path else None
+        # A connection to a replaced file must not be used, or it could take the new one's journal.
+        if not (status and self._opened_file and os.path.samestat(status, self._opened_file)):
+            return object()
+        return status.st_size, status.st_mtime_ns, self._fetch("PRAGMA data_version")
+
     def load(self, query: Query) -> Projection:
         """Return the rows that `query` asks for, and the place in the timeline that they reach."""
         state, execute = Projection(), self._db.execute
@@ -87,14 +106,15 @@ class Index:
             if query.changes is None:
                 ledgers = execute("SELECT * FROM ledgers").fetchall()
             else:
-                ledgers = self._rows("ledgers WHERE change", list(query.changes))
+                changes = json.dumps(list(query.changes))
+                ledgers = self._recall(f"SELECT * FROM ledgers WHERE change {_AMONG}", changes)
             for change, *totals, resets, status, gaps in ledgers:
                 state.ledgers[change] = Ledger(Spend(*map(int, totals)), resets, status), gaps
             sums = self._rows("sums WHERE name", list(query.keys))
             for span in query.spans:
-                state.span_sums[span] = Spend(*map(int, execute(_SUM_OVER, span).fetchone()))
+                state.span_sums[span] = Spend(*map(int, self._recall(_SUM_OVER, *span)[0]))
             for span in query.listed:
-                sums += execute("SELECT * FROM sums WHERE name BETWEEN ? AND ?", span)
+                sums += self._recall("SELECT * FROM sums WHERE name BETWEEN ? AND ?", *span)
             state.sums = {row[0]: row[1:] for row in sums}
             state.texts = dict(self._rows("texts WHERE name", list(query.texts)))
         return state
@@ -127,6 +147,7 @@ class Index:
             for grouping, (period, labels, amounts) in added.rows()
         )
         db = self._db
+        self._recall.cache_clear()
         with db:
             db.execute("BEGIN IMMEDIATE")
             db.executemany("REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ledgers)
@@ -139,10 +160,12 @@ class Index:
             db.execute("UPDATE progress SET positions = ?, gaps = ?", progress)
 
     def _progress(self) -> tuple[dict[str, Position], int]:
-        positions, gaps = self._db.execute("SELECT positions, gaps FROM progress").fetchone()
-        return {name: Position.from_json(at) for name, at in json.loads(positions).items()}, int(
-            gaps
-        )
+        ((positions, gaps),) = self._recall("SELECT positions, gaps FROM progress")
+        reached = {name: Position.from_json(at) for name, at in json.loads(positions).items()}
+        return reached, int(gaps)
+
+    def _fetch(self, statement: str, *values: str) -> list[Any]:
+        return self._db.execute(statement, values).fetchall()
 
     def _rows(self, table_and_column: str, names: list[str]) -> list[Any]:
         if not names:

@@ -1,5 +1,6 @@
 """Answers queries from the index plus whatever of the timeline it has not taken in yet."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
@@ -8,6 +9,7 @@ from forge.core.events import Event
 from forge.store.local import index
 from forge.store.local.folder import Folder
 from forge.store.local.index import Index
+from forge.store.local.standby import Standby
 from forge.store.projection import Position, Projection, Query
 from forge.store.rollups import RollupQuery, RollupRow
 from forge.timeline.facts import Facts, facts_of
@@ -18,6 +20,12 @@ BATCH_LINES = 10_000
 _BATCHES_IN_A_COMMIT = 10
 #: From this many unread bytes on, the quick parser makes up for the time that it takes to load.
 _LONG_REPLAY_BYTES = 4_000_000
+#: After this many writes in quick succession, a process commits to the index only once for this
+#: many events. Others read the events in between from the timeline, as they would after a crash.
+BURST_WRITES = 32
+BURST_PAUSE_SECONDS = 0.1
+
+_idle_writers: Standby["IndexWriter"] = Standby()
 
 
 def read_indexed(folder: Folder, query: Query) -> Projection:
@@ -57,9 +65,15 @@ def read_rolled_up(
 @contextmanager
 def locked_index(folder: Folder) -> Iterator["IndexWriter"]:
     """Take the lock, and bring the index up to date with the timeline."""
-    with folder.locked(), closing(IndexWriter(folder)) as writer:
-        writer.open()
-        yield writer
+    with folder.locked():
+        writer = _idle_writers.take(folder.index_path) or IndexWriter(folder)
+        try:
+            writer.open(folder)
+            yield writer
+        except BaseException:
+            writer.close()
+            raise
+        _idle_writers.keep(folder.index_path, writer)
 
 
 class IndexWriter:
@@ -67,16 +81,23 @@ class IndexWriter:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self.names = folder.timeline.names()
+        self.names: list[str] = []
         self._index: Index | None = None
         #: What has been read from the timeline and is not in the index yet.
         self._pending = Projection()
+        #: The version of the index that `_pending` carries on from, if this writer left it so.
+        self._saved_version: object = None
+        self._unsaved_lines = self._writes_in_burst = 0
+        self._written_at = 0.0
 
-    def open(self) -> None:
-        """Open the index and bring it up to date, or build it again if it does not fit."""
+    def open(self, folder: Folder) -> None:
+        """Bring the index up to date for one call, or build it again if it does not fit."""
+        self._folder, self.names = folder, folder.timeline.names()
         try:
-            self._index = Index(self._folder.index_path, writable=True)
-            self._pending = self._index.load(Query())
+            if not self._is_as_saved():
+                self.close()
+                self._index = Index(self._folder.index_path, writable=True)
+                self._pending = self._index.load(Query())
         except index.FAULTS:
             self._rebuild()
             return
@@ -88,6 +109,7 @@ class IndexWriter:
 
     def close(self) -> None:
         """Close the index."""
+        self._saved_version = None
         if self._index:
             self._index.close()
 
@@ -110,12 +132,27 @@ class IndexWriter:
         self._pending.positions[name] = timeline.advanced(
             name, start, size, start.lines + len(events)
         )
-        self._save()
+        self._unsaved_lines += len(events)
+        # A file that has just been begun closes the one before, which may then be deleted.
+        may_wait = self._continues_burst() and self._saved_version and start.lines
+        if not may_wait or self._unsaved_lines >= BURST_WRITES:
+            self._save()
 
     def add_texts(self, texts: Mapping[str, str]) -> None:
         """Keep texts that no event holds. They last only until the index is built again."""
         self._pending.texts |= texts
         self._save()
+
+    def _continues_burst(self) -> bool:
+        before, self._written_at = self._written_at, time.monotonic()
+        is_quick = self._written_at - before < BURST_PAUSE_SECONDS
+        self._writes_in_burst = self._writes_in_burst + 1 if is_quick else 0
+        return self._writes_in_burst >= BURST_WRITES
+
+    def _is_as_saved(self) -> bool:
+        with suppress(*index.FAULTS):
+            return bool(self._saved_version) and self._opened().version() == self._saved_version
+        return False
 
     def _opened(self) -> Index:
         if self._index is None:
@@ -151,6 +188,7 @@ class IndexWriter:
         self._save()
 
     def _save(self) -> None:
+        self._saved_version, self._unsaved_lines = None, 0
         try:
             self._opened().add(self._pending)
         except index.FAULTS as error:
@@ -160,6 +198,8 @@ class IndexWriter:
                     index.discard(self._folder.index_path)
         else:
             self._pending.clear()
+            with suppress(*index.FAULTS):
+                self._saved_version = self._opened().version()
 
     def _note_fault(self, error: Exception) -> None:
         note = f"{self._folder.index_path} was not updated ({error}); totals are not affected"

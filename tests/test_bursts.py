@@ -1,0 +1,146 @@
+"""A process that keeps the index open, and in a burst of writes lets it fall behind."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from forge import Budget
+from forge.core.context import Context
+from forge.store.local import replay
+from forge.store.local.folder import Folder
+from forge.store.projection import Query
+from tests.simulation import simulate
+from tests.support import configure, forge_process, in_parallel, timeline_file, totals, write
+
+INDEX = Path(".forge/index.sqlite")
+
+
+@pytest.fixture(autouse=True)
+def short_bursts(monkeypatch):
+    """Any three writes make a burst, however slow the machine is."""
+    monkeypatch.setattr(replay, "BURST_WRITES", 3)
+    monkeypatch.setattr(replay, "BURST_PAUSE_SECONDS", float("inf"))
+
+
+def lines_behind():
+    indexed = replay.read_indexed(Folder(Path(".forge").absolute(), Context.of_process()), Query())
+    lines = sum(path.read_bytes().count(b"\n") for path in Path(".forge/timeline").iterdir())
+    return lines - sum(position.lines for position in indexed.positions.values())
+
+
+@pytest.fixture
+def budget():
+    """A budget with seven tokens, of which the index lacks the last two."""
+    configure("[daily]\nmax_tokens = 1000")
+    budget = Budget("c")
+    for number in range(7):
+        budget.record(tokens=1, id=str(number))
+    assert lines_behind() == 2
+    return budget
+
+
+def daily(verdict):
+    return next(each.spent for each in verdict.ceilings if each.scope == "daily")
+
+
+def test_the_ledger_the_totals_and_the_ids_are_current_all_the_same(budget):
+    assert Path(".forge/changes/c/budget.yaml").read_text().startswith("tokens: 7\n")
+    assert daily(budget.check()) == daily(budget.record(tokens=1, id="6")) == 7
+    assert forge_process("budget record --change c --tokens 1 --id 6 --json").json["tokens"] == 7
+
+
+def test_another_process_may_write_in_between(budget):
+    forge_process("budget record --change c --tokens 100")
+    assert lines_behind() == 0
+    assert daily(budget.record(tokens=1)) == daily(budget.check()) == 108
+
+
+def test_a_pause_ends_the_burst(budget, monkeypatch):
+    monkeypatch.setattr(replay, "BURST_PAUSE_SECONDS", 0)
+    for _ in range(2):
+        budget.record(tokens=1)
+        assert lines_behind() == 0
+
+
+def test_a_policy_edit_holds_at_once(budget):
+    write("forge.toml", "[daily]\nmax_tokens = 7")
+    assert not budget.record(tokens=1).ok
+
+
+def test_an_index_that_is_removed_or_put_back_changes_no_total(budget):
+    older = INDEX.read_bytes()
+    INDEX.unlink()
+    assert daily(budget.record(tokens=1)) == 8
+    INDEX.write_bytes(older)
+    assert daily(budget.record(tokens=1)) == daily(budget.check()) == 9
+
+
+def test_the_open_index_leaves_the_journal_of_its_successor_alone(budget):
+    INDEX.unlink()
+    forge_process("budget record --change c --tokens 100")
+    dies_in_a_commit = (
+        f"import os, sqlite3; db = sqlite3.connect('{INDEX}')\n"
+        "db.execute('PRAGMA cache_size = 1')\n"
+        "db.execute('UPDATE sums SET tokens = 0')\n"
+        "db.execute('INSERT INTO texts VALUES (1, zeroblob(1000000))'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", dies_in_a_commit], check=True)
+    assert daily(budget.record(tokens=1)) == 108
+
+
+def test_a_removed_store_is_not_remembered(budget):
+    shutil.rmtree(".forge")
+    assert daily(budget.record(tokens=1, id="6")) == 1
+
+
+def test_any_writer_reports_a_cut_among_the_lines_that_the_index_lacks(budget):
+    lines = timeline_file().read_text().splitlines(keepends=True)
+    timeline_file().write_text("".join(lines[:-1]))
+    assert "it held tokens=7" in forge_process("budget record --change c --tokens 0").err
+
+
+def test_threads_share_the_open_index(budget):
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda _: budget.record(tokens=1), range(100)))
+    assert daily(budget.check()) == 107
+
+
+BURSTING = """
+import os, sys, forge, forge.store.local.replay as replay
+replay.BURST_WRITES, replay.BURST_PAUSE_SECONDS = 3, 1e9
+budget = forge.Budget("c")
+def burst():
+    for _ in range(50):
+        budget.record(tokens=1)
+burst()
+"""
+
+
+def test_bursting_processes_and_their_forks_count_exactly(budget):
+    forking = "child = os.fork()\nburst()\nif child: assert os.waitpid(child, 0)[1] == 0"
+    in_parallel(BURSTING + forking, range(3))
+    assert daily(budget.check()) == totals()[0] == 7 + 3 * 150
+
+
+def test_a_process_that_is_killed_in_a_burst_loses_nothing(budget):
+    killed = subprocess.run([sys.executable, "-c", f"{BURSTING}os.kill(os.getpid(), 9)"])
+    assert (killed.returncode, daily(budget.record(tokens=1))) == (-9, 58)
+
+
+def test_few_indexes_stay_open(project):
+    def open_files_after(folders):
+        for number in folders:
+            (project / str(number)).mkdir()
+            Budget("c", root=project / str(number)).record(tokens=1)
+        return len(os.listdir("/dev/fd"))
+
+    assert open_files_after(range(10)) >= open_files_after(range(10, 30))
+
+
+def test_the_fault_simulation_holds_in_bursts():
+    assert simulate(400, 7)["crash"] > 0
