@@ -23,7 +23,8 @@ from forge.hosts.logs import size_of
 from forge.hosts.usage import BaselineLookup, Logged
 from forge.policy.config import refuse
 
-BATCH_ENTRIES = 4000
+#: The budget is locked for one batch at a time, so that live hooks get their turn in between.
+BATCH_ENTRIES = 2000
 _MAX_FILES_NOTED = 20
 
 Progress = Callable[[int], object]

@@ -23,7 +23,7 @@ _SIZE_LIMITS = {
 }
 
 #: From this many events on, a faster JSON library is worth the time that it takes to import.
-_BULK_EVENTS = 2000
+_BULK_EVENTS = 1000
 
 
 def emit(drafts: Sequence[Event], origin: Origin, timestamp: str) -> list[Line]:
