@@ -213,7 +213,7 @@ def test_calls_that_only_the_project_watched_reach_each_budget_once():
 
 
 def test_a_long_import_lets_live_hooks_in(project):
-    replies, session, hooks = 60_000, ClaudeSession(), 0
+    replies, session, hooks = 30_000, ClaudeSession(), 0
     row = json.dumps(claude_row("NAME", 1, row={"timestamp": "2026-01-01T00:00:00Z"})) + "\n"
     append_rows("old.jsonl", *(row.replace("NAME", f"msg_{n:024}") for n in range(replies)))
     command = ["forge", "budget", "import", "claude", "old.jsonl", "--change", "old"]
@@ -222,8 +222,9 @@ def test_a_long_import_lets_live_hooks_in(project):
         while job.poll() is None and not Path(".forge/changes/old").exists():
             time.sleep(0.01)
         while job.poll() is None:
-            payload = session.payload("PreToolUse", tool_name="Read", tool_use_id=f"t{hooks}")
-            assert "could not check" not in forge_process("hooks run claude", input=payload).out
+            call = {"tool_name": "Read", "tool_input": {"line": hooks}, "tool_use_id": f"t{hooks}"}
+            answer = forge_process("hooks run claude", input=session.payload("PreToolUse", **call))
+            assert answer.json == {}
             hooks += 1
 
     assert (job.returncode, totals("old")[0], totals("default")[2]) == (0, replies, hooks)

@@ -64,8 +64,9 @@ class Import:
         self._foreign_sessions: set[str] = set()
         self._damage: dict[Path, Sequence[int]] = {}
         self._found_usage = False
-        #: The logs that hold usage, none of which was left out as another project's.
-        self._taken_whole: set[Path] = set()
+        #: The logs from which items were taken, and those with items of other projects left out.
+        self._taken: set[Path] = set()
+        self._passed_over: set[Path] = set()
         self.added = Spend()
         #: Why each log that could not be read was left out.
         self.unreadable: dict[Path, str] = {}
@@ -88,7 +89,7 @@ class Import:
         for workspace in self._budgets.all:
             self._count(disputed, Budgets((workspace,)), lambda size: None)
         if not self._dry_run:
-            whole = self._taken_whole - {*self._damage, *self.unreadable}
+            whole = self._taken - {*self._passed_over, *self._damage, *self.unreadable}
             receipts.give([(host, path) for host, path in unread if path in whole])
         if logs:
             self._note_result({host.name for host, _ in logs})
@@ -100,13 +101,11 @@ class Import:
         for host, own_logs in groupby(logs, key=lambda log: log[0]):
             collector = Collector(host.name)
             for _, path in own_logs:
-                disputes, taken = baselines.disputes, set()
+                disputes = baselines.disputes
                 for item in self._read(host, path, baselines.of, progress):
-                    taken.add(self._collect(item, collector))
+                    self._collect(item, path, collector)
                     if len(collector) >= BATCH_ENTRIES:
                         self._write(collector.take(), budgets)
-                if taken == {True}:
-                    self._taken_whole.add(path)
                 if baselines.disputes > disputes:
                     disputed.append((host, path))
             if len(collector):
@@ -129,19 +128,20 @@ class Import:
             reason = f"{error.filename or path} cannot be read ({error.strerror})"
             self.unreadable[path] = f"{reason}. Check that it exists and that you may read it"
 
-    def _collect(self, item: Logged, collector: Collector) -> bool:
-        """Add an item to the batch. Return False if it is left out as another project's."""
+    def _collect(self, item: Logged, path: Path, collector: Collector) -> None:
+        """Add an item to the batch, unless it is to be left out as another project's."""
         main, root = self._budgets.main, self._folders.root_of(item)
+        project = None
         if main.config.personal:
-            collector.add(item, item.session, project=root.name if root else "unknown")
-            return True
-        if root != main.project.main_root:
+            project = root.name if root else "unknown"
+        elif root != main.project.main_root:
             if self._own_only:
-                return False
+                self._passed_over.add(path)
+                return
             if root:
                 self._foreign_sessions.add(str(item.session))
-        collector.add(item, item.session)
-        return True
+        collector.add(item, item.session, project)
+        self._taken.add(path)
 
     def _write(self, entries: Sequence[Entry], budgets: Budgets) -> Judgement:
         if self._dry_run:
