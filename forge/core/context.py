@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TextIO
 
 from forge.core import clock
+from forge.core.attempts import Attempt
 from forge.core.errors import InputError
 
 NoteKind = Literal["advice", "damage", "policy"]
@@ -49,6 +50,8 @@ class Context(NamedTuple):
     notes: Notes
     #: A time on the monotonic clock. It shortens every wait, and pauses long jobs.
     deadline: float | None = None
+    #: This is set if the worker makes the call, or has failed to finish it.
+    attempt: Attempt | None = None
 
     @classmethod
     def of_process(cls) -> "Context":
@@ -86,8 +89,9 @@ class Context(NamedTuple):
         return self._replace(notes=Notes())
 
     def with_deadline(self, seconds: float) -> "Context":
-        """Return the same context with a deadline that many seconds from now."""
-        return self._replace(deadline=time.monotonic() + seconds)
+        """Return the same context with a deadline that many seconds from now, or sooner."""
+        left = self.seconds_left(seconds)
+        return self._replace(deadline=time.monotonic() + left)
 
     def seconds_left(self, at_most: float) -> float:
         """Return how long a step may wait, given that it never needs more than `at_most`."""
