@@ -1,8 +1,8 @@
 """Spend ceilings for AI coding agents. The names in `__all__` are the whole public API."""
 
-from typing import TYPE_CHECKING
-
 from forge.core.version import __version__ as __version__
+
+TYPE_CHECKING = False  # Importing it from `typing` would slow every hook by half.
 
 if TYPE_CHECKING:
     from forge.api import (

@@ -30,6 +30,8 @@ class Decision:
         self.drafts = events.adoption(self._policy.change, totals.ledger)
         #: What to tell the person once the drafts are stored.
         self.notes: list[str] = []
+        #: The ids of the entries that an earlier try at this write has stored.
+        self.stored_ids: set[str] = set()
         self._reader, self._timestamp, self._key_prefix = reader, clock.stamp(now), key_prefix
         self._before = totals.judgement().standings
         #: The fields that every record of this write has, such as the ceilings in force.
@@ -56,6 +58,8 @@ class Decision:
 
     def add(self, entry: Entry) -> bool:
         """Draft the records for one entry, and return whether its key was new to the store."""
+        if entry.id in self.stored_ids:
+            return False
         entry = self._duplicates.with_own_key(self._with_prefix(entry))
         earlier = self._duplicates.earlier(entry)
         if earlier and "host" not in entry.labels:

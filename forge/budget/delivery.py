@@ -48,15 +48,15 @@ def add_undelivered(totals: ScopeTotals, workspace: Workspace, parcels: Sequence
     for change, project in dict.fromkeys((parcel.change, parcel.project) for parcel in parcels):
         own = ScopeTotals(store, workspace.policy(change)._replace(limits=()), {}, now)
         decision = Decision(store, own, now, _key_prefix(workspace, project))
-        entries = [
-            entry
+        entries = {
+            entry.id: entry  # Two tries at one call may each have left a parcel.
             for parcel, stored in unstored
             if (parcel.change, parcel.project) == (change, project)
             for entry in parcel.entries
             if entry.id not in stored
-        ]
+        }
         with suppress(InputError):  # Delivery will refuse it too, and say so.
-            decision.record(entries, workspace.price)
+            decision.record(list(entries.values()), workspace.price)
             for draft in decision.drafts:
                 if draft["event"] == events.RECORD:
                     totals.add(events.spend_of(draft), draft, draft["spent_at"])

@@ -1,7 +1,7 @@
 """Takes one budget through the steps of a write, and remembers whether its store has failed."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from forge.budget import delivery
 from forge.budget.budgets import Request
@@ -38,9 +38,15 @@ class Side:
 
     def prepare(self, entries: Sequence[Entry], outlet: Outlet) -> None:
         """Do what must come before the lock, which is to look up prices and empty the outbox."""
+        workspace, attempt = self.workspace, self.workspace.context.attempt
+        if attempt and attempt.announce_write:
+            place = None
+            with suppress(OSError, StoreError):  # The write reports the fault.
+                place = workspace.folder.readable().timeline.end()
+            attempt.announce_write(workspace.name, place)
         with self.noting_failure():
-            self.workspace.prepare_prices(entries)
-            delivery.deliver(self.workspace, outlet, self.policy)
+            workspace.prepare_prices(entries)
+            delivery.deliver(workspace, outlet, self.policy)
 
     def open(
         self,
@@ -70,6 +76,10 @@ class Side:
             for draft in announcements:
                 self.decision.announce(draft)
             self.decision.look_up(entries, workspace.price)
+            attempt = workspace.context.attempt
+            if attempt and workspace.name in attempt.earlier_writes:
+                ids, since = {e.id for e in entries}, attempt.earlier_writes[workspace.name]
+                self.decision.stored_ids = writer.transaction.stored_ids(ids, since)
 
     def commit(self) -> None:
         """Judge the result, and store the events."""

@@ -47,6 +47,8 @@ def run(arguments: Arguments, console: Console) -> int:
     """Store the spend, and print the verdict. A failure says whether the spend was kept."""
     try:
         entry = reported_entry(arguments, flag)
+        if attempt := console.context.attempt:
+            entry = entry._replace(id=attempt.entry_id())
         outcome = recording.record(*open_request(arguments, console), [entry])
     except Exception as error:
         error.add_note(_fate_of_spend(error))

@@ -72,7 +72,7 @@ class Meter:
                 collector.add(item, self._session.name)
             elif entry := tracker.take_logged(item):
                 unhooked.append(entry)
-        tracker.take_payload(reading.waiting_calls)
+        tracker.take_payload(reading.waiting_calls, self._context.attempt)
         breaker = Breaker(state.habits or {}, call, [each.config for each in self._budgets.all])
         breaker.take_results(tracker.results)
         calls = [entry for tool_call, entry in tracker.new_calls if breaker.admits(tool_call)]

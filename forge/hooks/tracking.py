@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from forge.core import clock
+from forge.core.attempts import Attempt
 from forge.core.entries import Entry, Identity, label, labels, new_id
 from forge.core.keys import looks_unique
 from forge.core.text import checksum
@@ -33,6 +34,7 @@ class Tracked(NamedTuple):
     asked_at: str | None
     opened_at: str
     ended: bool = False
+    entry_id: str = ""
 
 
 class Calls(NamedTuple):
@@ -60,6 +62,7 @@ class CallTracker:
         #: Whether the log has yet to show the response that asked for the calls of this batch.
         self.awaits_log = False
         self._pending: Tracked | None = None
+        self._entry_id = ""
 
     def calls(self, *, admitted: bool) -> Calls:
         """Return what to remember. `admitted` says whether the call that was asked about runs."""
@@ -83,9 +86,12 @@ class CallTracker:
         item = item._replace(shares_key=is_fresh and (was_reused or not looks_unique(key)))
         return entry_for(item, self._host, self._call.session)._replace(needs_admission=True)
 
-    def take_payload(self, waiting: Mapping[str, str]) -> None:
+    def take_payload(self, waiting: Mapping[str, str], attempt: Attempt | None = None) -> None:
         """Take the calls that the hook names. `waiting` holds the log's calls that have not run."""
-        for tool_call in self._call.tool_calls:
+        for number, tool_call in enumerate(self._call.tool_calls):
+            self._entry_id = attempt.entry_id(number) if attempt else new_id()
+            if any(each.entry_id == self._entry_id for each in self._recent):
+                continue  # An earlier try at this hook has counted it.
             if not self._call.gates_tool:
                 self._take_ended(tool_call)
             elif tool_call.id:
@@ -154,8 +160,18 @@ class CallTracker:
         attribution = labels(
             host=self._host, key=key, session=call.session, agent=call.agent, tool=tool_call.name
         )
-        entry = Entry(new_id(), attribution, tool_calls=1, needs_admission=True, identity=identity)
+        entry = Entry(
+            self._entry_id, attribution, tool_calls=1, needs_admission=True, identity=identity
+        )
         self.new_calls.append((tool_call, entry))
         command = checksum(tool_call.command) if tool_call.command else ""
         now = clock.stamp(self._now)
-        return Tracked(call.agent, key, tool_call.signature, command, tool_call.asked_at, now)
+        return Tracked(
+            call.agent,
+            key,
+            tool_call.signature,
+            command,
+            tool_call.asked_at,
+            now,
+            entry_id=entry.id,
+        )
