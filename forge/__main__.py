@@ -1,3 +1,3 @@
-from forge.cli import script
+from forge.launch import main
 
-raise SystemExit(script())
+raise SystemExit(main())

@@ -28,6 +28,7 @@ def project(tmp_path, monkeypatch, request):
         "PATH", os.pathsep.join([os.path.dirname(sys.executable), "/usr/bin", "/bin"])
     )
     monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.setenv("FORGE_WORKER", "0")
     monkeypatch.chdir(folder)
     yield folder
     # Whatever a test had Forge write must fit the shipped schema.

@@ -1,15 +1,18 @@
 """The command line: finds the command, and is the one place where errors become exit codes."""
 
 import gc
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from forge import __version__
 from forge.cli.console import Console, Exit
+from forge.core.attempts import Attempt
 from forge.core.context import Context
 from forge.core.errors import InputError, PolicyError
 from forge.core.text import near_miss, shown
+from forge.worker.client import Call
 
 #: Each command's module is named after it, holds its help as its docstring, and has a `run`.
 COMMANDS = {
@@ -33,15 +36,18 @@ COMMANDS = {
     "hooks install": "connect an agent host, such as claude",
     "hooks uninstall": "disconnect a host",
     "hooks run": "answer a host's hook (the host calls this)",
+    "worker start": "start the process that makes hooks quick",
+    "worker stop": "stop it",
+    "worker status": "show whether it is running",
     "doctor": "check that enforcement is really on",
 }
 
 
-def script() -> int:
-    """Run the command line in a process that does nothing else."""
+def script(call: Call | None = None) -> int:
+    """Run the command line in a process that does nothing else, or finish a client's call."""
     # Collecting garbage among freshly imported modules, and again at exit, only costs time.
     gc.set_threshold(200_000)
-    status = main()
+    status = execute(call.argv, _resuming(call)) if call else main()
     gc.freeze()
     return status
 
@@ -67,6 +73,14 @@ def execute(argv: list[str], console: Console) -> int:
             console.tell(note)
         if failure:
             console.tell(failure)
+
+
+def _resuming(call: Call) -> Console:
+    """Return the console on which this process goes on where the worker left off, if it began."""
+    attempt = Attempt(call.id, call.writes)
+    context = Context.of_process()._replace(deadline=call.deadline, attempt=attempt)
+    stdin = sys.stdin if call.stdin is None else io.TextIOWrapper(io.BytesIO(call.stdin))
+    return Console(context, stdin, None if call.has_replied else sys.stdout)
 
 
 def _error_line(error: Exception, context: Context) -> str:

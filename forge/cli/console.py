@@ -57,6 +57,9 @@ class Console:
         time.sleep(seconds)
         return True
 
+    def await_reader(self) -> None:
+        """Return once the caller has all the output so far. Here, `out` has seen to that."""
+
     def out_json(self, value: object) -> None:
         """Print a value on stdout as one line of JSON."""
         self.out(json.dumps(value))

@@ -3,7 +3,8 @@
 Usage:
   forge hooks run HOST
 
-HOST is claude, codex or gemini. The verdict is in the JSON reply, in the host's own protocol.
+HOST is claude, codex, gemini, opencode, pi or copilot. The verdict is in the JSON reply, in the
+host's own protocol.
 
 Example:
   forge hooks run claude < payload.json
@@ -26,6 +27,7 @@ def run(arguments: Arguments, console: Console) -> int:
     if reply.stdout:  # With nothing on stdout, Gemini would read a note on stderr as the reply.
         console.out_json(reply.stdout)
         console.note(*hook.notes)
+    console.await_reader()
     hook.finish()
     for line in (reply.complaint or "").splitlines():
         console.err(line)

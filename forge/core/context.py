@@ -50,7 +50,7 @@ class Context(NamedTuple):
     notes: Notes
     #: A time on the monotonic clock. It shortens every wait, and pauses long jobs.
     deadline: float | None = None
-    #: This is set if the worker makes the call, or has failed to finish it.
+    #: This is set if the call can be made again, as it is after the worker has failed in it.
     attempt: Attempt | None = None
 
     @classmethod

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 import sysconfig
+from pathlib import Path
 
 PROGRAM = "forge-budget"
 #: The commands that only a person may run, which the hosts' permission rules refuse to agents.
@@ -33,13 +34,23 @@ def calls_forge(entry: object, host: str) -> bool:
 def is_own(entry: object, host: str) -> bool:
     """Return whether an entry only calls Forge, so that replacing it loses nothing."""
     call = rf"{_WORD}( -m forge)? hooks run {host}( \|\| exit [12])?"
-    shape = rf"{call}|if command -v {PROGRAM} [^;]*; then {call}; else echo [^;]*; echo [^;]*; fi"
+    committed = rf"if command -v {PROGRAM} [^;]*; then {call}; else echo [^;]*; echo [^;]*; fi"
+    direct = rf"{_WORD} -SP {_WORD} {host} \|\| exit [12]"
+    shape = rf"{call}|{committed}|if \[ -f {_WORD} \]; then {direct}; else {call}; fi"
     return calls_forge(entry, host) and bool(re.fullmatch(shape, _command(entry).strip()))
 
 
 def is_strict(entry: object, host: str) -> bool:
     """Return whether an entry stops a teammate who has not installed Forge."""
     return _command(entry) == hook_command(host, "project", gates=True, strict=True, warns=False)
+
+
+def has_quicker_form(command: str, host: str) -> bool:
+    """Return whether a `local` or `user` hook is Forge's own, but misses the thin client."""
+    if sys.platform != "linux" or not is_own({"command": command}, host):
+        return False
+    words = shlex.split(command)
+    return words[:3] != ["if", "[", "-f"] or not os.path.isfile(words[3])
 
 
 def program_of(command: str) -> str:
@@ -54,7 +65,7 @@ def hook_command(host: str, scope: str, *, gates: bool, strict: bool, warns: boo
     # To every host, exit 2 is an objection and exit 1 is none: so a crash closes only the gates.
     tail = f"hooks run {host} || exit {2 if gates else 1}"
     if scope != "project":
-        return f"{_own_program()} {tail}"
+        return _by_quickest_way(_own_program(), tail)
     if strict:
         return f"{PROGRAM} {tail}"
     reply = json.dumps({"systemMessage": _NOT_INSTALLED} if warns else {})
@@ -78,6 +89,16 @@ def is_own_status_line(entry: object) -> bool:
 
 def _command(entry: object) -> str:
     return str(entry.get("command") if isinstance(entry, dict) else None)
+
+
+def _by_quickest_way(program: str, tail: str) -> str:
+    """Return a command that starts the worker's client directly, where there is a worker."""
+    if sys.platform != "linux":
+        return f"{program} {tail}"
+    launcher = shlex.quote(str(Path(__file__).parents[2] / "launch.py"))
+    direct = f"{shlex.quote(sys.executable)} -SP {launcher} {tail.removeprefix('hooks run ')}"
+    # The launcher's path holds Python's version, so an upgrade may move it.
+    return f"if [ -f {launcher} ]; then {direct}; else {program} {tail}; fi"
 
 
 def _own_program() -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from forge import files
 from forge.core.errors import InputError, describe
 from forge.hosts.installer import Finding, Installer
-from forge.hosts.json_hooks.commands import program_of
+from forge.hosts.json_hooks.commands import has_quicker_form, program_of
 from forge.hosts.json_hooks.entries import forge_commands, hook_entries, narrowed_events
 from forge.hosts.json_hooks.reach import gaps, known_files, loaded_files
 from forge.hosts.json_hooks.settings import MAX_SETTINGS_BYTES, Settings, Setup
@@ -96,8 +96,20 @@ def _examine(
             yield Finding("failure", text, f"delete that matcher, or run: {reinstall}")
     for program in _programs(installed):
         yield check_reach(program, installer.host, installer.project, installer.context)
+    yield from _slow_hooks(installer, installed)
     yield from setup.inspect(installer, settings)
     yield check_version(installer.host, setup.version_limits, installer.context)
+
+
+def _slow_hooks(
+    installer: Installer, installed: Mapping[Path, Mapping[str, str]]
+) -> Iterator[Finding]:
+    host = installer.host.name
+    for scope, path in installer.paths.items():
+        commands = installed.get(path, {}).values() if scope != "project" else ()
+        if any(has_quicker_form(command, host) for command in commands):
+            text = f"the hooks in {path} work, but there is a faster form of them"
+            yield Finding("warning", text, f"forge hooks install {host} --scope {scope}")
 
 
 def _programs(installed: Mapping[Path, Mapping[str, str]]) -> list[str]:

@@ -1,0 +1,97 @@
+"""What runs in the worker: the same commands, on a console whose other end is the client."""
+
+import gc
+import io
+import os
+import sys
+import time
+from contextlib import suppress
+from importlib import import_module
+
+from forge.cli import execute
+from forge.cli.console import Console
+from forge.core.attempts import Attempt, Place
+from forge.core.context import Context, Notes
+from forge.core.errors import describe
+from forge.hosts import HOSTS, host_named
+from forge.worker import address, control
+from forge.worker.channel import EXIT, OUTPUT, WRITING, Channel, Request
+from forge.worker.installation import Installation
+from forge.worker.server import Server
+
+#: Loading these once, before any handler is forked, is the purpose of the worker.
+_PRELOADED = (
+    "forge.cli.hooks_run",
+    "forge.cli.budget_record",
+    "forge.cli.budget_check",
+    "forge.cli.statusline",
+    "forge.hooks.guarding",
+    "forge.pricing.pricer",
+    "forge.timeline.pipeline",
+)
+_CONFIRMATION_SECONDS = 2
+
+
+class _ClientConsole(Console):
+    """Collects a command's output, and sends it to the client."""
+
+    def __init__(self, request: Request, channel: Channel) -> None:
+        self._channel, self._buffers = channel, (io.BytesIO(), io.BytesIO())
+        stdout, stderr = (
+            io.TextIOWrapper(buffer, encoding, write_through=True)
+            for buffer, encoding in zip(self._buffers, request.encodings, strict=True)
+        )
+        attempt = Attempt(request.call_id, {}, self._announce_write)
+        env = dict(os.environ)
+        context = Context(env, request.folder, stderr, Notes(), request.deadline, attempt)
+        super().__init__(context, io.TextIOWrapper(io.BytesIO(request.stdin)), stdout)
+
+    def await_reader(self) -> None:
+        """Wait until the client has printed the output so far."""
+        self._channel.give_up_at = time.monotonic() + _CONFIRMATION_SECONDS
+        with suppress(OSError):
+            self._channel.send((OUTPUT, *self._take_output()))
+            self._channel.receive()
+
+    def exit(self, status: int) -> None:
+        """Send the exit code, and the rest of the output."""
+        self._channel.send((EXIT, status, *self._take_output()))
+
+    def _announce_write(self, store: str, place: Place) -> None:
+        with suppress(OSError):  # A client that has gone will not make the call again.
+            self._channel.send((WRITING, store, place))
+
+    def _take_output(self) -> list[bytes]:
+        output = [buffer.getvalue() for buffer in self._buffers]
+        for buffer in self._buffers:
+            buffer.seek(0)
+            buffer.truncate()
+        return output
+
+
+def serve(idle_seconds: float) -> int:
+    """Be the worker. Its starter gives it the lock as stdin, and reads a failure from stderr."""
+    try:
+        installation, rights = Installation(), address.own_confinement() or ""
+        for module in _PRELOADED:
+            import_module(module)
+        for host in HOSTS:
+            host_named(host).usage()
+        gc.freeze()
+        control.remove_leftovers()
+        server = Server(address.address_for(rights), os.dup(0), rights, installation, _answer)
+    except Exception as error:
+        print(describe(error), file=sys.stderr)
+        return 3
+    os.ftruncate(2, 0)  # A warning from a library is no failure.
+    with open(os.devnull, "r+b") as nothing:
+        for descriptor in (0, 2):
+            os.dup2(nothing.fileno(), descriptor)
+    os.chdir("/")
+    server.run(idle_seconds)
+    return 0
+
+
+def _answer(request: Request, channel: Channel) -> None:
+    console = _ClientConsole(request, channel)
+    console.exit(execute(request.argv, console))

@@ -1,0 +1,68 @@
+"""Starts a worker. Whoever takes an address's lock starts one, and passes the lock on to it."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from forge.worker.address import PACKAGE, Address, lasting_variables
+
+IDLE_SECONDS = 600
+#: After a worker has failed to start, hooks wait this long before they start another.
+_RETRY_SECONDS = 300
+_LOCALE_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE")
+
+
+def start_if_missing(address: Address) -> None:
+    """Start a worker if that is possible, without waiting for it. Hooks work without one."""
+    with suppress(OSError):
+        if not recent_failure(address):
+            start(address, IDLE_SECONDS)
+
+
+def start(address: Address, idle_seconds: float) -> None:
+    """Start a worker, unless one is running or starting. This does not wait for it."""
+    os.makedirs(address.folder, mode=0o700, exist_ok=True)
+    status = os.stat(address.folder)
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise PermissionError(0, "the folder must be yours alone (mode 700)", address.folder)
+    with free_lock(address) as lock:
+        if lock:
+            lock.truncate(0)
+            locale = {name: os.environ[name] for name in _LOCALE_VARIABLES if name in os.environ}
+            # It gets no pipe of the caller's, and no secret that it does not need. Its stdin
+            # holds the lock, and its stderr leaves the reason for a failure in the lock's file.
+            subprocess.Popen(
+                [sys.executable, "-SP", f"{PACKAGE}/launch.py", "--serve", str(idle_seconds)],
+                stdin=lock,
+                stdout=subprocess.DEVNULL,
+                stderr=lock,
+                env=lasting_variables() | locale,
+                start_new_session=True,
+            )
+
+
+@contextmanager
+def free_lock(address: Address) -> Iterator[BinaryIO | None]:
+    """Take an address's lock and yield its file, or yield None if a worker holds it."""
+    import fcntl  # Windows lacks it, and `forge worker status` must answer there too.
+
+    with open(address.lock_path, "ab", buffering=0) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # A worker deletes its file as it ends, which may have been just now.
+            is_free = os.path.samestat(os.fstat(lock.fileno()), os.stat(address.lock_path))
+        except (BlockingIOError, FileNotFoundError):
+            is_free = False
+        yield lock if is_free else None
+
+
+def recent_failure(address: Address) -> str | None:
+    """Return the last words of a worker that has lately failed to start."""
+    with suppress(OSError), open(address.lock_path, errors="replace") as file:
+        if time.time() - os.fstat(file.fileno()).st_mtime < _RETRY_SECONDS:
+            return file.read().strip().rpartition("\n")[2] or None
+    return None
