@@ -225,6 +225,8 @@ def launch(
         "out": out,
         "err": err,
         "requests": scenario.requests,
+        "arrivals": scenario.arrivals,
+        "workers": len(list(Path(home).glob(".local/state/forge-budget/workers/*.sock"))),
         "tokens": sum(request["tokens"] for request in scenario.requests),
         "titles": scenario.titles,
         "tools": len(marks.read_text().split()),

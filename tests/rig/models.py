@@ -33,6 +33,8 @@ class Scenario:
     tool_id: str = ""
     message_id: str = ""
     requests: list = field(default_factory=list)
+    #: When each request came. The benchmark reads this.
+    arrivals: list = field(default_factory=list)
     #: Chat completions only: further calls to make together with `call`.
     more_calls: list = field(default_factory=list)
     #: Chat completions only: what OpenRouter would say that each response cost.
@@ -49,6 +51,7 @@ class Scenario:
             step = sum(request["agent"] == agent for request in self.requests) + 1
             warnings = json.dumps(body).count("Budget warning")
             self.requests.append({"agent": agent, "tokens": tokens(number), "warnings": warnings})
+            self.arrivals.append(time.monotonic())
         if agent == "main" and self.subagent and step <= 2:
             return number, "spawn" if step == 1 else "wait"
         turns = {"main": self.turns, "subagent": self.subagent}.get(agent, 0)

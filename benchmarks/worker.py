@@ -1,0 +1,223 @@
+"""Hooks and commands through the worker, beside their aims.
+
+Usage:
+  benchmarks.worker PEERS [options]
+
+Options:
+  --forge BIN     The bin folder of a wheel install to measure. Default: make one.
+  --released BIN  The bin folder of release 0.1. With it, the real Claude Code is timed too.
+  --rounds N      How often to run each command [default: 61].
+  --hooks N       How many hooks to watch the worker's memory over [default: 100000].
+
+Run it as `python -m benchmarks.worker .tools/peers`. Zero rounds or hooks leave that part out.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import venv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+
+from docopt import docopt
+
+from benchmarks import data, embedded
+from benchmarks.timing import Case, Timing, interleaved, print_table, run
+from tests import rig
+from tests.support import HOSTS_FOLDER, REPOSITORY
+
+_PERSONAL_POLICY = "".join(f"[{scope}]\nmax_usd = 1e6\n" for scope in ("session", "daily"))
+_TURNS = 20
+# One process plays every client, because starting 100,000 would add half an hour.
+_MANY_CLIENTS = """
+import sys
+from forge.worker import address
+from forge.worker.client import Call
+rights = address.own_confinement()
+for payload in sys.stdin.buffer:
+    call, connection = Call(["hooks", "run", "claude"]), address.address_for(rights).connect()
+    call.stdin = payload
+    print(call.ask(connection, rights), flush=True)
+    connection.close()
+"""
+
+
+def install_wheel(folder: Path) -> Path:
+    """Install this checkout as a user would. Any `.pth` file would slow the bare interpreter."""
+    venv.create(folder, with_pip=True, symlinks=True)
+    pip = [str(folder / "bin/python"), "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "install", str(REPOSITORY)], check=True, capture_output=True)
+    subprocess.run([*pip, "uninstall", "--yes", "setuptools"], check=True, capture_output=True)
+    return folder / "bin"
+
+
+@contextmanager
+def running_worker(programs: Path, scratch: Path, *settings: str) -> Iterator[int]:
+    forge = ["env", *settings, str(programs / "forge"), "worker"]
+    run(Case([*forge, "start"], scratch))
+    try:
+        yield json.loads(run(Case([*forge, "status", "--json"], scratch), subprocess.PIPE)[1])[
+            "pid"
+        ]
+    finally:
+        run(Case([*forge, "stop"], scratch))
+
+
+def installed_hook(programs: Path, folder: Path, scope: str, *settings: str) -> Case:
+    """A warm hook with a new response and a tool call, run through a shell as a host runs it."""
+    install = f"{programs}/forge hooks install claude --scope {scope}"
+    run(Case(install.split(), folder))
+    name = "settings.local.json" if scope == "local" else "settings.json"
+    hooks = json.loads((folder / ".claude" / name).read_text())["hooks"]
+    exports = "".join(f"export {setting}; " for setting in (f"PATH={programs}", *settings))
+    command = exports + hooks["PreToolUse"][0]["hooks"][0]["command"]
+    return embedded.hook(folder, 0.05, command=["/bin/sh", "-c", command])
+
+
+def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[list[str]]:
+    def project(name: str) -> Path:
+        return data.make_project(scratch / f"worker-{name}", 1000)
+
+    config = scratch / "worker-config"
+    (config / "forge-budget").mkdir(parents=True)
+    (config / "forge-budget/forge.toml").write_text(_PERSONAL_POLICY)
+    peer, folder = str(peers / "venv/bin/subagent-budget"), project("commands")
+    peer_home = embedded._peer_home(peer, scratch / "worker-peer", 1000)
+    with running_worker(programs, scratch):
+        cases = {
+            "bare": Case([str(programs / "python"), "-c", "pass"], scratch),
+            "local": installed_hook(programs, project("local"), "local"),
+            "personal": installed_hook(
+                programs, project("two"), "local", f"XDG_CONFIG_HOME={config}"
+            ),
+            "committed": installed_hook(programs, project("committed"), "project"),
+            "off": installed_hook(programs, project("off"), "local", "FORGE_WORKER=0"),
+        }
+        for verb, own, more in (
+            ("record", embedded.RECORD, ["--tokens", "1"]),
+            ("check", embedded.CHECK, []),
+        ):
+            cases[verb] = Case(["env", *f"{programs}/{own}".split()], folder)
+            theirs = ["env", f"HOME={peer_home}", peer, verb, "--agent", "a", *more]
+            cases[f"peer {verb}"] = Case(theirs, scratch)
+        timings = interleaved(cases, rounds)
+    bare = "`python -c pass`"
+    return [
+        _row(what, aim, timings[case], timings[baseline], called)
+        for what, aim, case, baseline, called in (
+            ("Warm hook, as installed", "1.5x", "local", "bare", bare),
+            ("The same, with a personal budget too", "1.8x", "personal", "bare", bare),
+            ("Warm hook, `project` scope", "", "committed", "bare", bare),
+            ("Warm hook, `FORGE_WORKER=0`", "", "off", "bare", bare),
+            ("`record`", "under 1x", "record", "peer record", "subagent-budget"),
+            ("`check`", "under 1x", "check", "peer check", "subagent-budget"),
+        )
+    ]
+
+
+def claude_turns(scratch: Path, programs: Path, released: Path, rounds: int) -> list[str]:
+    """Time the real Claude Code from one model request to the next, with and without hooks."""
+    turns: dict[Path | None, list[float]] = {None: [], released: [], programs: []}
+    path = os.pathsep.join([str(HOSTS_FOLDER / "node_modules/.bin"), os.environ["PATH"]])
+    for _ in range(rounds):
+        for version, seconds in turns.items():
+            home, folder = (Path(tempfile.mkdtemp(dir=scratch)) for _ in range(2))
+            (folder / "forge.toml").write_text(data.POLICY)
+            if version:
+                run(Case([f"{version}/forge", "hooks", "install", "claude"], folder))
+            arrivals = rig.drive("claude", folder, home, path, turns=_TURNS).arrivals
+            seconds += [later - earlier for earlier, later in pairwise(arrivals[2:])]
+    plain, before, now = (statistics.median(seconds) for seconds in turns.values())
+    result = f"{(now - plain) / (before - plain):.2f}x release 0.1"
+    milliseconds = [f"{(each - plain) * 1000:.0f}" for each in (now, before)]
+    return ["Added to a turn of Claude Code", "0.4x", result, *milliseconds]
+
+
+def memory(scratch: Path, programs: Path, hooks: int) -> list[str]:
+    """Compare the worker's memory after a tenth of the hooks with that after them all."""
+    folder, megabytes = data.make_project(scratch / "worker-memory", 1000), []
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        running_worker(programs, scratch) as pid,
+        subprocess.Popen([programs / "python", "-c", _MANY_CLIENTS], cwd=folder, **pipes) as client,
+    ):
+        for number in range(hooks):
+            if number % 1000 == 0:
+                shutil.rmtree(folder / "logs", ignore_errors=True)
+                session = embedded.hook(
+                    folder, 0, command=[f"{programs}/forge", *embedded.HOOK[1:]]
+                )
+            client.stdin.write(session.prepare() + b"\n")
+            client.stdin.flush()
+            reply = client.stdout.readline()
+            if reply != b"0\n":
+                raise SystemExit(f"hook {number} was not admitted in silence: {reply}")
+            if number + 1 in (hooks // 10, hooks):
+                megabytes.append(_largest_megabytes(pid))
+    early, late = megabytes
+    result = f"{late:.1f} MB, from {early:.1f} MB after {hooks // 10:,}"
+    return [f"Largest process of the worker after {hooks:,} hooks", "flat", result, "", ""]
+
+
+def run_all(
+    scratch: Path,
+    peers: Path,
+    rounds: int,
+    hooks: int = 100_000,
+    programs: Path | None = None,
+    released: Path | None = None,
+) -> None:
+    """Print the table. HOME must be a scratch folder."""
+    programs, rows = programs or install_wheel(scratch / "worker-wheel"), []
+    if rounds:
+        rows += commands(scratch, programs, peers, rounds)
+    if rounds and released:
+        rows.append(claude_turns(scratch, programs, released, max(1, rounds // 20)))
+    if hooks:
+        # In memory, since 100,000 synced writes to a disk can take an hour.
+        with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="forge-bench-") as folder:
+            rows.append(memory(Path(folder), programs, hooks))
+    print_table("The worker", ["", "aim", "result", "ms", "baseline, ms"], rows)
+
+
+def _row(what: str, aim: str, timing: Timing, baseline: Timing, called: str) -> list[str]:
+    medians = (f"{statistics.median(each.seconds) * 1000:.1f}" for each in (timing, baseline))
+    return [what, aim, f"{timing.ratio_to(baseline)} {called}", *medians]
+
+
+def _largest_megabytes(worker: int) -> float:
+    pids = [worker, *Path(f"/proc/{worker}/task/{worker}/children").read_text().split()]
+    pages = max(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids)
+    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def main() -> None:
+    arguments = docopt(__doc__)
+    peers, programs, released = (
+        arguments[name] and Path(arguments[name]).resolve()
+        for name in ("PEERS", "--forge", "--released")
+    )
+    with tempfile.TemporaryDirectory(prefix="forge-bench-") as name:
+        scratch, path = Path(name), os.environ["PATH"]
+        programs = programs or install_wheel(scratch / "worker-wheel")
+        os.environ.clear()
+        os.environ.update(HOME=name, PATH=path, LANG="C.UTF-8")
+        print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
+        run_all(
+            scratch,
+            peers,
+            int(arguments["--rounds"]),
+            int(arguments["--hooks"]),
+            programs,
+            released,
+        )
+
+
+if __name__ == "__main__":
+    main()
