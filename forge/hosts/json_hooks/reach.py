@@ -4,6 +4,7 @@ from pathlib import Path
 
 from forge.hosts.installer import Installer
 from forge.hosts.json_hooks.settings import Setup
+from forge.project.git import find_worktree
 
 
 def loaded_files(installer: Installer, setup: Setup) -> list[Path]:
@@ -17,7 +18,8 @@ def known_files(installer: Installer, setup: Setup) -> list[Path]:
     paths = [*installer.paths.values(), *loaded_files(installer, setup)]
     if project.worktree:
         for root in (project.main_root, project.worktree.top):
-            paths += installer.host.hook_files(project._replace(root=root), context).values()
+            there = project._replace(root=root, worktree=find_worktree(root))
+            paths += installer.host.hook_files(there, context).values()
     return list(dict.fromkeys(paths))
 
 
