@@ -1,7 +1,7 @@
 """Starts Forge. A call goes to the worker if it can, and otherwise this process makes it.
 
-Installed hooks run this file as `python -SP launch.py HOST`, which skips `site` and so saves a
-third of a hook's time. The worker is started as `python -SP launch.py --serve SECONDS`.
+Installed hooks run this file as `python -SP launch.py HOST`, so that they wait for neither `site`
+nor a console script's imports. The worker is started as `python -SP launch.py --serve SECONDS`.
 """
 
 import sys
@@ -17,26 +17,30 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     if __name__ == "__main__":
-        _load_site()
+        _find_libraries()
     from forge.cli import script
 
     return script(call)
 
 
-def _load_site() -> None:
-    """Find Forge's libraries, as an interpreter without `-S` does when it starts."""
+def _find_libraries() -> None:
+    """Do what an interpreter without `-S` does when it starts."""
     import site
 
-    sys.path.pop()
     site.main()
 
 
-if __name__ == "__main__":
-    sys.path.append(__file__.rsplit("/", 2)[0])
-    if sys.argv[1:2] == ["--serve"]:
-        import forge  # noqa: F401 - Loaded now, so that no other copy on the path takes its place.
+def _load_own_package() -> None:
+    """Import the package that holds this file, whatever else is called `forge` on the path."""
+    sys.path.insert(0, __file__.rsplit("/", 2)[0])
+    __import__("forge")
+    del sys.path[0]
 
-        _load_site()
+
+if __name__ == "__main__":
+    _load_own_package()
+    if sys.argv[1:2] == ["--serve"]:
+        _find_libraries()
         from forge.cli.worker_process import serve
 
         sys.exit(serve(float(sys.argv[2])))

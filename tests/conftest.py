@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from forge.core import clock
+from tests.agents import ClaudeSession
 from tests.postgres import Server
 from tests.support import UNDER_CI, check_event, run_git
+from tests.workers import stop_workers, workers_below
 
 pytest.register_assert_rewrite("tests.rig")
 
@@ -31,6 +33,7 @@ def project(tmp_path, monkeypatch, request):
     monkeypatch.setenv("FORGE_WORKER", "0")
     monkeypatch.chdir(folder)
     yield folder
+    assert not workers_below(tmp_path), "the test left a worker running"
     # Whatever a test had Forge write must fit the shipped schema.
     for path in tmp_path.rglob("timeline/*.jsonl"):
         for line in path.read_bytes().splitlines(keepends=True) if path.is_file() else ():
@@ -45,6 +48,30 @@ def repository(project):
     run_git("init", "-q", "-b", "main")
     run_git("commit", "-q", "--allow-empty", "-m", "first")
     return project
+
+
+@pytest.fixture
+def worker_on(project, tmp_path, monkeypatch):
+    """Hooks may start a worker, which is stopped when the test ends."""
+    if sys.platform != "linux":
+        pytest.skip("the worker runs only on Linux")
+    monkeypatch.setenv("FORGE_WORKER", "1")
+    yield
+    stop_workers(tmp_path)
+
+
+@pytest.fixture
+def agent(monkeypatch):
+    """A session of Claude Code that has begun, on the change `c`."""
+    monkeypatch.setenv("FORGE_CHANGE", "c")
+    Path("forge.toml").write_text("[budget]\nwarn_at = 1\n")
+    return ClaudeSession()
+
+
+@pytest.fixture(params=["worker", "no-worker"])
+def either_way(request):
+    if request.param == "worker":
+        request.getfixturevalue("worker_on")
 
 
 @pytest.fixture

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from forge.hosts import HOSTS
+from forge.hosts.json_hooks.commands import program_of
 from tests.support import configure, forge, record, run_git, snapshot, write
 
+#: The hosts whose hooks go in a file of Forge's own are in test_own_files.py.
 FILES = {
     "claude": ".claude/settings.local.json",
     "codex": ".codex/hooks.json",
@@ -41,7 +42,7 @@ def claude_version(tmp_path, monkeypatch):
     return lambda version: write(tmp_path / "bin/claude", f"#!/bin/sh\necho {version}").chmod(0o755)
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", FILES)
 def test_install_merges_is_idempotent_and_is_undone_exactly(host):
     original = json.dumps(THEIRS, indent=4, ensure_ascii=False) + "\n"
     path = write(FILES[host], original)
@@ -84,7 +85,7 @@ def test_a_users_own_command_that_calls_forge_is_kept(theirs):
     assert commands(path) == [theirs]
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", FILES)
 def test_install_says_what_a_scope_misses_and_a_second_scope_is_no_fault(repository, host):
     assert "does not load" not in forge(f"hooks install {host} --scope user").out
     second = forge(f"hooks install {host}")
@@ -99,13 +100,12 @@ def test_personal_hooks_stay_out_of_git_and_need_no_path(repository):
     assert (
         "Edit(/forge.toml)" in json.loads(Path(FILES["claude"]).read_text())["permissions"]["deny"]
     )
-    done = subprocess.run(
-        commands(FILES["claude"])[0], shell=True, input=b"{}", env={"PATH": "/bin"}
-    )
+    env = {**os.environ, "PATH": "/bin"}
+    done = subprocess.run(commands(FILES["claude"])[0], shell=True, input=b"{}", env=env)
     assert done.returncode == 0
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", FILES)
 def test_committed_hooks_warn_a_teammate_without_forge(host):
     forge(f"hooks install {host} --scope project")
     command = commands(FILES[host].replace(".local", ""))[0]
@@ -114,7 +114,7 @@ def test_committed_hooks_warn_a_teammate_without_forge(host):
     assert "not enforced" in json.loads(done.stdout)["systemMessage"]
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", FILES)
 def test_a_dry_run_and_the_user_scope_leave_the_project_alone(host):
     assert f"hooks run {host}" in forge(f"hooks install {host} --dry-run").out
     forge(f"hooks install {host} --scope user")
@@ -161,7 +161,7 @@ def test_the_doctor_leads_from_an_empty_folder_to_enforcement(claude_version):
         (lambda: edit_settings("{", "{,"), 2, "repair that file"),
         (lambda: edit_settings("PostToolBatch", "Other"), 2, "no hook for PostToolBatch"),
         (lambda: record("--model acme-1 --input-tokens 5"), 0, '[prices."acme-1"]'),
-        (lambda: record("--usd 30", "default"), 0, "agents are stopped now"),
+        (lambda: record("--usd 3000", "default"), 0, "agents are stopped now"),
         (lambda: configure('[settings]\non_error = "allow"'), 0, "on_error"),
     ],
 )
@@ -195,7 +195,7 @@ def narrow_hook(event):
 def use_program(script):
     program = write(Path.home() / "forge-budget", script)
     program.chmod(0o755)
-    edit_settings(commands(FILES["claude"])[0].split()[0], str(program))
+    edit_settings(program_of(commands(FILES["claude"])[0]), str(program))
 
 
 def test_install_widens_a_narrowed_hook(claude_version):
@@ -205,6 +205,38 @@ def test_install_widens_a_narrowed_hook(claude_version):
     narrow_hook("PreToolUse")
     forge("hooks install claude")
     assert problems() == (0, "")
+
+
+def shell_hook(command):
+    payload = {"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Read"}
+    done = subprocess.run(
+        command,
+        shell=True,
+        input=json.dumps(payload),
+        text=True,
+        capture_output=True,
+        env={**os.environ, "FORGE_MAX_TOOL_CALLS": "0", "FORGE_CHANGE": "c"},
+    )
+    return done.returncode, json.loads(done.stdout)["continue"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the worker runs only on Linux")
+@pytest.mark.parametrize("form", ["released", "launcher has moved"])
+def test_slower_hooks_still_stop_and_the_doctor_offers_the_faster_form(claude_version, form):
+    claude_version("2.1.358")
+    forge("init")
+    forge("hooks install claude")
+    fast = commands(FILES["claude"])
+    for command in set(fast):
+        released = command.partition("; else ")[2].removesuffix("; fi")
+        edit_settings(command, released if form == "released" else command.replace(".py", "2.py"))
+
+    assert shell_hook(commands(FILES["claude"])[0]) == shell_hook(fast[0]) == (0, False)
+    code, found = problems()
+    assert code == 0
+    assert found.endswith("a faster form of them -> forge hooks install claude --scope local")
+    forge("hooks install claude")
+    assert (commands(FILES["claude"]), problems()) == (fast, (0, ""))
 
 
 def failures(host):
@@ -404,7 +436,7 @@ def test_the_status_line_comes_and_goes_with_the_hooks(scope):
     path = folder / (FILES["claude"] if scope == "local" else ".claude/settings.json")
     forge(f"hooks install claude --scope {scope} --strict --statusline")
     assert "Already" in forge(f"hooks install claude --scope {scope} --strict").out
-    program = commands(path)[0].partition(" hooks run")[0]
+    program = program_of(commands(path)[0])
     assert settings_of(path)["statusLine"] == {
         "type": "command",
         "command": f"{program} statusline",

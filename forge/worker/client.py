@@ -1,12 +1,12 @@
 """Passes a call to the worker, and keeps what is needed to make it again if that fails."""
 
 import _socket
-import os
 import sys
 import time
 
 from forge.worker import address, processes
 from forge.worker.channel import EXIT, OUTPUT, WRITING, Channel, Request
+from forge.worker.system import environment, os
 
 #: These are a hook's own limits, which the client cannot afford to import.
 HOOK_SECONDS = 3.6
@@ -98,7 +98,7 @@ class Call:
     def _request(self) -> Request:
         request = Request()
         request.argv, request.stdin = self.argv, self.stdin or b""
-        request.env, request.folder = dict(os.environb), os.getcwd()
+        request.env, request.folder = environment, os.getcwd()
         request.umask = os.umask(0o077)
         os.umask(request.umask)
         request.encodings = sys.stdout.encoding, sys.stderr.encoding

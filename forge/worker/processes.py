@@ -1,8 +1,9 @@
 """Asks Linux about the process at the other end of a socket."""
 
 import _socket
-import os
 import sys
+
+from forge.worker.system import os
 
 _NAMESPACES = ("mnt", "net", "pid", "user", "uts")
 _RIGHTS = (b"Uid:", b"Gid:", b"Groups:", b"CapEff:", b"Seccomp")

@@ -13,7 +13,7 @@ from forge.worker.address import PACKAGE, Address, lasting_variables
 IDLE_SECONDS = 600
 #: After a worker has failed to start, hooks wait this long before they start another.
 _RETRY_SECONDS = 300
-_LOCALE_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE")
+_LOCALE = (b"LANG", b"LC_ALL", b"LC_CTYPE", b"PYTHONUTF8", b"PYTHONCOERCECLOCALE")
 
 
 def start_if_missing(address: Address) -> None:
@@ -32,7 +32,7 @@ def start(address: Address, idle_seconds: float) -> None:
     with free_lock(address) as lock:
         if lock:
             lock.truncate(0)
-            locale = {name: os.environ[name] for name in _LOCALE_VARIABLES if name in os.environ}
+            locale = {name: value for name, value in os.environb.items() if name in _LOCALE}
             # It gets no pipe of the caller's, and no secret that it does not need. Its stdin
             # holds the lock, and its stderr leaves the reason for a failure in the lock's file.
             subprocess.Popen(
