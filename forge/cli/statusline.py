@@ -11,8 +11,6 @@ Example:
 """
 
 import json
-import os
-import select
 from contextlib import suppress
 
 from forge.budget import checking
@@ -24,11 +22,9 @@ from forge.hooks.session import Session
 from forge.hosts.calls import UNKNOWN_SESSION, label_of, text_of
 from forge.project.changes import DEFAULT_CHANGE, find_change
 from forge.reports.statusline import status_line
+from forge.worker.client import MAX_STATUS_BYTES, available_status
 
 _UNCHECKED = "budget not checked (run: forge doctor)"
-#: A prompt may leave stdin open and send nothing, so the input is waited for only this long.
-_INPUT_WAIT_SECONDS = 0.1
-_MAX_INPUT_BYTES = 1024 * 1024
 
 
 def run(arguments: Arguments, console: Console) -> int:
@@ -65,22 +61,9 @@ def _status_json(console: Console) -> object:
     if stdin is None or is_terminal(stdin):
         return None
     try:
-        content = _available(stdin.fileno())
+        content = available_status(stdin.fileno())
     except OSError:  # The input is in memory, or this system cannot wait on a pipe.
-        content = stdin.buffer.read(_MAX_INPUT_BYTES)
+        content = stdin.buffer.read(MAX_STATUS_BYTES)
     with suppress(ValueError, RecursionError):
         return json.loads(content)
     return None
-
-
-def _available(descriptor: int) -> bytes:
-    content = b""
-    while (
-        len(content) < _MAX_INPUT_BYTES
-        and select.select([descriptor], [], [], _INPUT_WAIT_SECONDS)[0]
-    ):
-        more = os.read(descriptor, _MAX_INPUT_BYTES)
-        if not more:
-            break
-        content += more
-    return content

@@ -17,7 +17,7 @@ _GREETING_SECONDS = 1.0
 _COMMAND_SECONDS = 30.0
 #: A prompt may leave stdin open and send nothing, so a status is waited for only this long.
 _STATUS_WAIT_SECONDS = 0.1
-_MAX_STATUS_BYTES = 1024 * 1024
+MAX_STATUS_BYTES = 1024 * 1024
 
 
 class Call:
@@ -125,10 +125,10 @@ def available_status(descriptor: int) -> bytes:
 
     content = b""
     while (
-        len(content) < _MAX_STATUS_BYTES
+        len(content) < MAX_STATUS_BYTES
         and select.select([descriptor], [], [], _STATUS_WAIT_SECONDS)[0]
     ):
-        more = os.read(descriptor, _MAX_STATUS_BYTES)
+        more = os.read(descriptor, MAX_STATUS_BYTES)
         if not more:
             break
         content += more
