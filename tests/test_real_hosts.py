@@ -29,7 +29,7 @@ RESET = "; forge budget reset"
 
 
 @pytest.fixture
-def drive(repository):
+def drive(repository, either_way):
     """Installs the hooks as a user would, and runs the host."""
     folders = [HOSTS_FOLDER / "node_modules/.bin", Path(program("node")).parent]
     path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
@@ -381,3 +381,9 @@ def test_gemini_passes_on_a_store_url_that_it_would_hide(drive):
     run = drive("gemini", '[store]\nproject = "shop"', env=env)
     assert (run.tools, "the shared store failed" in run.out + run.err) == (0, True)
     assert "secret" not in Path(".gemini/settings.json").read_text()
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+def test_a_host_starts_one_worker_unless_it_is_off(drive, host):
+    run = drive(host, "[budget]\nmax_tool_calls = 3", turns=5)
+    assert (run.tools, run.workers) == (3, int(os.environ["FORGE_WORKER"]))

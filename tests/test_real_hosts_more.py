@@ -27,7 +27,7 @@ def unpacked(tmp_path_factory):
 
 
 @pytest.fixture
-def drive(repository, unpacked):
+def drive(repository, unpacked, either_way):
     """Installs the hooks as a user would, and runs the host."""
     program("ip")
 
@@ -183,3 +183,9 @@ def test_copilot_counts_once_with_the_hooks_of_claude_code(drive, own_hooks):
     assert len(run.requests) == (3 if own_hooks else 4)
     assert imported("copilot")["records"] == 0
     assert "claude" not in json.dumps([event["host"] for event in events("record")])
+
+
+@pytest.mark.parametrize("host", HISTORY)
+def test_a_host_starts_one_worker_unless_it_is_off(drive, host):
+    run = drive(host, "[budget]\nmax_tool_calls = 3", turns=5)
+    assert (run.tools, run.workers) == (3, int(os.environ["FORGE_WORKER"]))
