@@ -47,7 +47,7 @@ def is_strict(entry: object, host: str) -> bool:
 
 def has_quicker_form(command: str, host: str) -> bool:
     """Return whether a `local` or `user` hook is Forge's own, but misses the thin client."""
-    if sys.platform != "linux" or not is_own({"command": command}, host):
+    if not (_can_start_directly() and is_own({"command": command}, host)):
         return False
     words = shlex.split(command)
     return words[:3] != ["if", "[", "-f"] or not os.path.isfile(words[3])
@@ -65,7 +65,7 @@ def hook_command(host: str, scope: str, *, gates: bool, strict: bool, warns: boo
     # To every host, exit 2 is an objection and exit 1 is none: so a crash closes only the gates.
     tail = f"hooks run {host} || exit {2 if gates else 1}"
     if scope != "project":
-        return _by_quickest_way(_own_program(), tail)
+        return _by_quickest_way(tail)
     if strict:
         return f"{PROGRAM} {tail}"
     reply = json.dumps({"systemMessage": _NOT_INSTALLED} if warns else {})
@@ -91,9 +91,10 @@ def _command(entry: object) -> str:
     return str(entry.get("command") if isinstance(entry, dict) else None)
 
 
-def _by_quickest_way(program: str, tail: str) -> str:
+def _by_quickest_way(tail: str) -> str:
     """Return a command that starts the worker's client directly, where there is a worker."""
-    if sys.platform != "linux":
+    program = _own_program()
+    if not _can_start_directly():
         return f"{program} {tail}"
     launcher = shlex.quote(str(Path(__file__).parents[2] / "launch.py"))
     direct = f"{shlex.quote(sys.executable)} -SP {launcher} {tail.removeprefix('hooks run ')}"
@@ -101,9 +102,20 @@ def _by_quickest_way(program: str, tail: str) -> str:
     return f"if [ -f {launcher} ]; then {direct}; else {program} {tail}; fi"
 
 
+def _can_start_directly() -> bool:
+    """Return whether Python alone can run Forge. A wrapper, such as Nix's, may add libraries."""
+    schemes = (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user"))
+    plain = [Path(sysconfig.get_path("scripts", scheme)).resolve() for scheme in schemes]
+    script = _own_script()
+    return sys.platform == "linux" and script is not None and Path(script).resolve().parent in plain
+
+
 def _own_program() -> str:
     """Return Forge's full path, since a host started from an editor has another PATH."""
-    for folder in (os.path.dirname(os.path.abspath(sys.argv[0])), sysconfig.get_path("scripts")):
-        if found := shutil.which(PROGRAM, path=folder):
-            return shlex.quote(found)
-    return f"{shlex.quote(sys.executable)} -m forge"
+    script = _own_script()
+    return shlex.quote(script) if script else f"{shlex.quote(sys.executable)} -m forge"
+
+
+def _own_script() -> str | None:
+    folders = (os.path.dirname(os.path.abspath(sys.argv[0])), sysconfig.get_path("scripts"))
+    return next(filter(None, (shutil.which(PROGRAM, path=folder) for folder in folders)), None)
