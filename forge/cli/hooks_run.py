@@ -27,7 +27,7 @@ def run(arguments: Arguments, console: Console) -> int:
     if reply.stdout:  # With nothing on stdout, Gemini would read a note on stderr as the reply.
         console.out_json(reply.stdout)
         console.note(*hook.notes)
-    console.await_reader()
+        console.await_reader()
     hook.finish()
     for line in (reply.complaint or "").splitlines():
         console.err(line)
