@@ -113,7 +113,10 @@ class Call:
             elif kind == OUTPUT:
                 _print(*fields)
                 self.has_replied = True
-                channel.send(None)
+                try:
+                    channel.send(None)
+                except BrokenPipeError:  # This process was slow, and the worker has gone on.
+                    pass
             elif kind == EXIT:
                 _print(*fields[1:])
                 return int(fields[0])
