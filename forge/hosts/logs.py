@@ -1,9 +1,9 @@
 """Reads a host's log from where the last reading stopped."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
-from copy import deepcopy
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -140,7 +140,7 @@ class LogReader:
         self.offset, self._lines, self._checksum = start.offset, start.lines, start.checksum
         self.was_rewritten, self.has_gap = start.was_rewritten, start.has_gap
         self._version = start.version
-        self._state: State = deepcopy(start.state or {})
+        self._state: State = json.loads(json.dumps(start.state or {}))  # `deepcopy` is slower.
         #: The number of each damaged line, and the offset at which each begins.
         self.damaged_lines: list[int] = []
         self.damaged_offsets: list[int] = []
