@@ -106,9 +106,9 @@ def results(monkeypatch):
     """Gathers, for each hook that asks about a call, the failures and successes that it learns."""
     learned, take_payload = [], CallTracker.take_payload
 
-    def spy(tracker, waiting):
+    def spy(tracker, *arguments):
         learned.append([failed for _, failed in tracker.results])
-        take_payload(tracker, waiting)
+        take_payload(tracker, *arguments)
 
     monkeypatch.setattr(CallTracker, "take_payload", spy)
     return learned
