@@ -91,73 +91,20 @@ def reading(projects: dict[int, Path], rounds: int) -> None:
         timings = interleaved(quick, rounds)
         ratio = timings["status"].ratio_to(timings["record"])
         rows.append([f"`status`, {size:,} events", *timings["status"].cells(), f"{ratio} `record`"])
-        cases = {"json": python(PARSE, folder, *folder.glob(".forge/timeline/*"))}
-        for flags in ("--by day", "--format html"):
-            cases[flags] = Case(f"forge budget report {flags}".split(), folder)
-        timings = interleaved(cases, 3)
-        for flags in list(cases)[1:]:
-            ratio = f"{timings[flags].ratio_to(timings['json'])} `json.loads`"
-            rows.append([f"`report {flags}`, {size:,} events", *timings[flags].cells(), ratio])
-    print_table("Reading", ["", "ms", "peak MB", "ratio"], rows)
-
-
-def importing(scratch: Path, peers: Path, rounds: int) -> None:
-    folder, rows = scratch / "import", []
-    folder.mkdir()
-    (folder / "forge.toml").write_text(data.POLICY)
-    ccusage = next(peers.glob("node_modules/@ccusage/*/bin/ccusage"))
-    ccusage.chmod(0o755)  # npm leaves that to the package's JavaScript launcher
-
-    def empty_store() -> bytes:
-        shutil.rmtree(folder / ".forge", ignore_errors=True)
-        return b""
-
-    for name, megabytes, results in (
-        ("50 KB", 0.05, True),
-        ("50 MB", 50, True),
-        ("50 MB, replies only", 50, False),
-    ):
-        home = scratch / f"claude-{len(rows)}"
-        log = data.grow_log(home / "projects/shop/session.jsonl", megabytes, with_results=results)
-        peer = [
-            "env",
-            f"CLAUDE_CONFIG_DIR={home}",
-            str(ccusage),
-            "claude",
-            "daily",
-            "--offline",
-            "--json",
-        ]
-        command = ["forge", "budget", "import", "claude", str(log), "--change", "c"]
         cases = {
-            "baseline": python(IMPORTS + PARSE, folder, log),
-            "`import`": Case(command, folder, empty_store),
-            "ccusage": Case(peer, folder),
+            "json": python(PARSE, folder, *folder.glob(".forge/timeline/*")),
+            "html": Case(["forge", "budget", "report", "--format", "html"], folder),
         }
-        timings = interleaved(cases, rounds)
-        for tool in ("`import`", "ccusage"):
-            ratio = timings[tool].ratio_to(timings["baseline"])
-            rows.append([f"{tool}, {name}", *timings[tool].cells(), ratio])
-    print_table("Importing", ["", "ms", "peak MB", "to `json.loads` and start-up"], rows)
+        timings = interleaved(cases, 1)
+        ratio = f"{timings['html'].ratio_to(timings['json'])} `json.loads`"
+        rows.append([f"HTML report, {size:,} events", *timings["html"].cells(), ratio])
+    print_table("Status and the HTML report", ["", "ms", "peak MB", "ratio"], rows)
 
 
-def in_process(projects: dict[int, Path], scratch: Path) -> None:
-    budgets = {
-        size: Budget("change-1", root=folder, session="s") for size, folder in projects.items()
-    }
-    with open(scratch / "bare.jsonl", "ab", buffering=0) as file:
-        loops: dict[str, Callable[[], object]] = {
-            "append 700 bytes and sync": lambda: (file.write(b"x" * 700), os.fsync(file.fileno()))
-        }
-        for size, budget in budgets.items():
-            loops[f"`Budget.record`, {size:,} events"] = partial(budget.record, tokens=600)
-            loops[f"`Budget.check`, {size:,} events"] = budget.check
-        rates: dict[str, list[float]] = {name: [] for name in loops}
-        for _ in range(5):
-            for name, step in loops.items():
-                rates[name].append(200 / timeit(step, number=200))
-    rows = [[name, f"{statistics.median(each):,.0f}"] for name, each in rates.items()]
-    print_table("In process", ["", "calls a second"], rows)
+
+
+
+
 
 
 def _peer_home(peer: str, home: Path, size: int) -> Path:
@@ -170,19 +117,9 @@ def _peer_home(peer: str, home: Path, size: int) -> Path:
     return home
 
 
-def run_all(scratch: Path, peers: Path, sizes: Sequence[int], rounds: int) -> None:
-    projects, rows = {}, []
-    for size in sizes:
-        projects[size] = folder = data.make_project(scratch / f"events-{size}", size)
-        rebuild = Case(RECORD.split(), folder, partial(_drop_index, folder))
-        rows.append([f"{size:,} events", *interleaved({"": rebuild}, 1)[""].cells()])
+def run_all(projects: dict[int, Path], scratch: Path, peers: Path, rounds: int) -> None:
     enforcing(projects, scratch, peers, rounds)
     reading(projects, rounds)
-    importing(scratch, peers, min(rounds, 7))
-    in_process(projects, scratch)
-    print_table("Rebuilding a lost index", ["", "ms", "peak MB"], rows)
 
 
-def _drop_index(folder: Path) -> bytes:
-    (folder / ".forge/index.sqlite").unlink(missing_ok=True)
-    return b""
+

@@ -13,7 +13,7 @@ AGENTS = 30
 
 
 @pytest.mark.parametrize("store", ["embedded", "postgresql", "pgbouncer"])
-def test_thirty_hooks_with_cold_prices_are_all_let_through(request, monkeypatch, store):
+def test_thirty_hooks_with_cold_prices_are_all_let_through(request, monkeypatch, either_way, store):
     with ExitStack() as stack:
         if store != "embedded":
             server = request.getfixturevalue("shared")
