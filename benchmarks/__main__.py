@@ -1,11 +1,12 @@
 """Print the benchmark tables as Markdown.
 
 Usage:
-  benchmarks PEERS [--quick] [--only STORE]
+  benchmarks PEERS [--quick] [--only STORE] [--released BIN]
 
 Options:
-  --quick       Stop at 100,000 events, with fewer rounds.
-  --only STORE  embedded or shared.
+  --quick         Stop at 100,000 events, with fewer rounds.
+  --only STORE    embedded or shared.
+  --released BIN  The bin folder of version 0.1, to compare with it too.
 """
 
 import os
@@ -15,17 +16,32 @@ from pathlib import Path
 
 from docopt import docopt
 
-from benchmarks import embedded, shared
+from benchmarks import data, embedded, importing, personal, release, reports, shared, worker, wrap
 
 arguments = docopt(__doc__)
-sizes = [1000, 100_000] if arguments["--quick"] else [1000, 100_000, 1_000_000]
+is_quick, only = arguments["--quick"], arguments["--only"]
+sizes, rounds = ([1000, 100_000], 7) if is_quick else ([1000, 1_000_000], 21)
 peers = Path(arguments["PEERS"]).resolve()
-with tempfile.TemporaryDirectory(prefix="forge-bench-") as scratch:
+released = arguments["--released"] and Path(arguments["--released"]).resolve()
+with tempfile.TemporaryDirectory(prefix="forge-bench-") as name:
+    scratch = Path(name)
+    wheel = worker.install_wheel(scratch / "wheel") if only != "shared" else None
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     os.environ.clear()
-    os.environ.update(HOME=scratch, PATH=path, LANG="C.UTF-8")
+    os.environ.update(HOME=name, PATH=path, LANG="C.UTF-8")
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
-    if arguments["--only"] != "shared":
-        embedded.run_all(Path(scratch), peers, sizes, 7 if arguments["--quick"] else 21)
-    if arguments["--only"] != "embedded":
-        shared.run_all(Path(scratch), sizes[-1])
+    if wheel:
+        worker.run_all(scratch, peers, 3 * rounds, sizes[-1] // 10, wheel, released)
+    os.environ["FORGE_WORKER"] = "0"
+    projects = {size: data.make_project(scratch / f"events-{size}", size) for size in sizes}
+    reports.run_all(scratch, projects, only)
+    if only != "shared":
+        embedded.run_all(projects, scratch, peers, rounds)
+        personal.run_all(scratch, projects, rounds)
+        importing.importing(scratch, peers, 7)
+        importing.in_process(projects, scratch, 5)
+        wrap.run_all(scratch, 10 * rounds)
+        if released:
+            release.compare(scratch, released, 2 * rounds - 1)
+    if only != "embedded":
+        shared.run_all(scratch, sizes[-1])

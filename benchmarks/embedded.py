@@ -2,17 +2,12 @@
 
 import json
 import os
-import shutil
-import statistics
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from timeit import timeit
 
 from benchmarks import data
 from benchmarks.timing import Case, interleaved, print_table, run
-from forge import Budget
 
 IMPORTS = "import docopt, yaml, tomllib, structlog"
 PARSE = """
@@ -101,12 +96,6 @@ def reading(projects: dict[int, Path], rounds: int) -> None:
     print_table("Status and the HTML report", ["", "ms", "peak MB", "ratio"], rows)
 
 
-
-
-
-
-
-
 def _peer_home(peer: str, home: Path, size: int) -> Path:
     """A home in which subagent-budget's ledger has `size` lines."""
     home.mkdir()
@@ -120,6 +109,3 @@ def _peer_home(peer: str, home: Path, size: int) -> Path:
 def run_all(projects: dict[int, Path], scratch: Path, peers: Path, rounds: int) -> None:
     enforcing(projects, scratch, peers, rounds)
     reading(projects, rounds)
-
-
-

@@ -1,27 +1,26 @@
 """What a personal budget adds to a hook that runs without the worker."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks import data, embedded
-from benchmarks.timing import Case, interleaved, print_table, run
+from benchmarks.timing import interleaved, print_table
 
 POLICY = "".join(
     f"[{table}]\nmax_usd = 1e6\n" for table in ("session", "daily", 'rolling."1h"', 'rolling."7d"')
 )
 
 
-def run_all(scratch: Path, sizes: Sequence[int], rounds: int) -> None:
-    project = data.make_project(scratch / "with-personal", min(sizes))
+def run_all(scratch: Path, projects: Mapping[int, Path], rounds: int) -> None:
+    project = data.make_project(scratch / "with-personal", min(projects))
     cases = {"no personal budget": embedded.hook(project, 0.05)}
-    for size in sizes:
+    for size, source in projects.items():
         home = scratch / f"home-{size}"
         (home / ".config/forge-budget").mkdir(parents=True)
         (home / ".config/forge-budget/forge.toml").write_text(POLICY)
-        shutil.move(data.make_project(home, size) / ".forge", home / ".local/state/forge-budget")
+        shutil.copytree(source / ".forge", home / ".local/state/forge-budget")
         at_home = ["env", f"HOME={home}"]
-        run(Case([*at_home, *embedded.RECORD.split()], project))  # This builds the index.
         cases[f"{size:,} personal events"] = embedded.hook(
             project, 0.05, command=[*at_home, *embedded.HOOK]
         )

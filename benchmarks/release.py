@@ -34,5 +34,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="forge-bench-") as scratch:
         path = os.environ["PATH"]
         os.environ.clear()
-        os.environ.update(HOME=scratch, PATH=path, LANG="C.UTF-8")
+        os.environ.update(HOME=scratch, PATH=path, LANG="C.UTF-8", FORGE_WORKER="0")
         compare(Path(scratch), Path(sys.argv[1]).resolve(), 41)

@@ -10,7 +10,6 @@ Options:
 import asyncio
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -88,16 +87,20 @@ def rows(scratch: Path, url: str, rounds: int) -> Iterator[list[str]]:
         yield compare("Anthropic message, on local PostgreSQL", message, clients, rounds)
 
 
+def run_all(scratch: Path, rounds: int) -> None:
+    """Print the table, against a local server that answers at once. HOME must be `scratch`."""
+    with Provider.running() as mock:
+        headers = ["Call", "Bare, ms", "Wrapped, ms", "Added, median", "Added, 95th percentile"]
+        print_table("What wrap adds to a call", headers, rows(scratch, mock.url, rounds))
+
+
 def main() -> None:
-    """Run the benchmark in a scratch folder, against a local server that answers at once."""
     rounds = int(docopt(__doc__)["--rounds"])
-    with tempfile.TemporaryDirectory(prefix="forge-bench-") as scratch, Provider.running() as mock:
+    with tempfile.TemporaryDirectory(prefix="forge-bench-") as scratch:
         path = os.environ["PATH"]
         os.environ.clear()
         os.environ.update(HOME=scratch, PATH=path, LANG="C.UTF-8")
-        print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores, {rounds} rounds")
-        headers = ["Call", "Bare, ms", "Wrapped, ms", "Added, median", "Added, 95th percentile"]
-        print_table("What wrap adds to a call", headers, rows(Path(scratch), mock.url, rounds))
+        run_all(Path(scratch), rounds)
 
 
 if __name__ == "__main__":

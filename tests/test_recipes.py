@@ -107,7 +107,7 @@ def test_ci_stops_a_pull_request_that_raises_its_own_budget(repository, monkeypa
 
 def test_a_team_on_postgresql(shared):
     follow("A team on PostgreSQL")
-    assert {event["store"] for event in events()} == {"postgresql"}
+    assert {event["store"] for event in events()} == {"shared"}
 
 
 def test_my_own_python_agent():
