@@ -40,8 +40,8 @@ with tempfile.TemporaryDirectory(prefix="forge-bench-") as name:
         personal.run_all(scratch, projects, rounds)
         importing.importing(scratch, peers, 7)
         importing.in_process(projects, scratch, 5)
-        wrap.run_all(scratch, 10 * rounds)
         if released:
             release.compare(scratch, released, 2 * rounds - 1)
+        wrap.run_all(scratch, 10 * rounds)
     if only != "embedded":
         shared.run_all(scratch, sizes[-1])

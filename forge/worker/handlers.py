@@ -5,7 +5,6 @@ relative paths behave as they would in the caller's own process.
 """
 
 import os
-import resource
 import signal
 import socket
 import threading
@@ -88,4 +87,6 @@ def _become_caller(request: Request) -> None:
 
 
 def _peak_kb() -> int:
+    import resource  # Windows lacks it.
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
