@@ -318,3 +318,7 @@ def test_check_and_status_warn_about_a_day_alike():
     record("--usd 5")
     assert [each["status"] for each in check("--json").json["ceilings"]] == ["ok"]
     assert "warning" not in forge("budget status --json").out
+
+
+def test_no_full_stop_follows_a_command_that_a_person_will_copy():
+    assert forge("budget check --global").err.endswith(": forge init --global\n")

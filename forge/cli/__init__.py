@@ -87,8 +87,11 @@ def _error_line(error: Exception, context: Context) -> str:
     from forge.budget.faults import explain
 
     cause = explain(error, context)
-    sentence = cause if cause.endswith((".", "?")) else f"{cause}."
-    return " ".join([f"error: {sentence}", *getattr(error, "__notes__", ())])
+    notes = getattr(error, "__notes__", ())
+    # A full stop after a command would be copied with it.
+    ends_in_command = not notes and ": forge " in cause.rpartition(". ")[2]
+    sentence = cause if cause.endswith((".", "?")) or ends_in_command else f"{cause}."
+    return " ".join([f"error: {sentence}", *notes])
 
 
 def _dispatch(argv: list[str], console: Console) -> int:

@@ -28,7 +28,9 @@ def examine_hosts(project: Project, context: Context) -> Iterator[tuple[str, Fin
         yield name, Finding("warning", text, f"forge hooks install {name}")
     if not connected:
         first, *others = unconnected or HOSTS
-        fix = f"forge hooks install {first}" + (f" (or {', or '.join(others)})" if others else "")
+        fix = f"forge hooks install {first}" + (
+            f" (or one of {', '.join(others)})" if others else ""
+        )
         yield "hooks", Finding("failure", "no host is connected, so nothing stops an agent", fix)
 
 
