@@ -9,8 +9,9 @@ PIP := -m pip install --quiet --disable-pip-version-check
 demo: $(VENV)/.installed
 	@PATH="$(abspath $(VENV))/bin:$$PATH" sh docs/demo.sh
 
+# The real hosts run here with the worker on. `make test-hosts` also runs them with it off.
 test: $(VENV)/.installed-test
-	$(VENV)/bin/python -m pytest -q -n auto $(ARGS)
+	$(VENV)/bin/python -m pytest -q -n auto -k "not (real_hosts and no-worker)" $(ARGS)
 
 lint: $(TOOLS)/lint/.installed
 	$(TOOLS)/lint/bin/ruff check .

@@ -12,7 +12,8 @@ from typing import BinaryIO
 
 from forge.core.errors import StoreError
 
-_LOCK_POLL_SECONDS = 0.002
+#: A waiter tries less and less often, so that many of them do not starve the holder.
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.001, 0.02
 _CHECKSUM_BYTES = 1024
 
 # The system calls are made directly, because importing filelock adds a fifth to every write.
@@ -33,7 +34,7 @@ else:
 @contextmanager
 def locked(path: Path, timeout_seconds: float) -> Iterator[None]:
     """Keep other processes and threads out. The system frees the lock if its holder dies."""
-    deadline = time.monotonic() + timeout_seconds
+    deadline, pause = time.monotonic() + timeout_seconds, _FIRST_POLL_SECONDS
     with open(path, "ab", buffering=0) as file:
         while not _try_lock(file.fileno()):
             if time.monotonic() >= deadline:
@@ -41,7 +42,8 @@ def locked(path: Path, timeout_seconds: float) -> Iterator[None]:
                     f"timed out waiting for {path}, which another Forge process holds. "
                     "Try again, or end that process if it hangs"
                 )
-            time.sleep(_LOCK_POLL_SECONDS)
+            time.sleep(pause)
+            pause = min(pause * 1.2, _LAST_POLL_SECONDS)
         try:
             yield
         finally:

@@ -18,6 +18,24 @@ pytest.register_assert_rewrite("tests.rig")
 
 
 @pytest.fixture(autouse=True)
+def share_of_the_machine(request, tmp_path_factory):
+    """Let tests run side by side, except that one marked `alone` waits for the others to end."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        yield
+        return
+    import fcntl
+
+    folder = tmp_path_factory.getbasetemp().parent
+    with open(folder / "queue", "a") as queue, open(folder / "machine", "a") as machine:
+        is_alone = request.node.get_closest_marker("alone")
+        fcntl.flock(queue, fcntl.LOCK_EX)
+        fcntl.flock(machine, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        yield
+        fcntl.flock(machine, fcntl.LOCK_UN)
+
+
+@pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch, request):
     for name in list(os.environ):
         if not name.startswith(("PYTEST_", "COVERAGE_")):

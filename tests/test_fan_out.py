@@ -12,6 +12,7 @@ from tests.support import configure, configure_personal, totals, write
 AGENTS = 30
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("store", ["embedded", "postgresql", "pgbouncer"])
 def test_thirty_hooks_with_cold_prices_are_all_let_through(request, monkeypatch, either_way, store):
     with ExitStack() as stack:
@@ -29,7 +30,7 @@ def test_thirty_hooks_with_cold_prices_are_all_let_through(request, monkeypatch,
             payloads.append(write(f"../{number}.json", session.payload("PreToolUse", **call)))
         hooks = [
             subprocess.Popen(
-                ["forge", "hooks", "run", "claude"],
+                ["forge-budget", "hooks", "run", "claude"],
                 stdin=stack.enter_context(payload.open()),
                 stdout=subprocess.PIPE,
             )

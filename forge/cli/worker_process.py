@@ -75,6 +75,8 @@ def serve(idle_seconds: float) -> int:
         installation, rights = Installation(), address.own_confinement() or ""
         for module in _PRELOADED:
             import_module(module)
+        with suppress(Exception):  # The driver is optional, and a call that needs it says so.
+            import_module("forge.store.postgres.store")
         for host in HOSTS:
             host_named(host).usage()
         gc.freeze()

@@ -14,6 +14,7 @@ MAX_HOOK_BYTES = 64 * 1024 * 1024
 #: A hook that has run out of time still posts its alert and words its reply.
 _GRACE_SECONDS = 0.6
 _GREETING_SECONDS = 1.0
+_STARTING_SECONDS = 2.0
 _COMMAND_SECONDS = 30.0
 #: A prompt may leave stdin open and send nothing, so a status is waited for only this long.
 _STATUS_WAIT_SECONDS = 0.1
@@ -39,21 +40,22 @@ class Call:
         rights = self._suits_worker() and not address.why_off() and address.own_confinement()
         if not rights:
             return
-        place = address.address_for(rights)
+        place, connection = address.address_for(rights), None
         try:
             self._read_input()
             connection = place.connect()
-            if connection:
-                try:
-                    os._exit(self.ask(connection, rights))  # Shutting Python down takes 2 ms.
-                finally:
-                    connection.close()
         except OSError:
             pass
+        if connection:
+            self._exit_through(connection, rights)
         if self._is_hook:
             from forge.worker.starting import start_if_missing
 
-            start_if_missing(place)
+            # If many hooks come at once and each loads Forge itself, they overload the machine.
+            is_starting = start_if_missing(place) and not connection
+            if is_starting and (connection := _await_worker(place)):
+                self.deadline = time.monotonic() + HOOK_SECONDS
+                self._exit_through(connection, rights)
 
     def ask(self, connection: _socket.socket, rights: str) -> int:
         """Have a worker make the call, print its output, and return the exit code.
@@ -79,6 +81,14 @@ class Call:
             if processes.is_suspended(worker):
                 processes.kill(worker)
             raise
+
+    def _exit_through(self, connection: _socket.socket, rights: str) -> None:
+        try:
+            os._exit(self.ask(connection, rights))  # Shutting Python down takes 2 ms.
+        except OSError:
+            pass
+        finally:
+            connection.close()
 
     def _suits_worker(self) -> bool:
         if not (sys.stdin and sys.stdout and sys.stderr):
@@ -120,6 +130,13 @@ class Call:
             elif kind == EXIT:
                 _print(*fields[1:])
                 return int(fields[0])
+
+
+def _await_worker(place: address.Address) -> _socket.socket | None:
+    give_up_at = time.monotonic() + _STARTING_SECONDS
+    while not (connection := place.connect()) and time.monotonic() < give_up_at:
+        time.sleep(0.03)
+    return connection
 
 
 def available_status(descriptor: int) -> bytes:

@@ -16,15 +16,15 @@ _RETRY_SECONDS = 300
 _LOCALE = (b"LANG", b"LC_ALL", b"LC_CTYPE", b"PYTHONUTF8", b"PYTHONCOERCECLOCALE")
 
 
-def start_if_missing(address: Address) -> None:
-    """Start a worker if that is possible, without waiting for it. Hooks work without one."""
+def start_if_missing(address: Address) -> bool:
+    """Start a worker if that is possible, and return whether another process is ahead in that."""
     with suppress(OSError):
-        if not recent_failure(address):
-            start(address, IDLE_SECONDS)
+        return not recent_failure(address) and not start(address, IDLE_SECONDS)
+    return False
 
 
-def start(address: Address, idle_seconds: float) -> None:
-    """Start a worker, unless one is running or starting. This does not wait for it."""
+def start(address: Address, idle_seconds: float) -> bool:
+    """Start a worker without waiting for it. Return False if one is running or starting."""
     os.makedirs(address.folder, mode=0o700, exist_ok=True)
     status = os.stat(address.folder)
     if status.st_uid != os.geteuid() or status.st_mode & 0o077:
@@ -43,6 +43,7 @@ def start(address: Address, idle_seconds: float) -> None:
                 env=lasting_variables() | locale,
                 start_new_session=True,
             )
+        return lock is not None
 
 
 @contextmanager
