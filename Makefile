@@ -9,9 +9,9 @@ PIP := -m pip install --quiet --disable-pip-version-check
 demo: $(VENV)/.installed
 	@PATH="$(abspath $(VENV))/bin:$$PATH" sh docs/demo.sh
 
-# The real hosts run here with the worker on. `make test-hosts` also runs them with it off.
+# Real hosts and crowds of hooks run here with the worker on, and in `test-hosts` also with it off.
 test: $(VENV)/.installed-test
-	$(VENV)/bin/python -m pytest -q -n auto -k "not (real_hosts and no-worker)" $(ARGS)
+	$(VENV)/bin/python -m pytest -q -n auto -k "not ((real_hosts or fan_out) and no-worker)" $(ARGS)
 
 lint: $(TOOLS)/lint/.installed
 	$(TOOLS)/lint/bin/ruff check .
@@ -24,7 +24,7 @@ hosts:
 	sh tests/rig/install-hosts.sh
 
 test-hosts: hosts $(VENV)/.installed-test
-	$(VENV)/bin/python -m pytest -q -n auto tests/test_real_hosts*.py $(ARGS)
+	$(VENV)/bin/python -m pytest -q -n auto tests/test_real_hosts*.py tests/test_fan_out.py $(ARGS)
 
 bench: $(VENV)/.installed-test $(TOOLS)/peers/.installed
 	$(VENV)/bin/python -m benchmarks $(TOOLS)/peers $(ARGS)

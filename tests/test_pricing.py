@@ -51,7 +51,12 @@ def test_hidden_passes_fast_mode_and_searches_are_all_priced():
     assert totals()[0] == 372_000
     assert cost(anthropic("claude-opus-5-5", input_tokens=1000, speed="fast")) == Decimal("0.008")
     assert cost(anthropic(input_tokens=1000, speed="fast")) == Decimal("0.006")
-    assert [event["price_estimated"] for event in events()] == [False, False, True]
+    assert [(event["model"], event["price_estimated"]) for event in events()] == [
+        ("claude-sonnet-4-5", False),
+        ("claude-opus-4-8", False),
+        ("claude-opus-5-5", False),
+        ("claude-sonnet-4-5", True),
+    ]
 
 
 def test_an_unknown_model_is_charged_marked_and_explained_once():
