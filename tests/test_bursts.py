@@ -1,4 +1,4 @@
-"""A process that keeps the index open, and in a burst of writes lets it fall behind."""
+"""A process that keeps the index open, and lets it fall a few events behind."""
 
 import os
 import shutil
@@ -21,10 +21,8 @@ INDEX = Path(".forge/index.sqlite")
 
 
 @pytest.fixture(autouse=True)
-def short_bursts(monkeypatch):
-    """Any three writes make a burst, however slow the machine is."""
-    monkeypatch.setattr(replay, "BURST_WRITES", 3)
-    monkeypatch.setattr(replay, "BURST_PAUSE_SECONDS", float("inf"))
+def frequent_commits(monkeypatch):
+    monkeypatch.setattr(replay, "EVENTS_IN_A_COMMIT", 4)
 
 
 def lines_behind():
@@ -60,11 +58,9 @@ def test_another_process_may_write_in_between(budget):
     assert daily(budget.record(tokens=1)) == daily(budget.check()) == 108
 
 
-def test_a_pause_ends_the_burst(budget, monkeypatch):
-    monkeypatch.setattr(replay, "BURST_PAUSE_SECONDS", 0)
-    for _ in range(2):
-        budget.record(tokens=1)
-        assert lines_behind() == 0
+def test_the_index_never_falls_far_behind(budget):
+    behind = [budget.record(tokens=1) and lines_behind() for _ in range(6)]
+    assert behind == [3, 0, 1, 2, 3, 0]
 
 
 def test_a_policy_edit_holds_at_once(budget):
@@ -112,7 +108,7 @@ def test_threads_share_the_open_index(budget):
 
 BURSTING = """
 import os, sys, forge, forge.store.local.replay as replay
-replay.BURST_WRITES, replay.BURST_PAUSE_SECONDS = 3, 1e9
+replay.EVENTS_IN_A_COMMIT = 4
 budget = forge.Budget("c")
 def burst():
     for _ in range(50):

@@ -16,6 +16,7 @@ from forge.core.context import Context
 from forge.core.entries import Entry, label
 from forge.core.events import Event, Origin
 from forge.core.names import folder_name
+from forge.core.paths import path_of
 from forge.core.responses import Price, Response, Usage
 from forge.core.text import checksum, storable
 from forge.policy.config import Config, Trusted, load_config, load_personal_config, refuse
@@ -134,7 +135,7 @@ class Workspace:
         """The pricer for this budget's `[prices]`."""
         from forge.pricing.pricer import Pricer
 
-        prices, cache = self.config.table("prices"), self.folder.path / "rates.json"
+        prices, cache = self.config.table("prices"), path_of(self.folder.path, "rates.json")
         wait = self.context.seconds_left(_PRICE_WAIT_SECONDS)
         return Pricer(prices, cache, wait_seconds=wait, read_only=not self.may_write)
 
@@ -211,7 +212,7 @@ def trusted_files(project: Project, ref: "RefFiles") -> Trusted:
 
 def handover_folder(project_key: str, context: Context) -> Path:
     """Return where the personal budget leaves the parcels that a project has yet to receive."""
-    return state_folder(context) / "for-projects" / project_key
+    return path_of(state_folder(context), "for-projects", project_key)
 
 
 def prepare_to_write() -> None:

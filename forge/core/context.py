@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TextIO
 from forge.core import clock
 from forge.core.attempts import Attempt
 from forge.core.errors import InputError
+from forge.core.paths import path_of
 
 NoteKind = Literal["advice", "damage", "policy"]
 
@@ -70,7 +71,7 @@ class Context(NamedTuple):
 
     def home(self) -> Path:
         """Return the caller's home folder."""
-        return Path(self.env.get("HOME") or os.path.expanduser("~"))
+        return path_of(self.env.get("HOME") or os.path.expanduser("~"))
 
     def now(self) -> datetime:
         """Return the present time in UTC."""

@@ -2,6 +2,7 @@
 
 from forge.budget.budgets import Budgets
 from forge.core.names import PROJECT_FILE
+from forge.core.paths import path_of
 from forge.guard import Protected, refusal
 from forge.hosts import HOSTS, host_named
 from forge.hosts.calls import HookCall
@@ -29,9 +30,11 @@ def _protected(budgets: Budgets) -> Protected:
     if config.personal:  # Outside a Forge project, only the user's own hooks matter.
         project = Project(context.home(), context.home(), None)
     else:
-        files += [root / PROJECT_FILE for root in project.policy_roots]
+        files += [path_of(root, PROJECT_FILE) for root in project.policy_roots]
         files += [project.worktree.forge_dir] if project.worktree else []
-        policy_folders = [str(root / config.settings.policy_dir) for root in project.policy_roots]
+        policy_folders = [
+            str(path_of(root, config.settings.policy_dir)) for root in project.policy_roots
+        ]
         stores = [str(project.state_dir)]
     for name in HOSTS:
         files += host_named(name).protected_files(project, context)

@@ -12,6 +12,7 @@ from forge import files
 from forge.budget.workspace import Workspace
 from forge.core.context import Context
 from forge.core.names import folder_name
+from forge.core.paths import path_of
 from forge.hooks.breaker import Habits
 from forge.hooks.tracking import Calls, Tracked
 from forge.hosts.calls import UNKNOWN_SESSION
@@ -68,7 +69,9 @@ class Session:
         self.name, self._context = name, context
         self._file_name = folder_name(f"{host}-{name}")
         # Calls that name no session may come from any project, so they share no state.
-        self._folder = None if name == UNKNOWN_SESSION else state_folder(context) / "sessions"
+        self._folder = (
+            None if name == UNKNOWN_SESSION else path_of(state_folder(context), "sessions")
+        )
         self.state = self._load()
 
     @contextmanager
@@ -79,7 +82,7 @@ class Session:
         """
         folder = self._writable_folder(workspace.folder)
         wait = self._context.seconds_left(LOCK_TIMEOUT_SECONDS)
-        with files.locked(folder / f"{self._file_name}.lock", wait):
+        with files.locked(path_of(folder, f"{self._file_name}.lock"), wait):
             saved = self._load()
             self.state = _placed(saved, workspace)
             try:
@@ -111,7 +114,9 @@ class Session:
         if not self._folder:
             return SessionState()
         with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
-            content = files.read_bytes(self._folder / f"{self._file_name}.json", _MAX_STATE_BYTES)
+            content = files.read_bytes(
+                path_of(self._folder, f"{self._file_name}.json"), _MAX_STATE_BYTES
+            )
             if content is not None:
                 return SessionState.from_json(content)
             # Version 0.1 kept only the root, in a file of its own.
@@ -120,7 +125,9 @@ class Session:
         return SessionState()
 
     def _save(self, folder: Path, *, is_new: bool) -> None:
-        files.replace(folder / f"{self._file_name}.json", self.state.to_json().encode(), sync=False)
+        files.replace(
+            path_of(folder, f"{self._file_name}.json"), self.state.to_json().encode(), sync=False
+        )
         if is_new:
             _forget_old_sessions(folder)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from forge import files
 from forge.core.errors import PolicyError
 from forge.core.names import MAX_POLICY_BYTES, PROJECT_FILE, policy_file_name
+from forge.core.paths import path_of
 from forge.core.text import printable, storable
 from forge.policy.memory import PolicyMemory
 from forge.policy.schema import Document, FileKind, parse_document
@@ -133,7 +134,7 @@ def display_name(path: Path, root: Path) -> str:
 
 
 def _locate(roots: Sequence[Path], name: str) -> Path:
-    paths = [root / name for root in roots]
+    paths = [path_of(root, name) for root in roots]
     return next(filter(os.path.lexists, paths), paths[0]) if paths[1:] else paths[0]
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from forge import files
 from forge.core.context import Context
+from forge.core.paths import path_of
 
 _GIT_SECONDS = 8
 
@@ -31,7 +32,7 @@ class Worktree(NamedTuple):
         named = re.search(
             r'(?m)^\s*worktree\s*=\s*"?(.+?)"?\s*$', _read(self.common_dir / "config")
         )
-        relative = named[1] if named else _read(self.forge_dir / "main-worktree")
+        relative = named[1] if named else _read(path_of(self.forge_dir, "main-worktree"))
         top = Path(os.path.realpath(self.common_dir / relative))
         # A bare repository has no main worktree, so its own folder stands in.
         return top if os.path.isfile(top / ".git") else self.common_dir
@@ -39,12 +40,12 @@ class Worktree(NamedTuple):
     @property
     def forge_dir(self) -> Path:
         """The folder inside git's own in which Forge keeps what must survive a cleaning."""
-        return self.common_dir / "forge-budget"
+        return path_of(self.common_dir, "forge-budget")
 
     def note_if_main(self) -> None:
         """Leave a note of this worktree's place, if it is a main one that git cannot find again."""
-        note = self.forge_dir / "main-worktree"
-        is_separate = self.git_dir == self.common_dir != self.top / ".git"
+        note = path_of(self.forge_dir, "main-worktree")
+        is_separate = self.git_dir == self.common_dir != path_of(self.top, ".git")
         if is_separate and _read(note) != str(self.top):
             with suppress(OSError):
                 files.replace(note, os.fsencode(self.top), sync=False)
@@ -60,13 +61,13 @@ class Worktree(NamedTuple):
 
     def position(self) -> str:
         """Return a text that changes whenever git checks out, merges, resets or stashes here."""
-        logs = (self.git_dir / "logs/HEAD", self.common_dir / "logs/refs/stash")
-        reftable = _read(self.git_dir / "reftable/tables.list")
-        return f"{_read(self.git_dir / 'HEAD')} {[*map(file_version, logs)]} {reftable}"
+        logs = (path_of(self.git_dir, "logs/HEAD"), path_of(self.common_dir, "logs/refs/stash"))
+        reftable = _read(path_of(self.git_dir, "reftable/tables.list"))
+        return f"{_read(path_of(self.git_dir, 'HEAD'))} {[*map(file_version, logs)]} {reftable}"
 
     def branch(self, context: Context) -> str | None:
         """Return the branch that is checked out, or being rebased or bisected, if there is one."""
-        head = _read(self.git_dir / "HEAD")
+        head = _read(path_of(self.git_dir, "HEAD"))
         if head == "ref: refs/heads/.invalid":  # This is the reftable format, which only git reads.
             head = "ref: " + git(context, self.top, "symbolic-ref", "--quiet", "HEAD")
         if head.startswith("ref: refs/heads/"):
@@ -100,7 +101,7 @@ class Worktree(NamedTuple):
 def find_worktree(start: Path) -> Worktree | None:
     """Return the worktree that holds a folder, or None outside git."""
     for top in (start, *start.parents):
-        marker = top / ".git"
+        marker = path_of(top, ".git")
         if os.path.isdir(marker):
             return Worktree(top, marker, marker)
         link = _read(marker)

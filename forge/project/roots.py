@@ -1,12 +1,14 @@
 """Decides which project a call belongs to. Commands, the API and hooks all ask here."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.names import PROJECT_FILE, folder_name
+from forge.core.paths import path_of
 from forge.project.git import Worktree, find_worktree
 
 if TYPE_CHECKING:
@@ -45,7 +47,7 @@ class Project(NamedTuple):
     @property
     def state_dir(self) -> Path:
         """The `.forge/` folder, which all worktrees share."""
-        return self.main_root / ".forge"
+        return path_of(self.main_root, ".forge")
 
     @property
     def policy_roots(self) -> tuple[Path, ...]:
@@ -54,7 +56,7 @@ class Project(NamedTuple):
 
     def project_file(self) -> Path | None:
         """Return the forge.toml that is in force, if there is one."""
-        paths = (root / PROJECT_FILE for root in self.policy_roots)
+        paths = (path_of(root, PROJECT_FILE) for root in self.policy_roots)
         return next(filter(os.path.lexists, paths), None)
 
     def other_checkouts(self, context: Context) -> dict[str, "Project"]:
@@ -92,7 +94,7 @@ def find_project(context: Context, first_root: str | None = None) -> Project:
     if named := context.env.get("FORGE_ROOT"):
         return project_at(named, "FORGE_ROOT", context)
     if first_root and os.path.isdir(first_root):
-        return with_trusted_policy(_project(Path(first_root)), context)
+        return with_trusted_policy(_project(path_of(first_root)), context)
     return project_around(Path(os.path.realpath(context.cwd())), context)
 
 
@@ -141,8 +143,9 @@ def _trusted_root(folder: Path, project: Project) -> Project:
 
 def _project(root: Path) -> Project:
     worktree = find_worktree(root)
-    main_root = worktree.main_top / root.relative_to(worktree.top) if worktree else root
-    return Project(root, main_root, worktree)
+    if not worktree or worktree.main_top == worktree.top:
+        return Project(root, root, worktree)
+    return Project(root, worktree.main_top / root.relative_to(worktree.top), worktree)
 
 
 def _marks_root(folder: Path, worktree: Worktree | None, context: Context) -> bool:
@@ -153,6 +156,7 @@ def _marks_root(folder: Path, worktree: Worktree | None, context: Context) -> bo
     return _is_forges(folder / ".forge") and not _is_home(folder, context)
 
 
+@lru_cache(maxsize=64)
 def _vault_dir(worktree: Worktree, root: Path) -> Path:
     inside = root.relative_to(worktree.top).as_posix()
     return worktree.forge_dir / ("store" if inside == "." else f"store-{folder_name(inside)}")

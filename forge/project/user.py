@@ -5,21 +5,21 @@ from pathlib import Path
 
 from forge.core.context import Context
 from forge.core.names import PROJECT_FILE
+from forge.core.paths import path_of
 
 _NAME_VARIABLES = ("LOGNAME", "USER", "LNAME", "USERNAME")
 
 
 def state_folder(context: Context) -> Path:
     """Return the folder in which Forge keeps what it remembers for this user."""
-    return Path(
-        context.env.get("XDG_STATE_HOME") or context.home() / ".local/state", "forge-budget"
-    )
+    folder = context.env.get("XDG_STATE_HOME") or path_of(context.home(), ".local/state")
+    return path_of(folder, "forge-budget")
 
 
 def personal_policy_path(context: Context) -> Path:
     """Return where the user's personal policy is, whether or not they have one."""
-    folder = context.env.get("XDG_CONFIG_HOME") or context.home() / ".config"
-    return Path(folder, "forge-budget", PROJECT_FILE)
+    folder = context.env.get("XDG_CONFIG_HOME") or path_of(context.home(), ".config")
+    return path_of(folder, "forge-budget", PROJECT_FILE)
 
 
 def user_name(context: Context) -> str:

@@ -11,6 +11,7 @@ from forge import files
 from forge.core.entries import Entry, entry_from_json, entry_to_json, new_id
 from forge.core.errors import StoreError
 from forge.core.events import Event
+from forge.core.paths import path_of
 from forge.store.base import Place
 from forge.store.local.folder import Folder
 
@@ -39,8 +40,8 @@ class Outbox:
     def __init__(self, folder: Folder, handed_over: Path | None = None) -> None:
         """`handed_over` is where the personal budget leaves parcels for this store."""
         self._folder = folder
-        self.path = folder.path / "outbox"
-        kept = folder.vault.path / "outbox" if folder.vault else None
+        self.path = path_of(folder.path, "outbox")
+        kept = path_of(folder.vault.path, "outbox") if folder.vault else None
         self._folders = [each for each in (self.path, kept, handed_over) if each]
 
     def put(self, parcel: Parcel) -> Path:

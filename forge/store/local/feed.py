@@ -49,7 +49,7 @@ class LocalFeed:
                 if self._wanted.matches(event):
                     yield event
             elif line.strip():
-                place = f"{timeline.folder / self._name} line {self._lines}"
+                place = f"{timeline.path(self._name)} line {self._lines}"
                 note_damage(self._folder.context, place)
 
     def _find_place(self, timeline: Timeline) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from forge import files
 from forge.core.context import Context
+from forge.core.paths import path_of
 from forge.store.local.ledgers import Ledgers
 from forge.store.local.timeline import Timeline
 from forge.store.local.vault import Vault
@@ -38,8 +39,10 @@ class Folder:
         """Describe a folder. `former` is where an earlier version kept some of its ledgers."""
         self.path, self.context = path, context
         self.vault = Vault(vault, path) if vault else None
-        self.timeline = Timeline(path / "timeline")
-        self.ledgers = Ledgers(path / "changes", self.keep_file, former and former / "changes")
+        self.timeline = Timeline(path_of(path, "timeline"))
+        self.ledgers = Ledgers(
+            path_of(path, "changes"), self.keep_file, former and former / "changes"
+        )
 
     def readable(self) -> "Folder":
         """Return this folder, or its vault if a cleaning has removed history from here."""
@@ -55,26 +58,26 @@ class Folder:
     @property
     def index_path(self) -> Path:
         """The SQLite index."""
-        return self.path / "index.sqlite"
+        return path_of(self.path, "index.sqlite")
 
     @property
     def holds_path(self) -> Path:
         """The file that lists the holds."""
-        return self.path / "holds.json"
+        return path_of(self.path, "holds.json")
 
     @property
     def joined_path(self) -> Path:
         """The file that names the shared project which has adopted all local spend."""
-        return self.path / "joined"
+        return path_of(self.path, "joined")
 
     @property
     def policy_mark(self) -> Path:
         """The file that says there has been a forge.toml, so that its absence is noticed."""
-        return self.path / "had-policy"
+        return path_of(self.path, "had-policy")
 
     def prepare(self) -> None:
         """Create the folder, and make sure that git ignores Forge's files in it."""
-        ignore = self.path / ".gitignore"
+        ignore = path_of(self.path, ".gitignore")
         present = files.read_bytes(ignore, 1024 * 1024) or b""
         lines = set(present.splitlines())
         missing = [line for line in map(str.encode, OWN_FILES) if line not in lines]
@@ -105,7 +108,9 @@ class Folder:
         return self.timeline.append(name, lines, sync=sync)
 
     def _lock_in(self, folder: Path) -> AbstractContextManager[None]:
-        return files.locked(folder / "lock", self.context.seconds_left(LOCK_TIMEOUT_SECONDS))
+        return files.locked(
+            path_of(folder, "lock"), self.context.seconds_left(LOCK_TIMEOUT_SECONDS)
+        )
 
     def _restore(self) -> None:
         if self.vault and self.vault.is_ahead():

@@ -11,6 +11,7 @@ from forge.core.amounts import MAX_TOTAL, parse_count
 from forge.core.errors import DamagedLedgerError, InputError
 from forge.core.measures import MEASURES
 from forge.core.names import folder_name
+from forge.core.paths import path_of
 from forge.core.spend import Spend
 from forge.core.text import change_flag, shown
 
@@ -31,7 +32,7 @@ class Ledgers:
 
     def path(self, change: str) -> Path:
         """Return where a change's ledger is kept."""
-        return self.folder / folder_name(change) / "budget.yaml"
+        return path_of(self.folder, folder_name(change), "budget.yaml")
 
     def changes(self) -> list[str]:
         """Return the changes that have a ledger file, except those with shortened names."""

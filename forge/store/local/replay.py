@@ -1,6 +1,5 @@
 """Answers queries from the index plus whatever of the timeline it has not taken in yet."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
@@ -20,10 +19,9 @@ BATCH_LINES = 10_000
 _BATCHES_IN_A_COMMIT = 10
 #: From this many unread bytes on, the quick parser makes up for the time that it takes to load.
 _LONG_REPLAY_BYTES = 4_000_000
-#: After this many writes in quick succession, a process commits to the index only once for this
-#: many events. Others read the events in between from the timeline, as they would after a crash.
-BURST_WRITES = 32
-BURST_PAUSE_SECONDS = 0.1
+#: After its first write, a process commits to the index only once for this many events. Others
+#: read the events in between from the timeline, as they would after a crash.
+EVENTS_IN_A_COMMIT = 32
 
 _idle_writers: Standby["IndexWriter"] = Standby()
 
@@ -87,8 +85,7 @@ class IndexWriter:
         self._pending = Projection()
         #: The version of the index that `_pending` carries on from, if this writer left it so.
         self._saved_version: object = None
-        self._unsaved_lines = self._writes_in_burst = 0
-        self._written_at = 0.0
+        self._unsaved_lines, self._has_written = 0, False
 
     def open(self, folder: Folder) -> None:
         """Bring the index up to date for one call, or build it again if it does not fit."""
@@ -134,20 +131,15 @@ class IndexWriter:
         )
         self._unsaved_lines += len(events)
         # A file that has just been begun closes the one before, which may then be deleted.
-        may_wait = self._continues_burst() and self._saved_version and start.lines
-        if not may_wait or self._unsaved_lines >= BURST_WRITES:
+        may_wait = self._has_written and self._saved_version and start.lines
+        if not may_wait or self._unsaved_lines >= EVENTS_IN_A_COMMIT:
             self._save()
+        self._has_written = True
 
     def add_texts(self, texts: Mapping[str, str]) -> None:
         """Keep texts that no event holds. They last only until the index is built again."""
         self._pending.texts |= texts
         self._save()
-
-    def _continues_burst(self) -> bool:
-        before, self._written_at = self._written_at, time.monotonic()
-        is_quick = self._written_at - before < BURST_PAUSE_SECONDS
-        self._writes_in_burst = self._writes_in_burst + 1 if is_quick else 0
-        return self._writes_in_burst >= BURST_WRITES
 
     def _is_as_saved(self) -> bool:
         with suppress(*index.FAULTS):
@@ -216,7 +208,7 @@ def _unread(folder: Folder, state: Projection, names: Sequence[str]) -> list[str
         return None
     for name, position in state.positions.items():
         if position.damage_line and name in names:
-            note_damage(folder.context, f"{timeline.folder / name} line {position.damage_line}")
+            note_damage(folder.context, f"{timeline.path(name)} line {position.damage_line}")
     return unread
 
 
@@ -244,7 +236,7 @@ def _replay(
     for name in unread:
         start = state.positions.get(name, Position())
         offset, number = start.offset, start.lines
-        parse = _parser_for((timeline.folder / name).stat().st_size - offset)
+        parse = _parser_for((timeline.path(name)).stat().st_size - offset)
         for line in timeline.lines(name, offset):
             offset, number = offset + len(line), number + 1
             if (facts := parse(line)) is not None:
@@ -252,7 +244,7 @@ def _replay(
             elif line.strip():
                 apply_batch(name)  # These events come before the gap.
                 state.gaps += 1
-                note_damage(folder.context, f"{timeline.folder / name} line {number}")
+                note_damage(folder.context, f"{timeline.path(name)} line {number}")
                 if not start.damage_line:
                     start = start._replace(damage_offset=offset - len(line), damage_line=number)
             if number % BATCH_LINES == 0:

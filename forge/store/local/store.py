@@ -126,7 +126,7 @@ class LocalStore(_LocalReader):
                     if wanted.matches(event):
                         yield event
                 elif line.strip():
-                    note_damage(self.folder.context, f"{timeline.folder / name} line {number}")
+                    note_damage(self.folder.context, f"{timeline.path(name)} line {number}")
 
 
 class LocalTransaction(_LocalReader):

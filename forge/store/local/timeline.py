@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from forge import files
+from forge.core.paths import path_of
 from forge.store.base import Place
 from forge.store.projection import Position
 from forge.timeline.parsing import parse_event
@@ -25,6 +26,10 @@ class Timeline:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
+    def path(self, name: str) -> Path:
+        """Return where one of the monthly files is."""
+        return path_of(self.folder, name)
+
     def names(self) -> list[str]:
         """Return the names of the monthly files, oldest first."""
         try:
@@ -34,7 +39,7 @@ class Timeline:
 
     def lines(self, name: str, offset: int = 0) -> Iterator[bytes]:
         """Yield whole lines from `offset` on. One that is too long comes in pieces."""
-        with open(self.folder / name, "rb", buffering=_READ_BYTES) as file:
+        with open(self.path(name), "rb", buffering=_READ_BYTES) as file:
             # Fixed first: a writer may cut off and replace whatever follows the last newline.
             remaining = _end_of_last_line(file) - offset
             file.seek(offset)
@@ -44,7 +49,7 @@ class Timeline:
 
     def advanced(self, name: str, start: Position, offset: int, lines: int) -> Position:
         """Return a position that has moved on to `offset`."""
-        with open(self.folder / name, "rb", buffering=0) as file:
+        with open(self.path(name), "rb", buffering=0) as file:
             checksum = files.checksum_before(file, offset)
         return start._replace(offset=offset, lines=lines, checksum=checksum)
 
@@ -53,7 +58,7 @@ class Timeline:
         last_read, unread = max(positions, default=""), []
         for name in names:
             offset, _, checksum, damage_offset, damage_line = positions.get(name, Position())
-            with open(self.folder / name, "rb", buffering=0) as file:
+            with open(self.path(name), "rb", buffering=0) as file:
                 end = _end_of_last_line(file)
                 if end < offset or files.checksum_before(file, offset) != checksum:
                     return None
@@ -72,7 +77,7 @@ class Timeline:
     def end(self) -> Place:
         """Return the place at which the next event will be written."""
         for name in self.names()[-1:]:
-            with open(self.folder / name, "rb") as file:
+            with open(self.path(name), "rb") as file:
                 return name, _end_of_last_line(file)
         return None
 
@@ -91,14 +96,14 @@ class Timeline:
         """Close the newest of the files `names`, and create an empty one after it."""
         self.folder.mkdir(exist_ok=True)
         for previous in names[-1:]:
-            with open(self.folder / previous, "r+b", buffering=0) as file:
+            with open(self.path(previous), "r+b", buffering=0) as file:
                 _cut_unfinished_line(file)
-        (self.folder / name).touch()
+        self.path(name).touch()
 
     def append(self, name: str, lines: Sequence[str], *, sync: bool) -> int:
         """Add all of `lines` or none, and return the file's new size. The caller holds the lock."""
         content = "".join(f"{line}\n" for line in lines).encode()
-        with open(self.folder / name, "a+b", buffering=0) as file:
+        with open(self.path(name), "a+b", buffering=0) as file:
             start = _cut_unfinished_line(file)
             try:
                 files.write_all(file, content)
@@ -116,7 +121,7 @@ class Timeline:
 
     def sync(self, name: str) -> None:
         """Sync the lines that a writer left behind when it died."""
-        with open(self.folder / name, "ab", buffering=0) as file:
+        with open(self.path(name), "ab", buffering=0) as file:
             os.fsync(file.fileno())
 
 

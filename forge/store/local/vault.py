@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from forge import files
+from forge.core.paths import path_of
 from forge.store.local.timeline import Timeline
 from forge.timeline.parsing import parse_event
 
@@ -26,7 +27,7 @@ class Vault:
 
     def __init__(self, path: Path, store: Path) -> None:
         self.path, self._store = path, store
-        self._kept, self._working = Timeline(path / "timeline"), Timeline(store / "timeline")
+        self._kept, self._working = (Timeline(path_of(each, "timeline")) for each in (path, store))
 
     def is_ahead(self) -> bool:
         """Return whether `.forge/` has lost history that is still here."""
@@ -43,7 +44,7 @@ class Vault:
                 lines = [line.decode().rstrip("\n") for line in self._working.lines(name)]
                 self._kept.append(name, lines, sync=True)
             if relation != "current":
-                _link(self._kept.folder / name, self._working.folder / name)
+                _link(self._kept.path(name), self._working.path(name))
 
     def keep(self) -> None:
         """Make the vault match `.forge/`. Files that a person has deleted there go here too."""
@@ -52,14 +53,18 @@ class Vault:
             for name in _ledger_names(self._store):
                 self.keep_file(self._store / name)
         for name in working:
-            _mirror_timeline(self._working.folder / name, self._kept.folder / name)
+            _mirror_timeline(self._working.path(name), self._kept.path(name))
         for name in {*kept} - {*working}:
-            (self._kept.folder / name).unlink()
+            (self._kept.path(name)).unlink()
         for name in _SINGLE_FILES:
             try:
-                _link(self._store / name, self.path / name, may_copy=name == "had-policy")
+                _link(
+                    path_of(self._store, name),
+                    path_of(self.path, name),
+                    may_copy=name == "had-policy",
+                )
             except OSError:
-                (self.path / name).unlink(missing_ok=True)
+                path_of(self.path, name).unlink(missing_ok=True)
 
     def keep_file(self, path: Path) -> None:
         """Keep one file of `.forge/` that has just been written, if git's folder allows that."""
@@ -67,7 +72,7 @@ class Vault:
             _link(path, self.path / path.relative_to(self._store))
 
     def _relation(self, name: str) -> _Relation:
-        kept, working = self._kept.folder / name, self._working.folder / name
+        kept, working = self._kept.path(name), self._working.path(name)
         try:
             if os.path.samefile(kept, working):
                 return "current"
