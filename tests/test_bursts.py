@@ -94,9 +94,10 @@ def test_a_removed_store_is_not_remembered(budget):
     assert daily(budget.record(tokens=1, id="6")) == 1
 
 
-def test_any_writer_reports_a_cut_among_the_lines_that_the_index_lacks(budget):
+def test_any_reader_or_writer_reports_a_cut_among_the_lines_that_the_index_lacks(budget):
     lines = timeline_file().read_text().splitlines(keepends=True)
     timeline_file().write_text("".join(lines[:-1]))
+    assert "than the timeline (tokens=7" in forge_process("budget check --change c").err
     assert "it held tokens=7" in forge_process("budget record --change c --tokens 0").err
 
 

@@ -480,7 +480,9 @@ class Place:
             store_patterns=STORE_PATTERNS,
         )
         env = {"HOME": str(self.home), "PWD": "/stale"}
-        return refusal(protected, command=command, edits=edits, cwd=str(cwd or self.root), env=env)
+        return refusal(
+            lambda: protected, command=command, edits=edits, cwd=str(cwd or self.root), env=env
+        )
 
 
 @pytest.fixture(scope="module")

@@ -101,7 +101,7 @@ def test_parallel_hooks_admit_exactly_k_calls(either_store):
 
 def test_a_hook_that_runs_out_of_time_refuses_the_tool(monkeypatch):
     session = ClaudeSession()
-    monkeypatch.setattr("forge.hooks.hook.DEADLINE_SECONDS", 0.05)
+    monkeypatch.setattr("forge.hooks.allowance.DEADLINE_SECONDS", 0.05)
     with files.locked(Path(".forge/lock"), 1):
         reply = session.tool()
     assert (is_refused(reply), "timed out" in reply["stopReason"]) == (True, True)

@@ -48,7 +48,8 @@ def events_read(monkeypatch):
 
 @pytest.fixture
 def short_lag(monkeypatch):
-    """PostgreSQL's roll-ups, pages and searches move in steps that a few events fill."""
+    """Roll-ups, pages and searches move in steps that a few events fill."""
+    monkeypatch.setattr("forge.store.local.replay.EVENTS_IN_A_COMMIT", 6)
     monkeypatch.setattr("forge.store.postgres.rolling_up.MAX_LAG", 6)
     for module in ("statements", "feed", "rolling_up", "server", "store"):
         monkeypatch.setattr(f"forge.store.postgres.{module}.PAGE_EVENTS", 10)

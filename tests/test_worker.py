@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from forge import files
-from forge.hooks import hook
+from forge.hooks import allowance, hook
 from forge.worker import client
 from tests.agents import claude_row
 from tests.support import (
@@ -52,7 +52,7 @@ def test_the_first_hook_starts_the_worker_and_later_ones_load_next_to_nothing(ag
 
 def test_the_clients_limits_are_the_hooks():
     assert (client.HOOK_SECONDS, client.MAX_HOOK_BYTES) == (
-        hook.DEADLINE_SECONDS,
+        allowance.DEADLINE_SECONDS,
         hook.MAX_PAYLOAD_BYTES,
     )
 

@@ -147,6 +147,14 @@ def test_a_handler_that_hangs_with_the_lock_is_replaced(agent, doomed_worker, fa
     assert "tool_calls 1/0" in json.loads(done.stdout)["stopReason"]
 
 
+def test_a_handler_on_a_busy_machine_is_given_the_time_that_it_asks_for(agent, doomed_worker):
+    # The first pause is a busy machine, and the second goes past the usual deadline.
+    pauses = "__import__('time').sleep(0.5 if arguments[0]._context.seconds_left(9) < 4 else 4)"
+    doomed_worker("forge.hooks.hook", "Hook._open", pauses)
+    done = traced(HOOK, tool_payload(agent))
+    assert (done.served, done.stdout, totals()[2]) == (True, "", 1)
+
+
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL])
 def test_a_stopped_worker_or_a_stale_socket_is_replaced(agent, tmp_path, number):
     old, path = start_worker(), socket_path()

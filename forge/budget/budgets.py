@@ -32,6 +32,12 @@ class Budgets(NamedTuple):
         """The context of the call."""
         return self.main.context
 
+    def without_unused_project(self) -> "Budgets":
+        """Return only the personal budget, if there is one and this folder has none of its own."""
+        if self.all[1:] and not self.main.project.uses_forge(self.context):
+            return Budgets(self.all[1:])
+        return self
+
 
 class Request(NamedTuple):
     """Says whose spend is to be recorded or judged."""

@@ -5,7 +5,8 @@ mistakes with Python reprs, and exits 1, which here means over budget.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -46,9 +47,7 @@ def parse(usage: str, command: str, words: list[str]) -> Arguments:
     """Return a command's arguments, read according to its help text."""
     pattern = " ".join(usage.partition("Usage:")[2].partition("\n\n")[0].split())
     try:
-        parsed = docopt(
-            usage, [*command.split(), *_checked(usage, pattern, words)], default_help=False
-        )
+        parsed = _docopt(usage, *command.split(), *_checked(usage, pattern, words))
     except DocoptExit:
         required = re.findall(r"--[\w-]+", re.sub(r"\[.*?\]", "", pattern))
         missing = [name for name in required if not any(w.startswith(name) for w in words)]
@@ -57,6 +56,12 @@ def parse(usage: str, command: str, words: list[str]) -> Arguments:
     except InputError as error:
         raise InputError(f"{error}. See: forge {command} --help") from None
     return {name.lstrip("-").replace("-", "_").lower(): value for name, value in parsed.items()}
+
+
+@lru_cache(maxsize=8)
+def _docopt(usage: str, *words: str) -> Mapping[str, Any]:
+    """Parse the words. The worker gets the same ones from every hook."""
+    return docopt(usage, list(words), default_help=False)
 
 
 def _options(usage: str) -> dict[str, bool]:

@@ -23,7 +23,7 @@ from forge.budget import corrections
 from forge.budget.closing import finished_changes
 from forge.budget.faults import storage_faults
 from forge.cli.arguments import Arguments
-from forge.cli.common import open_request
+from forge.cli.common import chosen_budgets, request_to
 from forge.cli.console import Console, Exit
 from forge.core.errors import InputError
 from forge.core.events import CLOSED
@@ -35,7 +35,8 @@ def run(arguments: Arguments, console: Console) -> int:
     """Close the changes, or only list them, with what each had spent."""
     if arguments["merged"] and arguments["change"] is not None:
         raise InputError("--merged and --change exclude each other. Give one")
-    budgets, request = open_request(arguments, console, needs_change=not arguments["merged"])
+    budgets = chosen_budgets(arguments, console)
+    request = request_to(budgets, arguments, needs_change=not arguments["merged"])
     workspace = budgets.main
     reasons = finished_changes(workspace) if arguments["merged"] else {request.change: "named"}
     with storage_faults():

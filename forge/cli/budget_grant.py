@@ -28,7 +28,7 @@ from forge.budget import checking
 from forge.budget.faults import storage_faults
 from forge.budget.granting import SCOPE_NAMES, Wish, grant
 from forge.cli.arguments import Arguments, choice, flag
-from forge.cli.common import has_only_personal_budget, open_request
+from forge.cli.common import chosen_budgets, request_to
 from forge.cli.console import Console, Exit
 from forge.cli.hints import latest_session
 from forge.core import wording
@@ -40,9 +40,8 @@ from forge.core.text import printable
 def run(arguments: Arguments, console: Console) -> int:
     """Raise the ceilings, and say whether anything else still stops the agent."""
     wish = _wish(arguments)
-    if has_only_personal_budget(console):
-        arguments = {**arguments, "global": True}
-    budgets, request = open_request(arguments, console, needs_change=wish.scope == "change")
+    budgets = chosen_budgets(arguments, console).without_unused_project()
+    request = request_to(budgets, arguments, needs_change=wish.scope == "change")
     if not request.session:
         with storage_faults():
             request = request._replace(session=latest_session(budgets.main, request.change))

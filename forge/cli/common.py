@@ -1,6 +1,6 @@
 """What several commands work out from their arguments in the same way."""
 
-from forge.budget.budgets import Budgets, Request, open_budgets, open_personal, require_personal
+from forge.budget.budgets import Budgets, Request, open_budgets, require_personal
 from forge.budget.reported import parse_overrides
 from forge.budget.workspace import Workspace
 from forge.cli.arguments import Arguments, choice, flag
@@ -21,13 +21,6 @@ def open_workspace(console: Console) -> Workspace:
     return Workspace(find_project(console.context), console.context)
 
 
-def has_only_personal_budget(console: Console) -> bool:
-    """Return whether the user has a personal budget, and this folder has none of its own."""
-    context = console.context
-    project = find_project(context)
-    return not project.uses_forge(context) and open_personal(project, context) is not None
-
-
 def chosen_budgets(arguments: Arguments, console: Console) -> Budgets:
     """Return only the personal budget with `--global`, and otherwise all that apply here."""
     context = console.context
@@ -37,12 +30,15 @@ def chosen_budgets(arguments: Arguments, console: Console) -> Budgets:
     return open_budgets(project, context)
 
 
-def open_request(
-    arguments: Arguments, console: Console, *, needs_change: bool = True
-) -> tuple[Budgets, Request]:
+def open_request(arguments: Arguments, console: Console) -> tuple[Budgets, Request]:
     """Return the budgets, and whose spend the flags ask about."""
-    overrides = parse_overrides(arguments, flag)
-    budgets, context = chosen_budgets(arguments, console), console.context
+    budgets = chosen_budgets(arguments, console)
+    return budgets, request_to(budgets, arguments)
+
+
+def request_to(budgets: Budgets, arguments: Arguments, *, needs_change: bool = True) -> Request:
+    """Return whose spend the flags ask about."""
+    overrides, context = parse_overrides(arguments, flag), budgets.context
     config, project, given = budgets.main.config, budgets.main.project, arguments["change"]
     if config.personal and overrides:
         raise InputError(
@@ -55,7 +51,7 @@ def open_request(
     names = labels(session=arguments.get("session"), actor=arguments.get("actor"))
     request = Request(change, overrides, names.get("session"), names.get("actor"))
     _note_idle_files(budgets.main, request.policy(budgets.main))
-    return budgets, request
+    return request
 
 
 def open_policy(arguments: Arguments, console: Console) -> tuple[Workspace, Policy]:
@@ -66,8 +62,9 @@ def open_policy(arguments: Arguments, console: Console) -> tuple[Workspace, Poli
 
 def open_history(arguments: Arguments, console: Console) -> tuple[Workspace, Store]:
     """Return the budget and its store, for a command that only reads past spend."""
-    workspace = chosen_budgets(arguments, console).main
-    if not workspace.config.personal and has_only_personal_budget(console):
+    budgets = chosen_budgets(arguments, console)
+    workspace = budgets.main
+    if budgets.without_unused_project().main is not workspace:
         console.note("this folder has no budget of its own. To see your personal one, add --global")
     return workspace, readable_store(workspace)
 

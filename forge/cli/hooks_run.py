@@ -22,8 +22,9 @@ def run(arguments: Arguments, console: Console) -> int:
     host = choice(arguments["host"], HOSTS, "HOST")
     if is_terminal(console.stdin):
         raise InputError(f"a host calls this. To connect one, run: forge hooks install {host}")
+    payload = console.stdin.buffer.read(MAX_PAYLOAD_BYTES + 1) if console.stdin else b""
     hook = Hook(host_named(host), console.context)
-    reply = hook.answer(console.stdin.buffer.read(MAX_PAYLOAD_BYTES + 1) if console.stdin else b"")
+    reply = hook.answer(payload)
     if reply.stdout:  # With nothing on stdout, Gemini would read a note on stderr as the reply.
         console.out_json(reply.stdout)
         console.note(*hook.notes)

@@ -6,16 +6,17 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 
 from forge.cli import execute
 from forge.cli.console import Console
-from forge.core.attempts import Attempt, Place
+from forge.core.attempts import Attempt
 from forge.core.context import Context, Notes
 from forge.core.errors import describe
 from forge.hosts import HOSTS, host_named
 from forge.worker import address, control
-from forge.worker.channel import EXIT, OUTPUT, WRITING, Channel, Request
+from forge.worker.channel import DEADLINE, EXIT, OUTPUT, WRITING, Channel, Request
 from forge.worker.installation import Installation
 from forge.worker.server import Server
 
@@ -41,7 +42,8 @@ class _ClientConsole(Console):
             io.TextIOWrapper(buffer, encoding, write_through=True)
             for buffer, encoding in zip(self._buffers, request.encodings, strict=True)
         )
-        attempt = Attempt(request.call_id, {}, self._announce_write)
+        announcers = partial(self._announce, WRITING), partial(self._announce, DEADLINE)
+        attempt = Attempt(request.call_id, {}, *announcers)
         env = dict(os.environ)
         context = Context(env, request.folder, stderr, Notes(), request.deadline, attempt)
         super().__init__(context, io.TextIOWrapper(io.BytesIO(request.stdin)), stdout)
@@ -57,9 +59,9 @@ class _ClientConsole(Console):
         """Send the exit code, and the rest of the output."""
         self._channel.send((EXIT, status, *self._take_output()))
 
-    def _announce_write(self, store: str, place: Place) -> None:
+    def _announce(self, *message: object) -> None:
         with suppress(OSError):  # A client that has gone will not make the call again.
-            self._channel.send((WRITING, store, place))
+            self._channel.send(message)
 
     def _take_output(self) -> list[bytes]:
         output = [buffer.getvalue() for buffer in self._buffers]

@@ -16,6 +16,8 @@ class Attempt(NamedTuple):
     earlier_writes: Mapping[str, Place]
     #: Passes on a store's name and place, for a later try. Call it before writing to that store.
     announce_write: Callable[[str, Place], None] | None = None
+    #: Tells whoever waits for this try that it may go on until a later time.
+    announce_deadline: Callable[[float], None] | None = None
 
     def entry_id(self, number: int = 0) -> str:
         """Return the event id for the first, second or a later entry that the call itself names."""

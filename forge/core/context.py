@@ -94,6 +94,14 @@ class Context(NamedTuple):
         left = self.seconds_left(seconds)
         return self._replace(deadline=time.monotonic() + left)
 
+    def with_more_time(self, seconds: float) -> "Context":
+        """Return the same context with a later deadline, and tell whoever waits for the call."""
+        if self.deadline is None:
+            return self
+        if self.attempt and self.attempt.announce_deadline:
+            self.attempt.announce_deadline(self.deadline + seconds)
+        return self._replace(deadline=self.deadline + seconds)
+
     def seconds_left(self, at_most: float) -> float:
         """Return how long a step may wait, given that it never needs more than `at_most`."""
         if self.deadline is None:

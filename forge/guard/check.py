@@ -1,6 +1,6 @@
 """Checks one tool call and words the refusal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from forge.guard.calls import Refused
 from forge.guard.limits import Limits, PastLimit
@@ -17,12 +17,18 @@ _UNCHECKED = (
 
 
 def refusal(
-    protected: Protected, *, command: str, edits: Sequence[str], cwd: str, env: Mapping[str, str]
+    protected: Callable[[], Protected],
+    *,
+    command: str,
+    edits: Sequence[str],
+    cwd: str,
+    env: Mapping[str, str],
 ) -> str | None:
     """Return the message that refuses a tool call, or None if the call may go ahead.
 
-    `command` is shell text, and `edits` are the files that an editing tool would write. This
-    function runs nothing, never raises, and shares no state between calls.
+    `command` is shell text, and `edits` are the files that an editing tool would write.
+    `protected` is called only if the call writes something. This function runs nothing, never
+    raises, and shares no state between calls.
     """
     files = Files(protected, Limits())
     cwd = absolute("/", cwd)

@@ -1,7 +1,7 @@
 """Decides which paths are protected, and finds the protected files in a folder."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
@@ -52,7 +52,7 @@ def names_in(folder: str) -> list[str]:
 class Files:
     """Answers questions about absolute paths during one check, and remembers resolved links."""
 
-    def __init__(self, protected: Protected, limits: Limits) -> None:
+    def __init__(self, protected: Callable[[], Protected], limits: Limits) -> None:
         self._given = protected
         self.limits = limits
         self._resolved = {"/": "/"}
@@ -118,7 +118,7 @@ class Files:
 
     @cached_property
     def _own(self) -> Protected:
-        files, policy_folders, stores, patterns = self._given
+        files, policy_folders, stores, patterns = self._given()
         spell = self._spellings
         return Protected(spell(files), spell(policy_folders), spell(stores), patterns)
 

@@ -16,7 +16,7 @@ def guard_refusal(budgets: Budgets, call: HookCall) -> str | None:
     tool_call, context = call.tool_calls[0], budgets.context
     cwd = call.cwd or str(budgets.main.project.root)
     return refusal(
-        _protected(budgets),
+        lambda: _protected(budgets),
         command=tool_call.command,
         edits=tool_call.edits,
         cwd=cwd,

@@ -1,7 +1,6 @@
 """Answers one hook call of a host."""
 
 import json
-import time
 from importlib import import_module
 
 from forge.budget import run_link
@@ -13,6 +12,7 @@ from forge.core import wording
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.text import printable
+from forge.hooks.allowance import BUSY_EXTRA_SECONDS, Allowance
 from forge.hooks.meter import Meter
 from forge.hooks.placing import session_budgets, session_context
 from forge.hooks.session import Session
@@ -22,12 +22,6 @@ from forge.hosts.calls import UNKNOWN_SESSION, Answer, HookCall, Reply
 from forge.timeline.outlet import Outlet
 
 MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
-#: Hosts are promised an answer within five seconds, which includes start-up and a late alert.
-DEADLINE_SECONDS = 3.6
-#: On a busy machine a hook may take this much longer. Hosts give up on it after ten seconds.
-_BUSY_EXTRA_SECONDS = 4.4
-#: A hook that has waited this long for a processor is on a busy machine.
-_BUSY_AFTER_SECONDS = 0.25
 
 
 class Hook:
@@ -35,8 +29,8 @@ class Hook:
 
     def __init__(self, host: Host, context: Context) -> None:
         self._host = host
-        self._context = context.with_own_notes().with_deadline(DEADLINE_SECONDS)
-        self._started = _seconds_not_running()
+        self._allowance = Allowance(context.with_own_notes())
+        self._context = self._allowance.context
         #: The notes that the session has not been shown before.
         self.notes: list[str] = []
         self._call: HookCall | None = None
@@ -57,11 +51,7 @@ class Hook:
                 raise
             if not call:
                 return Reply({})
-            session, budgets = self._open(call.session, call.cwd)
-            if budgets and self._is_machine_busy(budgets, call):
-                deadline = (self._context.deadline or 0) + _BUSY_EXTRA_SECONDS
-                self._context = self._context._replace(deadline=deadline)
-                session, budgets = self._open(call.session, call.cwd)
+            session, budgets = self._get_ready(call)
             if not budgets:
                 return Reply({})
             self._call, refusal = call, _refusal(budgets, call)
@@ -108,13 +98,15 @@ class Hook:
         session = Session(self._host.name, name, self._context)
         return session, session_budgets(session, self._context)
 
-    def _is_machine_busy(self, budgets: Budgets, call: HookCall) -> bool:
-        """Load the slow libraries before any lock is taken, and see how that went."""
-        if call.gates_tool:
-            prepare_to_write()
-        if budgets.main.shared_url:
-            import_module("forge.store.postgres.store")
-        return _seconds_not_running() - self._started > _BUSY_AFTER_SECONDS
+    def _get_ready(self, call: HookCall) -> tuple[Session, Budgets | None]:
+        """Do all that comes before the locks. If that was held up, allow more time for the rest."""
+        session, budgets = self._open(call.session, call.cwd)
+        if budgets:
+            _load_libraries(budgets, call)
+        if budgets and self._allowance.is_machine_busy():
+            self._context = self._context.with_more_time(BUSY_EXTRA_SECONDS)
+            return self._open(call.session, call.cwd)
+        return session, budgets
 
     def _judge(self, budgets: Budgets, session: Session, call: HookCall) -> Answer:
         if call.objection:
@@ -161,8 +153,11 @@ class Hook:
         return Answer(stop=f"{message} {wording.ESCALATE}, who can run: forge doctor")
 
 
-def _seconds_not_running() -> float:
-    return time.monotonic() - time.thread_time()
+def _load_libraries(budgets: Budgets, call: HookCall) -> None:
+    if call.gates_tool:
+        prepare_to_write()
+    if budgets.main.shared_url:
+        import_module("forge.store.postgres.store")
 
 
 def _for_person(*lines: str | None) -> str | None:

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,6 +73,8 @@ class Session:
         self._folder = (
             None if name == UNKNOWN_SESSION else path_of(state_folder(context), "sessions")
         )
+        # The file is read again under the lock, and has then seldom changed.
+        self._parse = lru_cache(maxsize=1)(SessionState.from_json)
         self.state = self._load()
 
     @contextmanager
@@ -118,7 +121,7 @@ class Session:
                 path_of(self._folder, f"{self._file_name}.json"), _MAX_STATE_BYTES
             )
             if content is not None:
-                return SessionState.from_json(content)
+                return self._parse(content)
             # Version 0.1 kept only the root, in a file of its own.
             root = os.fsdecode((self._folder / self._file_name).read_bytes())
             return SessionState(root, in_project=True)

@@ -64,7 +64,7 @@ class RateCache:
     def _not_in_file(self, services: Iterable[Service]) -> list[Service]:
         """Take what the file knows of these services, and return the others."""
         wanted = [service for service in dict.fromkeys(services) if service not in self._schedules]
-        version = _version_of(self._path) if wanted else None
+        version = files.file_version(self._path) if wanted else None
         for service in wanted:
             schedule = _stored_schedule(self._path, version, service)
             if schedule:
@@ -98,35 +98,25 @@ class RateCache:
             self._unsaved.clear()
 
 
-def catalog_identity() -> str:
-    """Return a text that changes when genai-prices or Forge's pricing rules are upgraded.
-
-    It does not import the package. A process keeps the prices that it has loaded, so one that
-    lives long should restart when this changes.
-    """
+def catalog_files() -> list[str]:
+    """Return the files of genai-prices that change when it is upgraded, without importing it."""
     spec = find_spec("genai_prices")
     package = os.path.dirname(spec.origin or "") if spec else ""
-    paths = [os.path.join(package, "data.py"), os.path.join(package, "__init__.py")]
-    paths += [os.path.join(os.path.dirname(__file__), name) for name in _RULE_FILES]
-    versions = [_version_of(path) for path in paths]
+    return [os.path.join(package, "data.py"), os.path.join(package, "__init__.py")]
+
+
+@cache
+def _catalog_identity() -> str:
+    """Return a text that changes when genai-prices or Forge's pricing rules are upgraded."""
+    rules = [os.path.join(os.path.dirname(__file__), name) for name in _RULE_FILES]
+    versions = [files.file_version(path) for path in (*catalog_files(), *rules)]
     # The inode is left out, because it differs between containers of one image.
-    return f"{zlib.crc32(repr([version and version[1:] for version in versions]).encode()):08x}"
-
-
-_identity_at_start = cache(catalog_identity)
+    return f"{zlib.crc32(repr([version[1:] for version in versions]).encode()):08x}"
 
 
 def _entry_name(service: Service) -> str:
     """Each entry names its catalog, so two installations can share a file without clearing it."""
-    return json.dumps([_identity_at_start(), *service])
-
-
-def _version_of(path: Path | str) -> tuple[int, int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    return json.dumps([_catalog_identity(), *service])
 
 
 # `version` is only part of the key: a long-lived process rereads the file when it has changed.

@@ -63,7 +63,9 @@ class Worktree(NamedTuple):
         """Return a text that changes whenever git checks out, merges, resets or stashes here."""
         logs = (path_of(self.git_dir, "logs/HEAD"), path_of(self.common_dir, "logs/refs/stash"))
         reftable = _read(path_of(self.git_dir, "reftable/tables.list"))
-        return f"{_read(path_of(self.git_dir, 'HEAD'))} {[*map(file_version, logs)]} {reftable}"
+        return (
+            f"{_read(path_of(self.git_dir, 'HEAD'))} {[*map(files.file_version, logs)]} {reftable}"
+        )
 
     def branch(self, context: Context) -> str | None:
         """Return the branch that is checked out, or being rebased or bisected, if there is one."""
@@ -133,15 +135,6 @@ def git_bytes(context: Context, folder: Path, *arguments: str, given: bytes = b"
     except (OSError, subprocess.TimeoutExpired):
         return None
     return done.stdout if done.returncode == 0 else None
-
-
-def file_version(path: Path) -> tuple[int, ...]:
-    """Return numbers that change whenever a file is written, or none if it does not exist."""
-    try:
-        found = os.stat(path)
-    except OSError:
-        return ()
-    return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 def _read(path: Path) -> str:

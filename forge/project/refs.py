@@ -12,7 +12,7 @@ from forge import files
 from forge.core.context import Context
 from forge.core.names import MAX_POLICY_BYTES, PROJECT_FILE, folder_name
 from forge.core.text import shell_word, shown
-from forge.project.git import Worktree, file_version, git, git_bytes
+from forge.project.git import Worktree, git, git_bytes
 
 #: This is a name or a commit, perhaps followed by steps back such as `~1` or `^`.
 _REF = re.compile(r"(?P<name>[^\x00-\x20\x7f~^:?*\[\\-][^\x00-\x20\x7f~^:?*\[\\]*)([~^]\d*)*")
@@ -84,7 +84,7 @@ def read_ref(worktree: Worktree | None, ref: str, context: Context) -> RefFiles:
 def _versions(worktree: Worktree, name: str, depth: int = 0) -> Iterator[object]:
     """Yield the state of every file that could decide which commit a name stands for."""
     for folder in dict.fromkeys((worktree.git_dir, worktree.common_dir)):
-        yield [file_version(folder / each) for each in _SHARED_REF_FILES]
+        yield [files.file_version(folder / each) for each in _SHARED_REF_FILES]
         for pattern in _REF_FILES:
             with suppress(OSError):
                 target = os.fsdecode(

@@ -1,6 +1,7 @@
 """Knows who the user is, and where Forge keeps files of theirs that belong to no project."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 from forge.core.context import Context
@@ -24,8 +25,11 @@ def personal_policy_path(context: Context) -> Path:
 
 def user_name(context: Context) -> str:
     """Return the name under which the caller is logged in."""
-    if name := next(filter(None, map(context.env.get, _NAME_VARIABLES)), None):
-        return name
+    return next(filter(None, map(context.env.get, _NAME_VARIABLES)), None) or _account_name()
+
+
+@cache
+def _account_name() -> str:
     try:
         import pwd
 

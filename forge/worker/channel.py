@@ -2,8 +2,8 @@
 
 1. The worker sends the id of the process that will make the call.
 2. The client sends its `Request`.
-3. That process sends `WRITING` before it writes to a store, and `OUTPUT` when it must know that
-   its output has been printed. The client confirms each `OUTPUT`.
+3. That process sends `DEADLINE` if it needs more time, `WRITING` before it writes to a store, and
+   `OUTPUT` when it must know that its output has been printed. The client confirms each `OUTPUT`.
 4. It ends with `EXIT`.
 
 Both ends are one user's copy of one Python, so `marshal` is safe, and it needs no import.
@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-WRITING, OUTPUT, EXIT = "writing", "output", "exit"
+DEADLINE, WRITING, OUTPUT, EXIT = "deadline", "writing", "output", "exit"
 _POLL_SECONDS = 0.1
 _SIZE_BYTES = 4
 

@@ -5,7 +5,7 @@ import sys
 import time
 
 from forge.worker import address, processes
-from forge.worker.channel import EXIT, OUTPUT, WRITING, Channel, Request
+from forge.worker.channel import DEADLINE, EXIT, OUTPUT, WRITING, Channel, Request
 from forge.worker.system import environment, os
 
 #: These are a hook's own limits, which the client cannot afford to import.
@@ -54,7 +54,6 @@ class Call:
             # If many hooks come at once and each loads Forge itself, they overload the machine.
             is_starting = start_if_missing(place) and not connection
             if is_starting and (connection := _await_worker(place)):
-                self.deadline = time.monotonic() + HOOK_SECONDS
                 self._exit_through(connection, rights)
 
     def ask(self, connection: _socket.socket, rights: str) -> int:
@@ -118,7 +117,9 @@ class Call:
     def _follow(self, channel: Channel) -> int:
         while True:
             kind, *fields = channel.receive()
-            if kind == WRITING:
+            if kind == DEADLINE:
+                channel.give_up_at = fields[0] + _GRACE_SECONDS
+            elif kind == WRITING:
                 self.writes.setdefault(*fields)
             elif kind == OUTPUT:
                 _print(*fields)

@@ -95,6 +95,15 @@ class LocalStore(_LocalReader):
         with locked_index(self._folder) as index:
             yield LocalTransaction(self._folder, index)
 
+    def totals(
+        self, change: str, spans: Sequence[Span] = (), listed: Sequence[Span] = ()
+    ) -> Totals:
+        """Return the totals, with a note if the change's last events seem to have been lost."""
+        totals = super().totals(change, spans, listed)
+        if change and not self.folder.ledgers.holds(change, totals.ledger.spend):
+            self._note_if_ledger_is_ahead(change)
+        return totals
+
     def latest_session(self, change: str | None) -> str | None:
         """Return the session that last spent on a change, or on any change with None."""
         name = keys.last_session_key(change or "")
@@ -112,6 +121,18 @@ class LocalStore(_LocalReader):
         """Return the rows of a roll-up, and those of the wanted events that it lacks."""
         rows, positions = read_rolled_up(self.folder, query)
         return RolledUp(rows, self._events_after(positions, wanted))
+
+    def _note_if_ledger_is_ahead(self, change: str) -> None:
+        """The index may not have seen the last events yet, so only the ledger can miss them."""
+        with suppress(DamagedLedgerError):
+            # The file is read first, since a writer replaces it after the timeline has grown.
+            on_file = self.folder.ledgers.read(change)
+            if on_file and on_file.records > super().totals(change).ledger.spend.records:
+                self.folder.context.note(
+                    f"{self.folder.ledgers.path(change)} holds more than the timeline "
+                    f"({on_file.summary()}). One of them was edited or cut short, and totals "
+                    "follow the timeline"
+                )
 
     def _events_after(
         self, positions: Mapping[str, Position], wanted: EventFilter, containing: bytes = b""
