@@ -106,7 +106,8 @@ class Decision:
         totals.add(spend, {**totals.subject, **entry.labels}, spent_at)
         self.drafts.append(
             {
-                **events.draft(events.RECORD, self._policy.change),
+                "event": events.RECORD,
+                "change": self._policy.change,
                 **spend.amount_fields(),
                 **events.total_fields(totals.change_total, totals.ledger.resets),
                 "spent_at": spent_at,

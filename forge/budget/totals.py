@@ -15,6 +15,28 @@ from forge.store.base import Reader
 from forge.store.tallies import read_tallies, with_room_times
 
 
+class _Running:
+    """A tally that is added to in place, since an import adds thousands of amounts to each."""
+
+    def __init__(self, tally: Tally) -> None:
+        self.bucket, self.grants = tally.bucket, tally.grants
+        self.tokens, self.usd_nanos, self.tool_calls, self.records = tally.spend
+
+    def spend(self) -> Spend:
+        return Spend(self.tokens, self.usd_nanos, self.tool_calls, self.records)
+
+    def add(self, spend: Spend) -> None:
+        self.tokens += spend.tokens
+        self.usd_nanos += spend.usd_nanos
+        self.tool_calls += spend.tool_calls
+        self.records += spend.records
+        if max(self.tokens, self.usd_nanos, self.tool_calls, self.records) > MAX_TOTAL:
+            raise InputError(
+                f"this amount would take the {self.bucket.scope.name} total past {MAX_TOTAL}. "
+                "Check the amount, or reset the change"
+            )
+
+
 class ScopeTotals:
     """Holds the spend so far in each scope. It reads the store once, then adds in memory."""
 
@@ -47,37 +69,28 @@ class ScopeTotals:
                 "session to begin again from what is left"
             )
         self.ledger = totals.ledger
-        self._tallies = tallies
-        #: Each tally's spend with what has been added here. The change's own comes first.
-        self._spends = [tally.spend for tally in tallies]
-        #: Each ceiling with its grants, and the place of its spend in that list.
-        self._in_force = [
-            (standing.limit, scopes.index(standing.limit.scope))
-            for standing in self.judgement().standings
-        ]
+        self._running = {tally.bucket.scope: _Running(tally) for tally in tallies}
+        self._change = self._running[CHANGE]
+        standings = self.judgement().standings
+        #: Each ceiling with its grants, and the total that it limits.
+        self._in_force = [(s.limit, self._running[s.limit.scope]) for s in standings]
 
     @property
     def change_total(self) -> Spend:
         """What the change has spent, including what has been added here."""
-        return self._spends[0]
+        return self._change.spend()
 
     def add(self, spend: Spend, spender: Mapping[str, object], spent_at: str) -> None:
         """Add spend to every total that it belongs to, going by who spent it and when."""
-        for place, tally in enumerate(self._tallies):
-            if tally.bucket.includes(spender, spent_at):
-                total = self._spends[place].plus(spend)
-                if max(total) > MAX_TOTAL:
-                    raise InputError(
-                        f"this amount would take the {tally.bucket.scope.name} total past "
-                        f"{MAX_TOTAL}. Check the amount, or reset the change"
-                    )
-                self._spends[place] = total
+        for total in self._running.values():
+            if total.bucket.includes(spender, spent_at):
+                total.add(spend)
 
     def status(self) -> Status:
         """Return only the judgement's status, which every record needs."""
         worst: Status = "ok"
-        for limit, place in self._in_force:
-            status = status_of(limit, limit.measure.of(self._spends[place]))
+        for limit, total in self._in_force:
+            status = status_of(limit, limit.measure.of(total))
             if status != "ok" and worst != "exceeded":
                 worst = status
         return worst
@@ -85,8 +98,8 @@ class ScopeTotals:
     def judgement(self) -> Judgement:
         """Return where the totals now stand."""
         tallies = {
-            tally.bucket.scope: Tally(tally.bucket, spend, tally.grants)
-            for tally, spend in zip(self._tallies, self._spends, strict=True)
+            scope: Tally(total.bucket, total.spend(), total.grants)
+            for scope, total in self._running.items()
         }
         return Judgement(self.policy.change, self.change_total, judge(self._limits, tallies))
 

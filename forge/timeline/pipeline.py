@@ -50,9 +50,14 @@ class _Stamp:
         self._timestamp = timestamp
 
     def __call__(self, logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
-        event_id = event.get("id") or new_id()
-        header = {"schema": events.SCHEMA, "id": event_id, "timestamp": self._timestamp}
-        return {**header, "level": level, "event": event["event"], **event}
+        return {
+            "schema": events.SCHEMA,
+            "id": event.get("id") or new_id(),
+            "timestamp": self._timestamp,
+            "level": level,
+            "event": event["event"],
+            **event,
+        }
 
 
 class _Attribute:

@@ -140,7 +140,7 @@ class Index:
             for change, (ledger, gaps) in later.ledgers.items()
         ]
         # In order, so that a large batch visits each page once.
-        sums = sorted(later.sums.items(), key=operator.itemgetter(0))
+        sums = ((name, *later.sums[name]) for name in sorted(later.sums))
         rollups = (
             (grouping.name, period, labels, file, *amounts)
             for file, added in later.rollups.items()
@@ -151,7 +151,7 @@ class Index:
         with db:
             db.execute("BEGIN IMMEDIATE")
             db.executemany("REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ledgers)
-            db.executemany(_ADD_SUMS, ((name, *row) for name, row in sums))
+            db.executemany(_ADD_SUMS, sums)
             db.executemany("DELETE FROM rollups WHERE file = ?", zip(later.deleted_files))
             db.executemany(_ADD_ROLLUPS, rollups)
             db.executemany("REPLACE INTO texts VALUES (?, ?)", later.texts.items())

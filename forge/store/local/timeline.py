@@ -102,7 +102,7 @@ class Timeline:
 
     def append(self, name: str, lines: Sequence[str], *, sync: bool) -> int:
         """Add all of `lines` or none, and return the file's new size. The caller holds the lock."""
-        content = "".join(f"{line}\n" for line in lines).encode()
+        content = "\n".join([*lines, ""]).encode()
         with open(self.path(name), "a+b", buffering=0) as file:
             start = _cut_unfinished_line(file)
             try:
