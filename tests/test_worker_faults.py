@@ -126,6 +126,16 @@ def test_a_hook_counts_once_also_for_the_breaker(agent, personal, doomed_worker,
     assert "2 times in a row" in agent.tool()["stopReason"]
 
 
+def test_a_breakers_trip_is_logged_once(agent, doomed_worker):
+    configure("[breaker]\nmax_repeats = 1")
+    traced(HOOK, tool_payload(agent), {"FORGE_WORKER": "0"})
+    struck = doomed_worker(*MOMENTS["after every store"])
+    done = traced(HOOK, tool_payload(agent))
+
+    assert (struck.exists(), json.loads(done.stdout)["continue"]) == (True, False)
+    assert len(events("breaker.tripped")) == 1
+
+
 def test_after_a_death_just_past_the_reply_the_run_is_still_told(agent, doomed_worker):
     struck = doomed_worker("forge.cli.worker_process", "_ClientConsole.await_reader")
     inbox = write("inbox", "")

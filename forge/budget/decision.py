@@ -30,7 +30,7 @@ class Decision:
         self.drafts = events.adoption(self._policy.change, totals.ledger)
         #: What to tell the person once the drafts are stored.
         self.notes: list[str] = []
-        #: The ids of the entries that an earlier try at this write has stored.
+        #: The ids of the events that an earlier try at this write has stored.
         self.stored_ids: set[str] = set()
         self._reader, self._timestamp, self._key_prefix = reader, clock.stamp(now), key_prefix
         self._before = totals.judgement().standings
@@ -40,9 +40,10 @@ class Decision:
             self.record_fields |= limit.event_fields()
 
     def announce(self, draft: Event) -> None:
-        """Add an event that is not spend. A session's start is left out if it is already logged."""
+        """Add an event that is not spend, unless it is already logged."""
         is_start = draft["event"] == events.SESSION_STARTED
-        if not (is_start and self._reader.seen([keys.started_key(draft["session"])])):
+        is_known = is_start and self._reader.seen([keys.started_key(draft["session"])])
+        if not is_known and draft.get("id") not in self.stored_ids:
             self.drafts.append(labels(actor=self.totals.subject.get("actor")) | draft)
 
     def record(self, entries: Sequence[Entry], price: PriceFunction) -> None:

@@ -73,13 +73,14 @@ class Side:
             self.decision = Decision(writer.transaction, totals, writer.now, key_prefix)
             if is_branch(workspace.project, request.change, workspace.context):
                 self.decision.record_fields["branch"] = True
+            attempt = workspace.context.attempt
+            if attempt and workspace.name in attempt.earlier_writes:
+                ids = {e.id for e in entries} | {e["id"] for e in announcements if "id" in e}
+                since = attempt.earlier_writes[workspace.name]
+                self.decision.stored_ids = writer.transaction.stored_ids(ids, since)
             for draft in announcements:
                 self.decision.announce(draft)
             self.decision.look_up(entries, workspace.price)
-            attempt = workspace.context.attempt
-            if attempt and workspace.name in attempt.earlier_writes:
-                ids, since = {e.id for e in entries}, attempt.earlier_writes[workspace.name]
-                self.decision.stored_ids = writer.transaction.stored_ids(ids, since)
 
     def commit(self) -> None:
         """Judge the result, and store the events."""

@@ -9,7 +9,7 @@ from forge.budget import checking, recording
 from forge.budget.budgets import Budgets, Request
 from forge.budget.outcome import Outcome
 from forge.core import events
-from forge.core.entries import Entry
+from forge.core.entries import Entry, new_id
 from forge.core.errors import StoreError
 from forge.core.events import Event
 from forge.hooks.breaker import Breaker
@@ -26,6 +26,8 @@ from forge.timeline.outlet import Outlet
 #: A response reaches Claude Code's log within 0.1 s of the end of its last tool.
 LOG_WAIT_SECONDS = 1.0
 _LOG_POLL_SECONDS = 0.01
+#: A breaker's trip takes this among a call's event ids. Its tool calls count up from 0.
+_TRIP_NUMBER = 0xFFFF
 _NO_USAGE = (
     "this session keeps no log that Forge can read, so its tokens and dollars are not counted. "
     "Only tool calls are"
@@ -155,9 +157,9 @@ class Meter:
                 | news.baseline._asdict()
             )
         if news.breaker.event_fields:
-            drafts.append(
-                events.draft(events.TRIPPED, request.change) | source | news.breaker.event_fields
-            )
+            attempt, trip = self._context.attempt, events.draft(events.TRIPPED, request.change)
+            trip["id"] = attempt.entry_id(_TRIP_NUMBER) if attempt else new_id()
+            drafts.append(trip | source | news.breaker.event_fields)
         return drafts
 
 
