@@ -24,7 +24,7 @@ from docopt import docopt
 
 from benchmarks import data
 from benchmarks.timing import Case, Timing, interleaved, print_table, run
-from forge import Budget
+from forge import Budget, files
 
 FIRST, PRICED = "first `import`", "first `import`, prices cached"
 AGAIN, CHANGED = "the same `import` again", "again, after the log has changed"
@@ -52,17 +52,21 @@ def importing(scratch: Path, peers: Path, rounds: int) -> None:
         cases["ccusage"] = Case(["env", f"CLAUDE_CONFIG_DIR={folder}/claude", *peer], folder)
         timings = interleaved(cases, rounds)
         for case, timing in timings.items():
-            ratio = timing.ratio_to(timings["ccusage"])
-            rows.append([f"{name}: {case}", *timing.cells(), aims.get(case, ""), ratio])
+            ratios = timing.ratio_to(timings["ccusage"]), timing.cpu_ratio_to(timings["ccusage"])
+            rows.append([f"{name}: {case}", *timing.cells(), aims.get(case, ""), *ratios])
         shutil.rmtree(folder)
-    print_table("Importing", ["", "ms", "peak MB", "aim", "to ccusage"], rows)
+    print_table("Importing", ["", "ms", "peak MB", "aim", "to ccusage", "in CPU time"], rows)
 
 
 def in_process(projects: Mapping[int, Path], scratch: Path, rounds: int) -> None:
     """Print how many calls one thread makes in a second, for projects of each size."""
     with open(scratch / "bare.jsonl", "ab", buffering=0) as file:
         steps: dict[str, Callable[[], object]] = {
-            BARE: lambda: (file.write(b"x" * 700), os.fsync(file.fileno()))
+            BARE: lambda: (file.write(b"x" * 700), os.fsync(file.fileno())),
+            "the same, and replace a small file": lambda: (
+                steps[BARE](),
+                files.replace(scratch / "bare.yaml", b"x" * 60, sync=False),
+            ),
         }
         for size, folder in projects.items():
             budget = Budget("change-1", root=folder, session="s")

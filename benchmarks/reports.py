@@ -19,7 +19,7 @@ from pathlib import Path
 import psycopg
 from docopt import docopt
 
-from benchmarks import data
+from benchmarks import data, embedded
 from benchmarks.timing import Case, interleaved, print_table, run
 from forge.core.context import Context
 from forge.reports.breakdown import FIELDS
@@ -27,12 +27,6 @@ from forge.store.postgres.rolling_up import roll_up_page
 from forge.store.postgres.server import Server as Target
 from tests.postgres import Server
 
-_PARSE = """
-import json, sys
-for name in sys.argv[1:]:
-    for line in open(name, "rb"):
-        json.loads(line)
-"""
 _RECORD = ("forge", "budget", "record", "--change", "change-1", "--tokens", "600")
 #: Each report's flags, and the ratio that it aims for.
 _REPORTS = {
@@ -59,7 +53,9 @@ def run_all(scratch: Path, projects: Mapping[int, Path], only: str | None = None
 def _rebuilding(size: int, folder: Path) -> None:
     timeline = map(str, folder.glob(".forge/timeline/*"))
     cases = {
-        "`json.loads` on every line": Case([sys.executable, "-c", _PARSE, *timeline], folder),
+        "`json.loads` on every line": Case(
+            [sys.executable, "-c", embedded.PARSE, *timeline], folder
+        ),
         "Rebuilding the index": Case(_RECORD, folder, partial(_drop_index, folder)),
     }
     timings = interleaved(cases, 3)

@@ -1,5 +1,6 @@
 """Times whole processes against each other, interleaved so that a busy machine slows all alike."""
 
+import resource
 import statistics
 import subprocess
 import sys
@@ -26,11 +27,16 @@ class Case(NamedTuple):
 class Timing(NamedTuple):
     seconds: list[float]
     peak_mb: float
+    #: The processor time of each run, which differs for a program that uses several cores.
+    cpu_seconds: Sequence[float] = ()
 
     def ratio_to(self, other: "Timing") -> str:
         """The median of each round's own ratio."""
         ratios = (mine / theirs for mine, theirs in zip(self.seconds, other.seconds, strict=True))
         return f"{statistics.median(ratios):.2f}x"
+
+    def cpu_ratio_to(self, other: "Timing") -> str:
+        return Timing(self.cpu_seconds, 0).ratio_to(Timing(other.cpu_seconds, 0))
 
     def cells(self) -> list[str]:
         return [f"{statistics.median(self.seconds) * 1000:,.0f}", f"{self.peak_mb:.0f}"]
@@ -42,11 +48,18 @@ def interleaved(cases: Mapping[str, Case], rounds: int) -> dict[str, Timing]:
     for name, case in cases.items():
         measured = case._replace(command=[sys.executable, "-S", "-c", _PEAK_KB, *case.command])
         peak = int(run(measured, subprocess.PIPE)[1])
-        timings[name] = Timing([], peak / (2**20 if sys.platform == "darwin" else 2**10))
+        timings[name] = Timing([], peak / (2**20 if sys.platform == "darwin" else 2**10), [])
     for _ in range(rounds):
         for name, case in cases.items():
+            before = _childrens_cpu_seconds()
             timings[name].seconds.append(run(case)[0])
+            timings[name].cpu_seconds.append(_childrens_cpu_seconds() - before)
     return timings
+
+
+def _childrens_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def run(case: Case, stdout: int = subprocess.DEVNULL) -> tuple[float, bytes]:

@@ -84,6 +84,10 @@ def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[li
     def project(name: str) -> Path:
         return data.make_project(scratch / f"worker-{name}", 1000)
 
+    def repository(name: str) -> Path:
+        run(Case(["git", "init", "--quiet", f"worker-{name}"], scratch))
+        return project(name)
+
     config = scratch / "worker-config"
     (config / "forge-budget").mkdir(parents=True)
     (config / "forge-budget/forge.toml").write_text(_PERSONAL_POLICY)
@@ -96,6 +100,7 @@ def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[li
             "personal": installed_hook(
                 programs, project("two"), "local", f"XDG_CONFIG_HOME={config}"
             ),
+            "git": installed_hook(programs, repository("git"), "local"),
             "committed": installed_hook(programs, project("committed"), "project"),
             "off": installed_hook(programs, project("off"), "local", "FORGE_WORKER=0"),
         }
@@ -113,6 +118,7 @@ def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[li
         for what, aim, case, baseline, called in (
             ("Warm hook, as installed", "1.5x", "local", "bare", bare),
             ("The same, with a personal budget too", "1.8x", "personal", "bare", bare),
+            ("Warm hook in a git repository", "", "git", "bare", bare),
             ("Warm hook, `project` scope", "", "committed", "bare", bare),
             ("Warm hook, `FORGE_WORKER=0`", "", "off", "bare", bare),
             ("`record`", "under 1x", "record", "peer record", "subagent-budget"),
