@@ -258,7 +258,7 @@ def test_a_rebuild_commits_in_batches_and_resumes(monkeypatch):
     for _ in range(25):
         Budget("c").record(tokens=1)
     INDEX.unlink()
-    monkeypatch.setattr("forge.store.local.replay.BATCH_LINES", 10)
+    monkeypatch.setattr("forge.store.local.stretches.BATCH_LINES", 10)
     context = Context.of_process().with_deadline(0)
     hurried = Workspace(find_project(context), context)
     for lines in (10, 20):

@@ -73,7 +73,7 @@ def test_spend_that_was_cut_from_the_timeline_is_imported_again():
 
 
 def test_a_store_that_is_removed_during_an_import_gets_the_spend_next_time(monkeypatch):
-    monkeypatch.setattr("forge.hooks.importing.BATCH_ENTRIES", 1)
+    monkeypatch.setattr("forge.hooks.history.BATCH_ENTRIES", 1)
     old_log()
     read_history = LogFiles.read_history
 

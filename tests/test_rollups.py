@@ -151,7 +151,7 @@ def compare_some_reports(chance, zone):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_report_equals_a_plain_pass(either_store, short_lag, set_clock, monkeypatch, seed):
-    monkeypatch.setattr("forge.store.local.replay._LONG_REPLAY_BYTES", 20_000)
+    monkeypatch.setattr("forge.store.local.stretches.LONG_REPLAY_BYTES", 20_000)
     chance, policy = random.Random(seed), Path("forge.toml")
     store_table = policy.read_text() if policy.exists() else ""
     moments = sorted(some_moment(chance) for _ in range(120))

@@ -42,7 +42,7 @@ def try_record(
     same spend again after a failure, so that none of it needs to wait in an outbox.
     """
     actor = {"actor": request.actor or budgets.main.actor}
-    entries = [entry._replace(labels=actor | entry.labels) for entry in entries]
+    entries = [e if "actor" in e.labels else e._replace(labels=actor | e.labels) for e in entries]
     sides = [Side(workspace, request) for workspace in budgets.all]
     for side in reversed(sides):  # The personal outbox may pass parcels on to the project's.
         side.prepare(entries, outlet)

@@ -18,7 +18,6 @@ Example:
   forge budget import --global
 """
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +28,7 @@ from forge.cli.console import Console, Exit, is_terminal
 from forge.core.errors import InputError
 from forge.core.text import counted
 from forge.core.verdict import Judgement
-from forge.hooks.importing import Import, Progress, find_logs, find_usual_logs
+from forge.hooks.importing import Import, Progress, find_logs, find_usual_logs, total_size
 from forge.hooks.receipts import Log
 from forge.hosts import HOSTS, host_named
 
@@ -106,6 +105,7 @@ def _progress_bar(logs: Sequence[Log], console: Console) -> Iterator[Progress]:
         return
     from tqdm import tqdm
 
-    total = sum(os.path.getsize(path) for _, path in logs if os.path.exists(path))
+    tqdm.monitor_interval = 0  # Its thread would keep the import from reading ahead.
+    total = total_size(logs)
     with tqdm(total=total, desc="Importing", unit="B", unit_scale=True, leave=False) as bar:
         yield bar.update

@@ -10,8 +10,8 @@ from forge.hosts.usage import Logged
 class Collector:
     """Gathers logged items, and merges the rows that describe the same response."""
 
-    def __init__(self, host: str) -> None:
-        self._host = host
+    def __init__(self, host: str, actor: str | None = None) -> None:
+        self._host, self._actor = host, actor
         self._entries: dict[tuple[str, object], Entry] = {}
 
     def __len__(self) -> int:
@@ -25,6 +25,8 @@ class Collector:
         earlier = self._entries.get(name)
         if earlier is None:
             self._entries[name] = entry = entry_for(item, self._host, session)
+            if self._actor:
+                entry.labels["actor"] = self._actor
             if project:
                 entry.labels["project"] = label(project)
         elif earlier.response and item.response:

@@ -1,7 +1,7 @@
 """Counts a host's existing logs. It is safe to repeat, and to mix with hooks."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import groupby, islice
+import os
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from forge.budget import recording
@@ -14,17 +14,14 @@ from forge.core.errors import InputError
 from forge.core.spend import Spend, total_spend
 from forge.core.text import counted
 from forge.core.verdict import Judgement
-from forge.hooks.baselines import Baselines
-from forge.hooks.collecting import Collector
-from forge.hooks.folders import SessionFolders
+from forge.hooks.history import Findings, History
 from forge.hooks.receipts import Log, Receipts
 from forge.hosts.base import Host
-from forge.hosts.logs import size_of
-from forge.hosts.usage import BaselineLookup, Logged
 from forge.policy.config import refuse
+from forge.reading_ahead import read_ahead
 
-#: The budget is locked for one batch at a time, so that live hooks get their turn in between.
-BATCH_ENTRIES = 2000
+#: From this many bytes on, reading ahead makes up for the time that a second process takes.
+_LONG_HISTORY_BYTES = 2_000_000
 _MAX_FILES_NOTED = 20
 
 Progress = Callable[[int], object]
@@ -60,88 +57,49 @@ class Import:
             refuse(request.policy(workspace).problems)
         self._budgets, self._request, self._own_only = budgets, request, own_only
         self._dry_run = DryRun(budgets, request) if dry_run else None
-        self._folders = SessionFolders(budgets.context)
-        self._foreign_sessions: set[str] = set()
-        self._damage: dict[Path, Sequence[int]] = {}
+        self._findings: dict[Path, Findings] = {}
         self._found_usage = False
-        #: The logs from which items were taken, and those with items of other projects left out.
-        self._taken: set[Path] = set()
-        self._passed_over: set[Path] = set()
         self.added = Spend()
-        #: Why each log that could not be read was left out.
-        self.unreadable: dict[Path, str] = {}
+
+    @property
+    def unreadable(self) -> list[str]:
+        """Why each log that could not be read was left out."""
+        return [each.problem for each in self._findings.values() if each.problem]
 
     @property
     def damaged_lines(self) -> int:
         """How many lines were left out of the logs that could be read."""
-        return sum(map(len, self._damage.values()))
+        return sum(len(each.damaged_lines) for each in self._findings.values())
 
     def run(self, logs: Sequence[Log], progress: Progress) -> Judgement:
         """Import the logs. `progress` is told each further number of bytes that has been read."""
         receipts = Receipts(self._budgets, logs)
         known = receipts.already_counted()
         self._found_usage = bool(known)
-        progress(sum(size_of(path) or 0 for _, path in known))
+        progress(total_size(known))
         unread = [log for log in logs if log not in known]
         if unread and not self._dry_run:
             receipts.begin()
-        disputed = self._count(unread, self._budgets, progress)
+        self._count(unread, self._budgets, progress)
+        disputed = [(host, path) for host, path in unread if self._findings[path].is_disputed]
         for workspace in self._budgets.all:
             self._count(disputed, Budgets((workspace,)), lambda size: None)
         if not self._dry_run:
-            whole = self._taken - {*self._passed_over, *self._damage, *self.unreadable}
-            receipts.give([(host, path) for host, path in unread if path in whole])
+            receipts.give([(host, path) for host, path in unread if self._findings[path].is_whole])
         if logs:
             self._note_result({host.name for host, _ in logs})
         return self._write([], self._budgets)
 
-    def _count(self, logs: Sequence[Log], budgets: Budgets, progress: Progress) -> list[Log]:
-        """Count logs in some budgets, and return those that each budget must read for itself."""
-        baselines, disputed = Baselines(budgets), []
-        for host, own_logs in groupby(logs, key=lambda log: log[0]):
-            collector = Collector(host.name)
-            for _, path in own_logs:
-                disputes = baselines.disputes
-                for item in self._read(host, path, baselines.of, progress):
-                    self._collect(item, path, collector)
-                    if len(collector) >= BATCH_ENTRIES:
-                        self._write(collector.take(), budgets)
-                if baselines.disputes > disputes:
-                    disputed.append((host, path))
-            if len(collector):
-                self._write(collector.take(), budgets)
-        return disputed
-
-    def _read(
-        self, host: Host, path: Path, baseline_of: BaselineLookup, progress: Progress
-    ) -> Iterator[Logged]:
-        """Yield a log's items. One log that cannot be read must not keep the others out."""
-        try:
-            for passage in host.usage().read_history(path, baseline_of):
-                yield from passage.items
-                progress(passage.size)
-                if passage.damaged_lines:
-                    self._damage[path] = passage.damaged_lines
-        except InputError as error:
-            self.unreadable[path] = str(error)
-        except OSError as error:
-            reason = f"{error.filename or path} cannot be read ({error.strerror})"
-            self.unreadable[path] = f"{reason}. Check that it exists and that you may read it"
-
-    def _collect(self, item: Logged, path: Path, collector: Collector) -> None:
-        """Add an item to the batch, unless it is to be left out as another project's."""
-        main, root = self._budgets.main, self._folders.root_of(item)
-        project = None
-        if main.config.personal:
-            project = root.name if root else "unknown"
-        elif root != main.project.main_root:
-            if self._own_only:
-                self._passed_over.add(path)
-                return
-            if root:
-                self._foreign_sessions.add(str(item.session))
-        collector.add(item, item.session, project)
-        self._taken.add(path)
+    def _count(self, logs: Sequence[Log], budgets: Budgets, progress: Progress) -> None:
+        actor = self._request.actor or budgets.main.actor
+        steps = History(budgets, self._budgets.main, actor, own_only=self._own_only).read(logs)
+        is_long = total_size(logs) >= _LONG_HISTORY_BYTES
+        for size, batch, findings in read_ahead(steps) if is_long else steps:
+            progress(size)
+            if findings:
+                self._findings[findings.path] = findings
+            if batch:
+                self._write(batch, budgets)
 
     def _write(self, entries: Sequence[Entry], budgets: Budgets) -> Judgement:
         if self._dry_run:
@@ -156,18 +114,20 @@ class Import:
 
     def _note_result(self, hosts: Collection[str]) -> None:
         context, names = self._budgets.context, " or ".join(sorted(hosts))
-        for path, damaged in islice(self._damage.items(), _MAX_FILES_NOTED):
+        findings = self._findings.values()
+        damage = [(each.path, each.damaged_lines) for each in findings if each.damaged_lines]
+        for path, damaged in damage[:_MAX_FILES_NOTED]:
             numbers = ", ".join(map(str, damaged[:5])) + (", ..." if damaged[5:] else "")
             lines = counted(len(damaged), "damaged line")
             context.note(f"{path}: left out {lines} (line {numbers})")
-        if self._foreign_sessions:
+        if foreign := {name for each in findings for name in each.foreign_sessions}:
             context.note(
-                f"{counted(len(self._foreign_sessions), 'session')} in these logs came from "
+                f"{counted(len(foreign), 'session')} in these logs came from "
                 "outside this project. "
                 f"To take only its own, name no path: forge budget import {names}"
             )
         if self.unreadable:
-            for reason in islice(self.unreadable.values(), _MAX_FILES_NOTED):
+            for reason in self.unreadable[:_MAX_FILES_NOTED]:
                 context.note(reason)
         elif not self._found_usage and self._own_only:
             context.note(f"none of the sessions in the logs of {names} worked in this project")
@@ -175,3 +135,8 @@ class Import:
             context.note(f"these files hold no {names} usage: is that the right host?")
         elif not self.added.records:
             context.note("all of it is already counted, in the change that had it first")
+
+
+def total_size(logs: Collection[Log]) -> int:
+    """Return how many bytes some logs take up, leaving out any that cannot be found."""
+    return sum(os.path.getsize(path) for _, path in logs if os.path.exists(path))

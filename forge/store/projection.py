@@ -107,6 +107,19 @@ class Projection:
         for name, sums in later.sums.items():
             self._add(name, sums)
 
+    def sequel(self) -> "Projection":
+        """Return an empty projection that begins where this one ends."""
+        later = Projection()
+        later.positions, later.gaps = dict(self.positions), self.gaps
+        return later
+
+    def take_sequel(self, later: "Projection") -> None:
+        """Add a sequel with its roll-ups, and move on to where it ends."""
+        self.extend(later)
+        self.positions = later.positions
+        for name, rollups in later.rollups.items():
+            self.rollups[name].extend(rollups)
+
     def clear(self) -> None:
         """Forget what has been added, but not how far the timeline has been read."""
         for part in (self.ledgers, self.sums, self.texts, self.rollups, self.deleted_files):

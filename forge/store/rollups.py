@@ -108,6 +108,12 @@ class Rollups:
                 period = quarter[: grouping.grain]
                 self._totals[grouping][period, *map(labels.get, grouping.fields)] += packed
 
+    def extend(self, other: "Rollups") -> None:
+        """Add what other events add."""
+        for grouping, totals in other._totals.items():
+            for name, packed in totals.items():
+                self._totals[grouping][name] += packed
+
     def rows(self) -> Iterator[tuple[Grouping, RollupRow]]:
         """Yield every row that the events change."""
         for grouping, totals in self._totals.items():

@@ -1,24 +1,23 @@
 """Answers queries from the index plus whatever of the timeline it has not taken in yet."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
+from forge.core.context import Context
 from forge.core.errors import StoreError
 from forge.core.events import Event
 from forge.store.local import index
 from forge.store.local.folder import Folder
 from forge.store.local.index import Index
 from forge.store.local.standby import Standby
+from forge.store.local.stretches import Stretch, Stretches
 from forge.store.projection import Position, Projection, Query
 from forge.store.rollups import RollupQuery, RollupRow
-from forge.timeline.facts import Facts, facts_of
-from forge.timeline.parsing import note_damage, parse_facts
+from forge.timeline.facts import facts_of
+from forge.timeline.parsing import note_damage
 
-BATCH_LINES = 10_000
 #: Each commit rewrites most of a large index, so a rebuild with no deadline makes few of them.
 _BATCHES_IN_A_COMMIT = 10
-#: From this many unread bytes on, the quick parser makes up for the time that it takes to load.
-_LONG_REPLAY_BYTES = 4_000_000
 #: After its first write, a process commits to the index only once for this many events. Others
 #: read the events in between from the timeline, as they would after a crash.
 EVENTS_IN_A_COMMIT = 32
@@ -41,8 +40,9 @@ def read_current(folder: Folder, query: Query) -> Projection:
     if unread is None:
         state, unread = Projection(), names
     _forget_deleted(state, names)
-    for _ in _replay(folder, state, unread, roll_up=False):
-        state.narrow(query)
+    for stretch in Stretches(folder.timeline, unread, state, folder.context.now()).read():
+        stretch.added.narrow(query)
+        _take(stretch, state, folder.context)
     return state
 
 
@@ -167,17 +167,23 @@ class IndexWriter:
         if not unread:
             return
         self._folder.timeline.sync(unread[-1])
-        context = self._folder.context
-        batches = _replay(self._folder, self._pending, unread, roll_up=True)
-        for number, _ in enumerate(batches, 1):
-            if context.deadline is not None or number % _BATCHES_IN_A_COMMIT == 0:
-                self._save()
-            if context.out_of_time():
+        for stretch in self._stretches(unread):
+            _take(stretch, self._pending, self._folder.context)
+            self._save()
+            if stretch.is_full and self._folder.context.out_of_time():
                 raise StoreError(
                     "the index is being rebuilt from a long timeline. Each try carries on from "
                     "the last; to finish it now, run: forge doctor"
                 )
-        self._save()
+
+    def _stretches(self, unread: list[str]) -> Iterator[Stretch]:
+        context = self._folder.context
+        stretches = Stretches(self._folder.timeline, unread, self._pending, context.now())
+        if context.deadline is not None or not stretches.is_long:
+            return stretches.read(roll_up=True)
+        from forge.reading_ahead import read_ahead
+
+        return read_ahead(stretches.read(_BATCHES_IN_A_COMMIT, roll_up=True))
 
     def _save(self) -> None:
         self._saved_version, self._unsaved_lines = None, 0
@@ -220,44 +226,7 @@ def _forget_deleted(state: Projection, names: Sequence[str]) -> None:
     state.positions = {name: at for name, at in state.positions.items() if name in names}
 
 
-def _replay(
-    folder: Folder, state: Projection, unread: Sequence[str], *, roll_up: bool
-) -> Iterator[None]:
-    """Apply new lines to `state`, pausing after each batch with its positions up to date."""
-    timeline, now = folder.timeline, folder.context.now()
-    batch: list[Facts] = []
-
-    def apply_batch(name: str) -> None:
-        state.apply_all(batch, now)
-        if roll_up:
-            state.rollups[name].add_all(batch)
-        batch.clear()
-
-    for name in unread:
-        start = state.positions.get(name, Position())
-        offset, number = start.offset, start.lines
-        parse = _parser_for((timeline.path(name)).stat().st_size - offset)
-        for line in timeline.lines(name, offset):
-            offset, number = offset + len(line), number + 1
-            if (facts := parse(line)) is not None:
-                batch.append(facts)
-            elif line.strip():
-                apply_batch(name)  # These events come before the gap.
-                state.gaps += 1
-                note_damage(folder.context, f"{timeline.path(name)} line {number}")
-                if not start.damage_line:
-                    start = start._replace(damage_offset=offset - len(line), damage_line=number)
-            if number % BATCH_LINES == 0:
-                apply_batch(name)
-                state.positions[name] = timeline.advanced(name, start, offset, number)
-                yield
-        apply_batch(name)
-        state.positions[name] = timeline.advanced(name, start, offset, number)
-
-
-def _parser_for(unread_bytes: int) -> Callable[[bytes], Facts | None]:
-    if unread_bytes < _LONG_REPLAY_BYTES:
-        return parse_facts
-    from forge.timeline.quick_parsing import parse_facts_quickly
-
-    return parse_facts_quickly
+def _take(stretch: Stretch, state: Projection, context: Context) -> None:
+    state.take_sequel(stretch.added)
+    for place in stretch.damage:
+        note_damage(context, place)
