@@ -1,7 +1,9 @@
 """Lets a second processor read a long input, while this one stores what has been read."""
 
+import gc
 import os
 import pickle
+import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
@@ -57,6 +59,9 @@ def _fork() -> int | None:
 
 def _send(items: Iterator[object], sink: BinaryIO) -> NoReturn:
     try:
+        # The caller's signal handlers, and the finalizers of its garbage, must not run here too.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        gc.freeze()
         try:
             for item in items:
                 pickle.dump(item, sink, pickle.HIGHEST_PROTOCOL)

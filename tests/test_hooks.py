@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import threading
 from pathlib import Path
 
@@ -105,6 +106,34 @@ def test_a_hook_that_runs_out_of_time_refuses_the_tool(monkeypatch):
     with files.locked(Path(".forge/lock"), 1):
         reply = session.tool()
     assert (is_refused(reply), "timed out" in reply["stopReason"]) == (True, True)
+
+
+def test_a_hook_with_nothing_to_record_keeps_its_deadline_without_an_index(monkeypatch):
+    session = ClaudeSession()
+    session.tool()
+    Path(".forge/index.sqlite").unlink()
+    monkeypatch.setattr("forge.store.local.stretches.BATCH_LINES", 1)
+    monkeypatch.setattr("forge.hooks.allowance.DEADLINE_SECONDS", 0)
+    assert "far behind the timeline" in session.hook("UserPromptSubmit")["stopReason"]
+
+
+def test_a_hook_does_not_wait_for_git_past_its_deadline(monkeypatch, tmp_path):
+    session = ClaudeSession()
+    write("forge.toml", '[settings]\nactor = "git"')
+    write(tmp_path / "bin/git", "#!/bin/sh\nexec sleep 600").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    monkeypatch.setattr("forge.project.git._GIT_SECONDS", 600)
+    monkeypatch.setattr("forge.hooks.allowance.DEADLINE_SECONDS", 0.05)
+    assert "git did not answer in time" in session.tool()["stopReason"]
+
+
+def test_a_library_that_cannot_be_loaded_follows_on_error(monkeypatch):
+    session = ClaudeSession()
+    write("forge.toml", '[settings]\non_error = "allow"')
+    monkeypatch.setitem(sys.modules, "forge.timeline.pipeline", None)
+    payload = session.payload("PreToolUse").encode()
+    reply = Hook(host_named("claude"), Context.of_process()).answer(payload).stdout
+    assert (is_refused(reply), "The agent goes on" in reply["systemMessage"]) == (False, True)
 
 
 def test_a_crash_in_a_hook_refuses_the_tool_and_names_its_traceback(monkeypatch, capsys):

@@ -106,3 +106,18 @@ def test_a_reader_that_is_left_early_ends():
 def test_where_it_cannot_fork_it_reads_by_itself(hindrance):
     done = python(f"{hindrance}\nprint(*read_ahead(iter('abc')), forks)")
     assert done.stdout == "a b c []\n"
+
+
+def test_the_callers_finalizers_and_signal_handlers_do_not_run_in_the_reader():
+    done = python(
+        "import gc, signal\n"
+        "gc.disable()\n"
+        "signal.signal(15, lambda *_: os.write(1, b'signal '))\n"
+        "class Garbage:\n"
+        "    def __init__(self): self.cycle = self\n"
+        "    def __del__(self): os.write(1, b'freed ')\n"
+        "Garbage()\n"
+        "list(read_ahead((gc.collect(), os.kill(os.getpid(), 15)) for _ in 'a'))\n"
+        "gc.collect()"
+    )
+    assert done.stdout == "freed "

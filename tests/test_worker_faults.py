@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +14,8 @@ from pathlib import Path
 import pytest
 
 from forge import files
+from forge.core.context import Context
+from forge.hooks.allowance import BUSY_EXTRA_SECONDS, Allowance
 from tests.agents import claude_row
 from tests.support import (
     configure,
@@ -159,10 +162,17 @@ def test_a_handler_that_hangs_with_the_lock_is_replaced(agent, doomed_worker, fa
 
 def test_a_handler_on_a_busy_machine_is_given_the_time_that_it_asks_for(agent, doomed_worker):
     # The first pause is a busy machine, and the second goes past the usual deadline.
-    pauses = "__import__('time').sleep(0.5 if arguments[0]._context.seconds_left(9) < 4 else 4)"
+    pauses = "__import__('time').sleep(0.7 if arguments[0]._context.seconds_left(9) < 4 else 4)"
     doomed_worker("forge.hooks.hook", "Hook._open", pauses)
     done = traced(HOOK, tool_payload(agent))
     assert (done.served, done.stdout, totals()[2]) == (True, "", 1)
+
+
+def test_a_second_try_long_after_the_deadline_gets_no_time_of_its_own():
+    context = Context.of_process()._replace(deadline=time.monotonic() - BUSY_EXTRA_SECONDS)
+    allowance = Allowance(context)
+    assert allowance.is_machine_busy()
+    assert allowance.context.with_more_time(BUSY_EXTRA_SECONDS).out_of_time()
 
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL])

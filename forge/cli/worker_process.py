@@ -42,8 +42,12 @@ class _ClientConsole(Console):
             io.TextIOWrapper(buffer, encoding, write_through=True)
             for buffer, encoding in zip(self._buffers, request.encodings, strict=True)
         )
-        announcers = partial(self._announce, WRITING), partial(self._announce, DEADLINE)
-        attempt = Attempt(request.call_id, {}, *announcers)
+        attempt = Attempt(
+            request.call_id,
+            earlier_writes={},
+            announce_write=partial(self._announce, WRITING),
+            announce_deadline=partial(self._announce, DEADLINE),
+        )
         env = dict(os.environ)
         context = Context(env, request.folder, stderr, Notes(), request.deadline, attempt)
         super().__init__(context, io.TextIOWrapper(io.BytesIO(request.stdin)), stdout)

@@ -91,8 +91,8 @@ class Context(NamedTuple):
 
     def with_deadline(self, seconds: float) -> "Context":
         """Return the same context with a deadline that many seconds from now, or sooner."""
-        left = self.seconds_left(seconds)
-        return self._replace(deadline=time.monotonic() + left)
+        deadline = time.monotonic() + seconds
+        return self._replace(deadline=min(deadline, self.deadline or deadline))
 
     def with_more_time(self, seconds: float) -> "Context":
         """Return the same context with a later deadline, and tell whoever waits for the call."""

@@ -24,8 +24,7 @@ def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding
     """Yield each finding together with its topic."""
     project, context = budgets.main.project, budgets.context
     request = Request(change or find_change(project, context) or DEFAULT_CHANGE)
-    if budgets.all[1:] and not project.uses_forge(context):  # Only the personal budget applies.
-        budgets = Budgets(budgets.all[1:])
+    budgets = budgets.without_unused_project()
     policies = [request.policy(workspace) for workspace in budgets.all]
     for workspace, policy in zip(budgets.all, policies, strict=True):
         yield from (("policy", finding) for finding in _policy(workspace, policy))

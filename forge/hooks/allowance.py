@@ -9,7 +9,7 @@ DEADLINE_SECONDS = 3.6
 #: On a busy machine a hook may take this much longer. Hosts give up on it after ten seconds.
 BUSY_EXTRA_SECONDS = 4.4
 #: A hook that has lost this much of its time to waiting, before any lock, is on a busy machine.
-_BUSY_AFTER_SECONDS = 0.3
+_BUSY_AFTER_SECONDS = 0.5
 
 
 class Allowance:

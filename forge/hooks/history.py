@@ -40,6 +40,11 @@ class Findings:
         """Whether the log holds spend, and all of that was taken."""
         return self.has_taken and not (self.has_passed_over or self.damaged_lines or self.problem)
 
+    def add_misses(self, later: "Findings") -> None:
+        """Take in what a further reading of the same log could not take."""
+        self.problem = self.problem or later.problem
+        self.has_passed_over |= later.has_passed_over
+
 
 class Step(NamedTuple):
     """One piece of news from the reading."""

@@ -51,7 +51,12 @@ class Hook:
                 raise
             if not call:
                 return Reply({})
-            session, budgets = self._get_ready(call)
+            session, budgets = self._open(call.session, call.cwd)
+            if budgets:
+                _get_ready(budgets, call)
+            if budgets and self._allowance.is_machine_busy():
+                self._context = self._context.with_more_time(BUSY_EXTRA_SECONDS)
+                session, budgets = self._open(call.session, call.cwd)
             if not budgets:
                 return Reply({})
             self._call, refusal = call, _refusal(budgets, call)
@@ -98,22 +103,10 @@ class Hook:
         session = Session(self._host.name, name, self._context)
         return session, session_budgets(session, self._context)
 
-    def _get_ready(self, call: HookCall) -> tuple[Session, Budgets | None]:
-        """Do all that comes before the locks. If that was held up, allow more time for the rest."""
-        session, budgets = self._open(call.session, call.cwd)
-        if budgets:
-            _load_libraries(budgets, call)
-        if budgets and self._allowance.is_machine_busy():
-            self._context = self._context.with_more_time(BUSY_EXTRA_SECONDS)
-            return self._open(call.session, call.cwd)
-        return session, budgets
-
     def _judge(self, budgets: Budgets, session: Session, call: HookCall) -> Answer:
         if call.objection:
             return Answer(deny=call.objection, to_person=f"Forge: {call.objection}")
         project, meter = budgets.main.project, Meter(budgets, self._host, session, call)
-        if project.trusted:
-            project.trusted.save()
         with Outlet(self._context) as outlet, meter.settled(outlet) as outcome:
             self._report = run_link.report_of(project.root, outcome.judgement, call.session)
             answer = self._answer_for(outcome, session, call)
@@ -153,7 +146,10 @@ class Hook:
         return Answer(stop=f"{message} {wording.ESCALATE}, who can run: forge doctor")
 
 
-def _load_libraries(budgets: Budgets, call: HookCall) -> None:
+def _get_ready(budgets: Budgets, call: HookCall) -> None:
+    """Do what is slow before any lock is taken."""
+    if trusted := budgets.main.project.trusted:
+        trusted.save()
     if call.gates_tool:
         prepare_to_write()
     if budgets.main.shared_url:

@@ -97,7 +97,7 @@ class Import:
         for size, batch, findings in read_ahead(steps) if is_long else steps:
             progress(size)
             if findings:
-                self._findings[findings.path] = findings
+                self._findings.setdefault(findings.path, findings).add_misses(findings)
             if batch:
                 self._write(batch, budgets)
 

@@ -94,7 +94,7 @@ class _LiveReading:
         self._items: list[Logged] = []
         self._waiting_calls: dict[str, str] = {}
         self._complete = True
-        self._allowance = context.with_deadline(context.seconds_left(_READ_SECONDS))
+        self._allowance = context.with_deadline(_READ_SECONDS)
 
     def read(self, call: HookCall) -> Reading:
         """Return what is new in the logs that this hook, or an earlier one, has named."""

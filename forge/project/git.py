@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 from forge import files
 from forge.core.context import Context
+from forge.core.errors import StoreError
 from forge.core.paths import path_of
 
 _GIT_SECONDS = 8
+#: A hook that is short of time still gives git this long.
+_LEAST_GIT_SECONDS = 0.3
 
 
 class Worktree(NamedTuple):
@@ -130,10 +133,12 @@ def git_bytes(context: Context, folder: Path, *arguments: str, given: bytes = b"
             env=context.env,
             input=given,
             capture_output=True,
-            timeout=_GIT_SECONDS,
+            timeout=max(_LEAST_GIT_SECONDS, context.seconds_left(_GIT_SECONDS)),
         )
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError:
         return None
+    except subprocess.TimeoutExpired:  # Going on without its answer could bill the wrong change.
+        raise StoreError(f"git did not answer in time in {folder}. Try again") from None
     return done.stdout if done.returncode == 0 else None
 
 

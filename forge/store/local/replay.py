@@ -43,6 +43,10 @@ def read_current(folder: Folder, query: Query) -> Projection:
     for stretch in Stretches(folder.timeline, unread, state, folder.context.now()).read():
         stretch.added.narrow(query)
         _take(stretch, state, folder.context)
+        if stretch.is_full and folder.context.out_of_time():
+            raise StoreError(
+                "the index is far behind the timeline. To rebuild it, run: forge doctor"
+            )
     return state
 
 
@@ -75,7 +79,7 @@ def locked_index(folder: Folder) -> Iterator["IndexWriter"]:
 
 
 class IndexWriter:
-    """Keeps the index level with the timeline."""
+    """Adds the timeline's new events to the index, and holds the latest until their commit."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder

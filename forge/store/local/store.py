@@ -130,8 +130,8 @@ class LocalStore(_LocalReader):
             if on_file and on_file.records > super().totals(change).ledger.spend.records:
                 self.folder.context.note(
                     f"{self.folder.ledgers.path(change)} holds more than the timeline "
-                    f"({on_file.summary()}). One of them was edited or cut short, and totals "
-                    "follow the timeline"
+                    f"({on_file.summary()}), which totals follow. Unless a reset or a void is "
+                    "under way, one of the two was edited or cut short"
                 )
 
     def _events_after(

@@ -55,7 +55,7 @@ class Vault:
         for name in working:
             _mirror_timeline(self._working.path(name), self._kept.path(name))
         for name in {*kept} - {*working}:
-            (self._kept.path(name)).unlink()
+            self._kept.path(name).unlink()
         for name in _SINGLE_FILES:
             try:
                 _link(
