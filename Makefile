@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TOOLS := .tools
 PIP := -m pip install --quiet --disable-pip-version-check
+QUICK_CASES := not ((real_hosts or fan_out) and no-worker) or unless_it_is_off
 
 .PHONY: demo test lint hosts test-hosts bench
 
@@ -9,9 +10,9 @@ PIP := -m pip install --quiet --disable-pip-version-check
 demo: $(VENV)/.installed
 	@PATH="$(abspath $(VENV))/bin:$$PATH" sh docs/demo.sh
 
-# Real hosts and crowds of hooks run here with the worker on, and in `test-hosts` also with it off.
+# With the worker off, this stops each real host once, and `test-hosts` runs all of their cases.
 test: $(VENV)/.installed-test
-	$(VENV)/bin/python -m pytest -q -n auto -k "not ((real_hosts or fan_out) and no-worker)" $(ARGS)
+	$(VENV)/bin/python -m pytest -q -n auto -k "$(QUICK_CASES)" $(ARGS)
 
 lint: $(TOOLS)/lint/.installed
 	$(TOOLS)/lint/bin/ruff check .
