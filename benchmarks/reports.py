@@ -58,7 +58,7 @@ def _rebuilding(size: int, folder: Path) -> None:
         ),
         "Rebuilding the index": Case(_RECORD, folder, partial(_drop_index, folder)),
     }
-    timings = interleaved(cases, 3)
+    timings = interleaved(cases, 5)
     baseline = timings["`json.loads` on every line"]
     rows = [
         [name, *timing.cells(), aim, timing.ratio_to(baseline)]

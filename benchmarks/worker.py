@@ -146,7 +146,7 @@ def claude_turns(scratch: Path, programs: Path, released: Path, rounds: int) -> 
 
 
 def memory(scratch: Path, programs: Path, hooks: int) -> list[str]:
-    """Compare the worker's memory after a tenth of the hooks with that after them all."""
+    """Compare the worker's memory after a tenth of the hooks, half of them, and all."""
     folder, megabytes = data.make_project(scratch / "worker-memory", 1000), []
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
@@ -164,10 +164,10 @@ def memory(scratch: Path, programs: Path, hooks: int) -> list[str]:
             reply = client.stdout.readline()
             if reply != b"0\n":
                 raise SystemExit(f"hook {number} was not admitted in silence: {reply}")
-            if number + 1 in (hooks // 10, hooks):
+            if number + 1 in (hooks // 10, hooks // 2, hooks):
                 megabytes.append(_largest_megabytes(pid))
-    early, late = megabytes
-    result = f"{late:.1f} MB, from {early:.1f} MB after {hooks // 10:,}"
+    early, middle, late = megabytes
+    result = f"{late:.1f} MB, from {early:.1f} after a tenth and {middle:.1f} after half"
     return [f"Largest process of the worker after {hooks:,} hooks", "flat", result, "", ""]
 
 

@@ -187,7 +187,7 @@ class Writer:
 
         timestamp = stamp(self.now)
         lines = emit(drafts, self._origin, timestamp)
-        earlier = emit(already_stored, self._origin, timestamp)
+        earlier = emit(already_stored, self._origin, timestamp) if already_stored else []
         self.transaction.append(lines, earlier)
         self._outlet.add([*earlier, *lines])
         return [line.event for line in lines]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from forge.core.entries import label
@@ -50,6 +51,8 @@ def grant_span(bucket: Bucket) -> Span:
 
 def grants_for(bucket: Bucket, rows: Mapping[str, Spend]) -> tuple[Grant, ...]:
     """Return the grants among some rows that are in force for a bucket, oldest first."""
+    if not rows:
+        return ()
     (first, last), prefix = grant_span(bucket), _prefix(bucket.scope.label, bucket.owner)
     names = sorted(name for name, row in rows.items() if first <= name <= last and row.records > 0)
     grants = (Grant(*json.loads(name.removeprefix(prefix))) for name in names)
@@ -70,5 +73,6 @@ def raised_ceiling(ceiling: int, measure: str, grants: Iterable[Grant]) -> int:
     return max(ceiling, raised)
 
 
+@lru_cache(maxsize=64)
 def _prefix(scope: str, owner: str) -> str:
     return f"grant:{scope}:{len(label(owner))}:{label(owner)}:"

@@ -92,16 +92,14 @@ class Rollups:
 
     def add_all(self, batch: Iterable[Facts]) -> None:
         """Add some events."""
+        by_change = self._totals[_BY_CHANGE]
         # Events that are close in time mostly have the same labels, so they are added up first.
-        by_change: dict[tuple[Any, ...], int] = defaultdict(int)
         by_others: dict[tuple[Any, ...], int] = defaultdict(int)
         for facts in batch:
             if facts.event in KINDS:
                 packed, moment = packed_amounts(facts), facts.spent_at or facts.timestamp
                 by_change[moment[:DAY], facts.change, facts.project] += packed
                 by_others[period_at(moment[:QUARTER], QUARTER), _other_labels(facts)] += packed
-        for name, packed in by_change.items():
-            self._totals[_BY_CHANGE][name] += packed
         for (quarter, values), packed in by_others.items():
             labels = dict(zip(_OTHER_FIELDS, values, strict=True))
             for grouping in _BY_OTHERS:

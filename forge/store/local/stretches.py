@@ -10,8 +10,8 @@ from forge.store.projection import Position, Projection
 from forge.timeline.facts import Facts
 from forge.timeline.parsing import parse_facts
 
-#: This many lines are parsed and held at once.
-BATCH_LINES = 10_000
+#: This many lines are parsed and held at once, which is few enough for a processor's cache.
+BATCH_LINES = 2000
 #: From this many unread bytes on, the quick parser makes up for the time that it takes to load.
 LONG_REPLAY_BYTES = 4_000_000
 
