@@ -291,7 +291,9 @@ class World:
 
     def verify_timeline(self):
         Budget("main", root=self.root).record(tokens=0)
-        lines = [line for path in self.timeline.iterdir() for line in path.read_text().splitlines()]
+        lines = [
+            line for path in self.timeline.glob("*.jsonl") for line in path.read_text().splitlines()
+        ]
         stored = [*map(json.loads, lines)]
         assert len({event["id"] for event in stored}) == len(stored)
         for event in stored:

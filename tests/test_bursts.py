@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -15,7 +16,7 @@ from forge.store.local import replay
 from forge.store.local.folder import Folder
 from forge.store.projection import Query
 from tests.simulation import simulate
-from tests.support import configure, forge_process, in_parallel, timeline_file, totals, write
+from tests.support import configure, forge, forge_process, in_parallel, timeline_file, totals, write
 
 INDEX = Path(".forge/index.sqlite")
 
@@ -92,6 +93,17 @@ def test_the_open_index_leaves_the_journal_of_its_successor_alone(budget):
 def test_a_removed_store_is_not_remembered(budget):
     shutil.rmtree(".forge")
     assert daily(budget.record(tokens=1, id="6")) == 1
+
+
+def test_a_reset_outlives_its_month_also_if_the_next_months_first_write_dies(budget, set_clock):
+    forge("budget reset --change c")
+    assert lines_behind() == 3
+    closed = timeline_file()
+    set_clock("2099-01-01T12:00Z")
+    with mock.patch.object(replay.IndexWriter, "add_events", side_effect=SystemExit):
+        pytest.raises(SystemExit, Budget("other").record, tokens=1)
+    closed.unlink()
+    assert budget.check().tokens == 0
 
 
 def test_any_reader_or_writer_reports_a_cut_among_the_lines_that_the_index_lacks(budget):

@@ -134,7 +134,7 @@ class IndexWriter:
             name, start, size, start.lines + len(events)
         )
         self._unsaved_lines += len(events)
-        # A file that has just been begun closes the one before, which may then be deleted.
+        # The index must know of a new file at once, or deleting the one before would be a gap.
         may_wait = self._has_written and self._saved_version and start.lines
         if not may_wait or self._unsaved_lines >= EVENTS_IN_A_COMMIT:
             self._save()
@@ -144,6 +144,11 @@ class IndexWriter:
         """Keep texts that no event holds. They last only until the index is built again."""
         self._pending.texts |= texts
         self._save()
+
+    def commit(self) -> None:
+        """Put the events that are waiting into the index now."""
+        if self._unsaved_lines:
+            self._save()
 
     def _is_as_saved(self) -> bool:
         with suppress(*index.FAULTS):

@@ -182,7 +182,8 @@ class LocalTransaction(_LocalReader):
         events = [line.event for line in lines]
         if events:
             name = timeline.current_name(events[0]["timestamp"], names)
-            if names and name not in names:
+            if names and name not in names:  # This closes a file, which may then be deleted.
+                self.index.commit()
                 self._level_all_ledgers()
             self.folder.joined_path.unlink(missing_ok=True)
             size = self.folder.append(name, [line.text for line in lines], names, sync=True)
@@ -221,7 +222,7 @@ class LocalTransaction(_LocalReader):
             ledgers.write(change, spend, sync=False)  # The synced timeline has these totals.
 
     def _level_all_ledgers(self) -> None:
-        """Bring every ledger up to date, since a closed month's file may be deleted."""
+        """Bring every change's ledger file up to date."""
         state = self._load(Query(None))
         for change in state.ledgers:
             spend = self._ledger(change, state).spend
