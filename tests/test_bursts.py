@@ -100,8 +100,9 @@ def test_a_reset_outlives_its_month_also_if_the_next_months_first_write_dies(bud
     assert lines_behind() == 3
     closed = timeline_file()
     set_clock("2099-01-01T12:00Z")
-    with mock.patch.object(replay.IndexWriter, "add_events", side_effect=SystemExit):
-        pytest.raises(SystemExit, Budget("other").record, tokens=1)
+    dying = mock.patch.object(replay.IndexWriter, "add_events", side_effect=SystemExit)
+    with dying, pytest.raises(SystemExit):
+        Budget("other").record(tokens=1)
     closed.unlink()
     assert budget.check().tokens == 0
 

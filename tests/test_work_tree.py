@@ -19,6 +19,7 @@ from tests.support import (
     record,
     run_git,
     snapshot,
+    timeline_file,
     totals,
     write,
 )
@@ -53,6 +54,18 @@ def test_popping_a_stash_neither_loses_nor_doubles_spend(repository, spends_betw
     record("--tokens 1")
     run_git("clean", "-fdx")
     assert totals()[0] == 3 + 4 * spends_between
+
+
+def test_a_stash_that_ends_in_an_unfinished_line_hides_no_later_spend(repository):
+    record("--tokens 2")
+    with open(timeline_file(), "a") as file:
+        file.write('{"left by a writer that was killed')
+    run_git("stash", "--all")
+    record("--tokens 4")
+    run_git("clean", "-fdx")
+    run_git("stash", "pop")
+    assert totals()[0] == 6
+    assert record("--tokens 1 --json").json["tokens"] == 7
 
 
 def test_deleting_both_folders_starts_afresh(repository):

@@ -74,12 +74,14 @@ class Timeline:
         """Return the file to append to. A clock that went back must not reopen an old one."""
         return max([f"{timestamp[:7]}.jsonl", *names])
 
+    def size(self, name: str) -> int:
+        """Return how many bytes of a file are whole lines."""
+        with open(self.path(name), "rb", buffering=0) as file:
+            return _end_of_last_line(file)
+
     def end(self) -> Place:
         """Return the place at which the next event will be written."""
-        for name in self.names()[-1:]:
-            with open(self.path(name), "rb") as file:
-                return name, _end_of_last_line(file)
-        return None
+        return next(((name, self.size(name)) for name in self.names()[-1:]), None)
 
     def ids_among(self, ids: Collection[str], since: Place) -> set[str]:
         """Return those of `ids` that belong to an event at or after a place."""

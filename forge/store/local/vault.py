@@ -78,8 +78,9 @@ class Vault:
                 return "current"
         except FileNotFoundError:
             return "missing"
-        if _begins_with(kept, working):
-            has_more = any(map(parse_event, self._kept.lines(name, working.stat().st_size)))
+        size = self._working.size(name)  # A stash may hold a line that has since been cut off.
+        if _agree_up_to(size, kept, working):
+            has_more = any(map(parse_event, self._kept.lines(name, size)))
             return "older" if has_more else "current"
         first = next(filter(None, map(parse_event, self._working.lines(name))), None)
         if first and not self._kept.ids_among([first.get("id", "")], (name, 0)):
@@ -91,9 +92,8 @@ def _ledger_names(folder: Path) -> list[str]:
     return [str(path.relative_to(folder)) for path in folder.glob("changes/*/budget.yaml")]
 
 
-def _begins_with(longer: Path, shorter: Path) -> bool:
-    size = shorter.stat().st_size
-    with open(longer, "rb") as one, open(shorter, "rb") as other:
+def _agree_up_to(size: int, first: Path, second: Path) -> bool:
+    with open(first, "rb") as one, open(second, "rb") as other:
         return files.checksum_before(one, size) == files.checksum_before(other, size)
 
 
@@ -102,7 +102,7 @@ def _mirror_timeline(working: Path, kept: Path) -> None:
     try:
         _link(working, kept, may_copy=False)
     except OSError:
-        if not (kept.exists() and _begins_with(working, kept)):
+        if not (kept.exists() and _agree_up_to(kept.stat().st_size, working, kept)):
             _link(working, kept)
             return
         with open(working, "rb") as source, open(kept, "ab") as target:
