@@ -107,6 +107,17 @@ def test_a_reset_outlives_its_month_also_if_the_next_months_first_write_dies(bud
     assert budget.check().tokens == 0
 
 
+def test_ledgers_are_levelled_also_if_a_failed_write_has_begun_the_next_month(budget, set_clock):
+    closed = timeline_file()
+    write(".forge/changes/c/budget.yaml", "")
+    write(".forge/timeline/2099-01.jsonl", "")
+    set_clock("2099-01-01T12:00Z")
+    Budget("other").record(tokens=1)
+    for path in (closed, INDEX):
+        path.unlink()
+    assert budget.check().tokens == 7
+
+
 def test_any_reader_or_writer_reports_a_cut_among_the_lines_that_the_index_lacks(budget):
     lines = timeline_file().read_text().splitlines(keepends=True)
     timeline_file().write_text("".join(lines[:-1]))

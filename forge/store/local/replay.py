@@ -150,6 +150,10 @@ class IndexWriter:
         if self._unsaved_lines:
             self._save()
 
+    def has_lines(self, name: str) -> bool:
+        """Return whether anything has been written to a timeline file."""
+        return self._pending.positions.get(name, Position()).lines > 0
+
     def _is_as_saved(self) -> bool:
         with suppress(*index.FAULTS):
             return bool(self._saved_version) and self._opened().version() == self._saved_version

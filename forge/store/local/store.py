@@ -182,7 +182,8 @@ class LocalTransaction(_LocalReader):
         events = [line.event for line in lines]
         if events:
             name = timeline.current_name(events[0]["timestamp"], names)
-            if names and name not in names:  # This closes a file, which may then be deleted.
+            # A file's first line closes the file before, which may then be deleted.
+            if names and not self.index.has_lines(name):
                 self.index.commit()
                 self._level_all_ledgers()
             self.folder.joined_path.unlink(missing_ok=True)
