@@ -107,8 +107,7 @@ class Decision:
         totals.add(spend, {**totals.subject, **entry.labels}, spent_at)
         self.drafts.append(
             {
-                "event": events.RECORD,
-                "change": self._policy.change,
+                **events.draft(events.RECORD, self._policy.change),
                 **spend.amount_fields(),
                 **events.total_fields(totals.change_total, totals.ledger.resets),
                 "spent_at": spent_at,

@@ -85,7 +85,7 @@ class Session:
         """
         folder = self._writable_folder(workspace.folder)
         wait = self._context.seconds_left(LOCK_TIMEOUT_SECONDS)
-        with files.locked(path_of(folder, f"{self._file_name}.lock"), wait):
+        with files.locked(self._file(folder, "lock"), wait):
             saved = self._load()
             self.state = _placed(saved, workspace)
             try:
@@ -103,6 +103,9 @@ class Session:
             self.state = self.state._replace(notices=[*self.state.notices, *new])
         return new
 
+    def _file(self, folder: Path, ending: str) -> Path:
+        return path_of(folder, f"{self._file_name}.{ending}")
+
     def _writable_folder(self, store_folder: Folder) -> Path:
         if self._folder:
             with suppress(OSError):
@@ -117,9 +120,7 @@ class Session:
         if not self._folder:
             return SessionState()
         with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
-            content = files.read_bytes(
-                path_of(self._folder, f"{self._file_name}.json"), _MAX_STATE_BYTES
-            )
+            content = files.read_bytes(self._file(self._folder, "json"), _MAX_STATE_BYTES)
             if content is not None:
                 return self._parse(content)
             # Version 0.1 kept only the root, in a file of its own.
@@ -128,9 +129,7 @@ class Session:
         return SessionState()
 
     def _save(self, folder: Path, *, is_new: bool) -> None:
-        files.replace(
-            path_of(folder, f"{self._file_name}.json"), self.state.to_json().encode(), sync=False
-        )
+        files.replace(self._file(folder, "json"), self.state.to_json().encode(), sync=False)
         if is_new:
             _forget_old_sessions(folder)
 
