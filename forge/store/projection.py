@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from operator import add, attrgetter
 from typing import NamedTuple
@@ -85,19 +85,33 @@ class Projection:
         """Add one event."""
         self.apply_all([facts_of(event)], now)
 
-    def apply_all(self, batch: Sequence[Facts], now: datetime) -> None:
-        """Add some events. What many of them share is worked out once."""
-        latest = {facts.change: facts for facts in batch if facts.total_tokens is not None}
-        for change, facts in latest.items():
-            status = events.CLOSED if facts.closed else facts.status
-            ledger = Ledger(Spend._make(_totals_of(facts)), facts.total_resets, status)
-            self.ledgers[change] = ledger, self.gaps
-        self._apply_spend(batch, keys.burn_horizon(now))
-        for facts in batch:
+    def apply_all(self, stream: Iterable[Facts], now: datetime) -> None:
+        """Add some events in one pass. What many of them share is worked out once, at the end."""
+        burn_horizon = keys.burn_horizon(now)
+        latest, alike, last_change, last_session = {}, defaultdict(list), {}, {}
+        for facts in stream:
+            change, session, spent_at = facts.change, facts.session, facts.spent_at
+            if facts.total_tokens is not None:
+                latest[change] = facts, self.gaps
+            if records := _RECORDS_OF.get(facts.event):
+                spend = facts.tokens, facts.usd_nanos, facts.tool_calls, records
+                # Only burn sums tell changes apart, and only recent spend has those.
+                burning = change if spent_at >= burn_horizon else None
+                alike[spent_at[:16], burning, session, facts.actor].append(spend)
+                if session:
+                    last_change[session] = change
+                    last_session[change] = last_session[""] = session
+            elif facts.event == events.SESSION_STARTED:
+                last_change[session or ""] = change
             if facts.event == events.RECORD:
-                self._apply_record(facts)
+                self._apply_record(facts, spend)
             elif facts.whole:
                 self._apply_mark(facts.whole)
+        self.ledgers |= {name: (_ledger_of(facts), gaps) for name, (facts, gaps) in latest.items()}
+        self.texts |= {keys.last_change_key(name): each for name, each in last_change.items()}
+        self.texts |= {keys.last_session_key(name): each for name, each in last_session.items()}
+        for shared, spends in alike.items():
+            self._apply_spend(spends, *shared)
 
     def extend(self, later: "Projection") -> None:
         """Add a projection of the events that came after this one's."""
@@ -151,32 +165,21 @@ class Projection:
         """Return what is recorded under those of `names` that have been used."""
         return {name: as_counted(self.sums[name]) for name in names if name in self.sums}
 
-    def _apply_spend(self, batch: Sequence[Facts], burn_horizon: str) -> None:
-        """Add to the sums over times, sessions and actors, and note who spent where last."""
-        alike, last_change, last_session = defaultdict(list), {}, {}
-        for facts in batch:
-            change, session, spent_at = facts.change, facts.session, facts.spent_at
-            if records := _RECORDS_OF.get(facts.event):
-                # Only burn sums tell changes apart, and only recent spend has those.
-                burning = change if spent_at >= burn_horizon else None
-                spend = facts.tokens, facts.usd_nanos, facts.tool_calls, records
-                alike[spent_at[:16], burning, session, facts.actor].append(spend)
-                if session:
-                    last_change[session] = change
-                    last_session[change] = last_session[""] = session
-            elif facts.event == events.SESSION_STARTED:
-                last_change[session or ""] = change
-        for (minute, burning, session, actor), spends in alike.items():
-            sums = (*map(sum, zip(*spends, strict=True)), *_NO_USAGE)
-            is_recent = burning is not None
-            for name in keys.running_sums(minute, burning or "", session, actor, is_recent):
-                self._add(name, sums)
-        self.texts |= {keys.last_change_key(name): each for name, each in last_change.items()}
-        self.texts |= {keys.last_session_key(name): each for name, each in last_session.items()}
+    def _apply_spend(
+        self,
+        alike: Iterable[Sums],
+        minute: str,
+        burning: str | None,
+        session: str | None,
+        actor: str,
+    ) -> None:
+        """Add to the sums over times, sessions and actors."""
+        sums = (*map(sum, zip(*alike, strict=True)), *_NO_USAGE)
+        for name in keys.running_sums(minute, burning or "", session, actor, burning is not None):
+            self._add(name, sums)
 
-    def _apply_record(self, record: Facts) -> None:
+    def _apply_record(self, record: Facts, spend: Sums) -> None:
         """Add to the sums that tell what is already counted."""
-        spend = record.tokens, record.usd_nanos, record.tool_calls, 1
         if record.price_estimated:
             self._add(keys.estimate_key(record.model or ""), spend + _NO_USAGE)
         if record.key:
@@ -212,3 +215,8 @@ class Projection:
 def as_counted(sums: Sequence[int]) -> Counted:
     """Return one row of sums as spend and token kinds."""
     return Counted(Spend._make(sums[:4]), Usage._make(sums[4:]))
+
+
+def _ledger_of(facts: Facts) -> Ledger:
+    status = events.CLOSED if facts.closed else facts.status
+    return Ledger(Spend._make(_totals_of(facts)), facts.total_resets, status)

@@ -90,16 +90,22 @@ class Rollups:
             grouping: defaultdict(int) for grouping in GROUPINGS
         }
 
-    def add_all(self, batch: Iterable[Facts]) -> None:
+    def add_all(self, stream: Iterable[Facts]) -> None:
         """Add some events."""
+        for _ in self.adding(stream):
+            pass
+
+    def adding(self, stream: Iterable[Facts]) -> Iterator[Facts]:
+        """Pass events on to another reader. They are added once the last has been read."""
         by_change = self._totals[_BY_CHANGE]
         # Events that are close in time mostly have the same labels, so they are added up first.
         by_others: dict[tuple[Any, ...], int] = defaultdict(int)
-        for facts in batch:
+        for facts in stream:
             if facts.event in KINDS:
                 packed, moment = packed_amounts(facts), facts.spent_at or facts.timestamp
                 by_change[moment[:DAY], facts.change, facts.project] += packed
                 by_others[period_at(moment[:QUARTER], QUARTER), _other_labels(facts)] += packed
+            yield facts
         for (quarter, values), packed in by_others.items():
             labels = dict(zip(_OTHER_FIELDS, values, strict=True))
             for grouping in _BY_OTHERS:

@@ -17,7 +17,7 @@ from forge.timeline.facts import facts_of
 from forge.timeline.parsing import note_damage
 
 #: Each commit rewrites most of a large index, so a rebuild with no deadline makes few of them.
-_BATCHES_IN_A_COMMIT = 40
+_BATCHES_IN_A_COMMIT = 8
 #: After its first write, a process commits to the index only once for this many events. Others
 #: read the events in between from the timeline, as they would after a crash.
 EVENTS_IN_A_COMMIT = 32

@@ -10,8 +10,8 @@ from forge.store.projection import Position, Projection
 from forge.timeline.facts import Facts
 from forge.timeline.parsing import parse_facts
 
-#: This many lines are parsed and held at once, which is few enough for a processor's cache.
-BATCH_LINES = 2000
+#: This many lines are added up at once, and a deadline is checked between batches.
+BATCH_LINES = 10_000
 #: From this many unread bytes on, the quick parser makes up for the time that it takes to load.
 LONG_REPLAY_BYTES = 4_000_000
 
@@ -43,38 +43,35 @@ class Stretches:
         full_batches = 0
         for name in self._unread:
             lines = self._timeline.lines(name, self._position(name).offset)
-            while batch := [*islice(lines, BATCH_LINES)]:
-                self._take(name, batch, roll_up=roll_up)
-                full_batches += len(batch) == BATCH_LINES
+            while self._take(name, islice(lines, BATCH_LINES), roll_up=roll_up) == BATCH_LINES:
+                full_batches += 1
                 if full_batches == batches:
                     yield self._stretch._replace(is_full=True)
                     self._stretch, full_batches = Stretch(self._stretch.added.sequel(), []), 0
         yield self._stretch
 
-    def _take(self, name: str, lines: list[bytes], *, roll_up: bool) -> None:
+    def _take(self, name: str, lines: Iterator[bytes], *, roll_up: bool) -> int:
+        """Add some lines to the stretch, and return how many there were."""
+        added, start, events = self._stretch.added, self._position(name), self._events(name, lines)
+        added.apply_all(added.rollups[name].adding(events) if roll_up else events, self._now)
+        return self._position(name).lines - start.lines
+
+    def _events(self, name: str, lines: Iterator[bytes]) -> Iterator[Facts]:
+        """Yield the events among some lines, note the damaged ones, and move the position on."""
         added, start, parse = self._stretch.added, self._position(name), self._parser()
-        events: list[Facts] = []
         offset, number = start.offset, start.lines
-
-        def add_events() -> None:
-            added.apply_all(events, self._now)
-            if roll_up:
-                added.rollups[name].add_all(events)
-            events.clear()
-
         for line in lines:
             number += 1
             if (facts := parse(line)) is not None:
-                events.append(facts)
+                yield facts
             elif line.strip():
-                add_events()  # These come before the gap.
-                added.gaps += 1
+                added.gaps += 1  # The events before it have been applied by now.
                 self._stretch.damage.append(f"{self._timeline.path(name)} line {number}")
                 if not start.damage_line:
                     start = start._replace(damage_offset=offset, damage_line=number)
             offset += len(line)
-        add_events()
-        added.positions[name] = self._timeline.advanced(name, start, offset, number)
+        if number > start.lines:
+            added.positions[name] = self._timeline.advanced(name, start, offset, number)
 
     def _position(self, name: str) -> Position:
         return self._stretch.added.positions.get(name, Position())
