@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -15,6 +16,9 @@ from tests.support import UNDER_CI, check_event, run_git
 from tests.workers import stop_workers, workers_below
 
 pytest.register_assert_rewrite("tests.rig")
+
+# A shell starts a background job with SIGINT ignored, which every test's commands would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
