@@ -268,7 +268,8 @@ def test_the_command_and_its_reader_take_turns_at_the_terminal(shell):
 @pytest.mark.parametrize("plumbing", PLUMBING)
 @pytest.mark.parametrize("launch", ["source", "bash", "sh"])
 def test_ctrl_c_stops_a_shell_loop(shell, launch, plumbing):
-    waits = "import time; print('ready', flush=True); time.sleep(600)"
+    # The sleeps are short because Python sleeps through a signal that comes just as one begins.
+    waits = "import time; print('ready', flush=True); [time.sleep(0.05) for _ in range(12000)]"
     step = plumbing.format(f'forge {RUN} -- {sys.executable} -c "{waits}"')
     write("loop", f"for i in 1 2; do {step}; touch went-on; done")
     shell.send(f"{launch} ./loop\n", "ready")
