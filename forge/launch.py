@@ -1,7 +1,7 @@
 """Starts Forge. A call goes to the worker if it can, and otherwise this process makes it.
 
 Installed hooks run this file as `python -SP launch.py HOST`, so that they wait for neither `site`
-nor a console script's imports. The worker is started as `python -SP launch.py --serve SECONDS`.
+nor a console script's imports. The worker is `python -SP launch.py --serve SECONDS FOLDER`.
 """
 
 import sys

@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from forge import files
 from forge.hooks import allowance, hook
-from forge.worker import client
+from forge.worker import client, starting
+from forge.worker.address import Address
 from tests.agents import claude_row
 from tests.support import (
     configure,
@@ -121,17 +123,26 @@ def test_it_ends_when_its_home_is_deleted(tmp_path):
     wait_until(lambda: not workers_below(tmp_path))
 
 
-def test_it_keeps_no_pipe_folder_group_or_secret_of_the_hook_that_started_it(agent):
+def test_it_keeps_no_pipe_folder_or_group_of_the_hook_that_started_it(agent):
     reader, writer = os.pipe()
-    traced(HOOK, tool_payload(agent), {"API_KEY": "SECRET"}, pass_fds=[writer])
+    traced(HOOK, tool_payload(agent), pass_fds=[writer])
     os.close(writer)
     pid = wait_until(worker_pid)
 
     with open(reader, "rb") as pipe:
         assert pipe.read() == b""
     assert os.getsid(pid) == pid
-    assert b"SECRET" not in Path(f"/proc/{pid}/environ").read_bytes()
     wait_until(lambda: os.readlink(f"/proc/{pid}/cwd") == "/")
+
+
+def test_it_is_given_no_secret_of_the_process_that_starts_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("API_KEY", "SECRET")
+    with mock.patch("subprocess.Popen") as launch:
+        starting.start(Address(str(tmp_path / "workers"), "name"), idle_seconds=1)
+
+    given = launch.call_args.kwargs["env"]
+    assert b"HOME" in given
+    assert b"API_KEY" not in given
 
 
 def test_each_call_brings_its_own_folder_variables_and_umask(tmp_path):

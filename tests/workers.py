@@ -67,11 +67,10 @@ def wait_until(condition):
 
 def workers_below(folder):
     """The ids of all processes of workers whose HOME is in a test's own folder."""
-    home, found = os.fsencode(f"\0HOME={Path(folder).resolve()}/"), []
+    below, found = os.fsencode(f"\0{Path(folder).resolve()}/"), []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            is_worker = b"launch.py\0--serve\0" in (process / "cmdline").read_bytes()
-            if is_worker and home in b"\0" + (process / "environ").read_bytes():
+            if below in (process / "cmdline").read_bytes().partition(b"launch.py\0--serve")[2]:
                 found.append(int(process.name))
     return found
 

@@ -33,10 +33,12 @@ def start(address: Address, idle_seconds: float) -> bool:
         if lock:
             lock.truncate(0)
             locale = {name: value for name, value in os.environb.items() if name in _LOCALE}
+            # The folder is on the command line so that `ps` shows whose worker this is.
+            arguments = ["--serve", str(idle_seconds), address.folder]
             # It gets no pipe of the caller's, and no secret that it does not need. Its stdin
             # holds the lock, and its stderr leaves the reason for a failure in the lock's file.
             subprocess.Popen(
-                [sys.executable, "-SP", f"{PACKAGE}/launch.py", "--serve", str(idle_seconds)],
+                [sys.executable, "-SP", f"{PACKAGE}/launch.py", *arguments],
                 stdin=lock,
                 stdout=subprocess.DEVNULL,
                 stderr=lock,
