@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from forge.core.commands import FOR_PEOPLE
 from forge.hosts.installer import Finding, Installer
-from forge.hosts.json_hooks.commands import FOR_PEOPLE, PROGRAM
+from forge.hosts.json_hooks.commands import PROGRAM
 from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Settings, Setup
 from forge.project.git import Worktree, find_worktree
 

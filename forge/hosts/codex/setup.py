@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from forge.core.commands import FOR_PEOPLE
 from forge.hosts.codex.app_server import list_hooks
 from forge.hosts.codex.host import RULES_FILE
 from forge.hosts.installer import Finding, Installer
 from forge.hosts.json_hooks.checkouts import main_checkout
-from forge.hosts.json_hooks.commands import FOR_PEOPLE, PROGRAM
+from forge.hosts.json_hooks.commands import PROGRAM
 from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Settings, Setup
 from forge.project.git import find_worktree
 

@@ -10,15 +10,6 @@ import sysconfig
 from pathlib import Path
 
 PROGRAM = "forge-budget"
-#: The commands that only a person may run, which the hosts' permission rules refuse to agents.
-FOR_PEOPLE = (
-    "budget reset",
-    "budget void",
-    "budget grant",
-    "budget close",
-    "policy set",
-    "hooks uninstall",
-)
 #: One word of a shell command, as `shlex.quote` writes it.
 _WORD = r"""([^\s'=;&|]|'[^']*'|"'")+"""
 _NOT_INSTALLED = (
