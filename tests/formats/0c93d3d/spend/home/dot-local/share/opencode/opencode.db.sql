@@ -1,0 +1,10 @@
+BEGIN TRANSACTION;
+CREATE TABLE message (id, session_id, time_created, data, UNIQUE (id));
+INSERT INTO "message" VALUES('f1f441cb6ef6410a98a758fe','live-opencode',1798544400000,'{"modelID": "gpt-4.1"}');
+INSERT INTO "message" VALUES('10a3e1bf8110ee9fca382245','live-opencode',1798545060000,'{"modelID": "gpt-4.1"}');
+CREATE TABLE part (id, session_id, time_created, message_id, time_updated, data, UNIQUE (id));
+INSERT INTO "part" VALUES('f1f441cb6ef6410a98a758fe','live-opencode',1798544400000,'f1f441cb6ef6410a98a758fe',1798544400000,'{"type": "step-finish", "tokens": {"input": 7000}, "cost": 0}');
+INSERT INTO "part" VALUES('10a3e1bf8110ee9fca382245','live-opencode',1798545060000,'10a3e1bf8110ee9fca382245',1798545060000,'{"type": "step-finish", "tokens": {"input": 100}, "cost": 0}');
+CREATE TABLE session (id, parent_id, directory, time_created, UNIQUE (id));
+INSERT INTO "session" VALUES('live-opencode',NULL,'/shop',0);
+COMMIT;

@@ -1,0 +1,4 @@
+tokens: 2400
+usd: 6.162
+tool_calls: 0
+records: 9

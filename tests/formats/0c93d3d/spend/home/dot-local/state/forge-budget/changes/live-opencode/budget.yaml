@@ -1,0 +1,4 @@
+tokens: 100
+usd: 0.0002
+tool_calls: 1
+records: 2
