@@ -30,7 +30,7 @@ from docopt import docopt
 from benchmarks import data, embedded
 from benchmarks.timing import Case, Timing, interleaved, print_table, run
 from tests import rig
-from tests.support import HOSTS_FOLDER, REPOSITORY
+from tests.support import REPOSITORY
 
 _PERSONAL_POLICY = "".join(f"[{scope}]\nmax_usd = 1e6\n" for scope in ("session", "daily"))
 _TURNS = 20
@@ -130,14 +130,13 @@ def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[li
 def claude_turns(scratch: Path, programs: Path, released: Path, rounds: int) -> list[str]:
     """Time the real Claude Code from one model request to the next, with and without hooks."""
     turns: dict[Path | None, list[float]] = {None: [], released: [], programs: []}
-    path = os.pathsep.join([str(HOSTS_FOLDER / "node_modules/.bin"), os.environ["PATH"]])
     for _ in range(rounds):
         for version, seconds in turns.items():
             home, folder = (Path(tempfile.mkdtemp(dir=scratch)) for _ in range(2))
             (folder / "forge.toml").write_text(data.POLICY)
             if version:
                 run(Case([f"{version}/forge", "hooks", "install", "claude"], folder))
-            arrivals = rig.drive("claude", folder, home, path, turns=_TURNS).arrivals
+            arrivals = rig.drive("claude", folder, home, turns=_TURNS).arrivals
             seconds += [later - earlier for earlier, later in pairwise(arrivals[2:])]
     plain, before, now = (statistics.median(seconds) for seconds in turns.values())
     result = f"{(now - plain) / (before - plain):.2f}x release 0.1"

@@ -21,8 +21,6 @@ SCHEMA = json.loads((REPOSITORY / "forge/event.schema.json").read_text())
 # Read now, because each test's own environment is cleared.
 UNDER_CI = os.environ.get("CI", "").lower() in ("true", "1")
 CALLERS_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-HOSTS_FOLDER = Path(os.environ.get("TEST_HOSTS_DIR") or _CACHE / "forge-budget/test-hosts")
 
 
 class Result(NamedTuple):

@@ -10,7 +10,6 @@ import pytest
 
 from tests import rig
 from tests.support import (
-    HOSTS_FOLDER,
     commit_policy,
     configure,
     configure_personal,
@@ -18,7 +17,6 @@ from tests.support import (
     forge,
     forge_process,
     printed_command,
-    program,
     run_git,
     totals,
     write,
@@ -31,22 +29,13 @@ RESET = "; forge budget reset"
 @pytest.fixture
 def drive(repository, either_way):
     """Installs the hooks as a user would, and runs the host."""
-    folders = [HOSTS_FOLDER / "node_modules/.bin", Path(program("node")).parent]
-    path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
-    program("ip")
 
     def run(host, policy="", install="", **scenario):
-        if not (folders[0] / host).exists():
-            pytest.skip(f"{host} is not installed: run `make hosts`")
         configure(policy)
         if install is not None:
             assert forge_process(f"hooks install {host} {install}").code == 0
-        return rig.drive(
-            host, repository, os.environ["HOME"], scenario.pop("path", path), **scenario
-        )
+        return rig.drive(host, repository, Path.home(), **scenario)
 
-    run.path = path
-    run.without_forge = os.pathsep.join([*map(str, folders), "/usr/bin", "/bin"])
     return run
 
 
@@ -183,7 +172,7 @@ def test_the_model_is_warned_once_and_the_ledger_is_exact(drive, host):
 @pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
 @pytest.mark.parametrize(("strict", "tools_run"), [("", 2), ("--strict", 0)])
 def test_a_teammate_without_forge_is_stopped_only_by_strict_hooks(drive, host, strict, tools_run):
-    run = drive(host, install=f"--scope project {strict}", turns=2, path=drive.without_forge)
+    run = drive(host, install=f"--scope project {strict}", turns=2, with_forge=False)
     assert (run.tools, len(run.requests)) == (tools_run, 3 if tools_run else 0)
 
 
@@ -355,7 +344,7 @@ def test_gemini_under_github_actions_bills_the_branch_and_trusts_the_ref(drive):
     assert totals("feat/x")[2] == 3
 
 
-def test_one_personal_day_stops_claude_everywhere_until_the_printed_grant(drive, repository):
+def test_one_personal_day_stops_claude_everywhere_until_the_printed_grant(repository, either_way):
     (Path.home() / ".claude").mkdir()
     assert forge_process("init --global").code == 0
     personal = configure_personal("")
@@ -365,7 +354,7 @@ def test_one_personal_day_stops_claude_everywhere_until_the_printed_grant(drive,
     plain.mkdir()
 
     def claude_in(folder, turns):
-        return rig.drive("claude", folder, Path.home(), drive.path, turns=turns)
+        return rig.drive("claude", folder, Path.home(), turns=turns)
 
     configure("")
     runs = [claude_in(repository, 2), claude_in(other, 2), claude_in(plain, 9)]

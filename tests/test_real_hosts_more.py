@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests import rig
-from tests.support import HOSTS_FOLDER, configure, events, forge, forge_process, program, totals
+from tests.support import configure, events, forge, forge_process, totals
 
 HOSTS = ["opencode", "pi", "copilot"]
 HISTORY = {"opencode": ".local/share/opencode", "pi": ".pi/agent/sessions", "copilot": ".copilot"}
@@ -29,20 +29,14 @@ def unpacked(tmp_path_factory):
 @pytest.fixture
 def drive(repository, unpacked, either_way):
     """Installs the hooks as a user would, and runs the host."""
-    program("ip")
 
-    def run(host, policy="", install="", *, with_forge=True, **scenario):
-        folder = HOSTS_FOLDER / host / "node_modules/.bin"
-        if not (folder / host).exists():
-            pytest.skip(f"{host} is not installed: run `make hosts`")
-        rest = os.environ["PATH"] if with_forge else "/usr/bin:/bin"
-        path = os.pathsep.join([str(folder), rest, str(Path(program("node")).parent)])
+    def run(host, policy="", install="", **scenario):
         if policy is not None:
             configure(policy)
         if install is not None:
             assert forge_process(f"hooks install {host} {install}").code == 0
         env = {"COPILOT_PKG_CACHE_HOME": str(unpacked)}
-        return rig.drive(host, repository, os.environ["HOME"], path, env=env, **scenario)
+        return rig.drive(host, repository, Path.home(), env=env, **scenario)
 
     return run
 
@@ -113,7 +107,7 @@ def test_run_ends_a_loop_of_calls_that_are_not_shell_commands(drive, host):
 
 @pytest.mark.parametrize("host", HOSTS)
 def test_the_personal_breaker_stops_a_failing_command_outside_any_project(drive, host):
-    path = os.pathsep.join([str(HOSTS_FOLDER / host / "node_modules/.bin"), os.environ["PATH"]])
+    path = rig.path_with(host)
     assert forge_process("init --global", env={**os.environ, "PATH": path}).code == 0
     (Path.home() / ".config/forge-budget/forge.toml").write_text("[breaker]\nmax_failures = 2")
     call = {"name": "bash", "input": {"command": "echo 1 >> .marks; false", "description": "x"}}

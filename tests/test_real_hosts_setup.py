@@ -1,14 +1,13 @@
 """Where the real hosts load Forge's hooks and rules, and whether the doctor agrees."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 from tests import rig
-from tests.support import HOSTS_FOLDER, configure, forge_process, program, run_git, write
+from tests.support import configure, forge_process, run_git, write
 
 HOSTS = ["claude", "codex", "gemini"]
 CEILING, TURNS = 1, 3
@@ -17,23 +16,18 @@ CEILING, TURNS = 1, 3
 @pytest.fixture
 def drive(repository):
     """Commits a ceiling, and runs a host in a folder."""
-    folders = [HOSTS_FOLDER / "node_modules/.bin", Path(program("node")).parent]
-    path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
-    program("ip")
     configure(f"[budget]\nmax_tool_calls = {CEILING}")
     run_git("add", "forge.toml")
     run_git("commit", "-qm", "budget")
 
     def run(host, folder=repository, inside=".", **scenario):
         """The host trusts `folder`, and starts in `inside`, which is below it."""
-        if not (folders[0] / host).exists():
-            pytest.skip(f"{host} is not installed: run `make hosts`")
         (folder / inside).mkdir(exist_ok=True)
         wrap = ["sh", "-c", f'cd {inside} && exec "$@"', "sh"]
         if "instead" in scenario:
             scenario["instead"] = [*wrap, *scenario["instead"]]
         scenario = {"turns": TURNS, "wrap": wrap, **scenario}
-        return rig.drive(host, folder, os.environ["HOME"], path, **scenario)
+        return rig.drive(host, folder, Path.home(), **scenario)
 
     return run
 

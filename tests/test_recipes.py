@@ -12,7 +12,6 @@ from tests import rig
 from tests.agents import append_rows, claude_row
 from tests.manual import blocks, run_console
 from tests.support import (
-    HOSTS_FOLDER,
     REPOSITORY,
     commit_policy,
     events,
@@ -41,11 +40,7 @@ def follow(title):
 
 def with_claude(command, **scenario):
     """Run a command where `claude` is the real one, and the model is a mock."""
-    if not (HOSTS_FOLDER / "node_modules/.bin/claude").exists():
-        pytest.skip("claude is not installed: run `make hosts`")
-    folders = [HOSTS_FOLDER / "node_modules/.bin", Path(program("node")).parent, os.environ["PATH"]]
-    path = os.pathsep.join(map(str, folders))
-    return rig.drive("claude", Path.cwd(), Path.home(), path, instead=command, **scenario)
+    return rig.drive("claude", Path.cwd(), Path.home(), instead=command, **scenario)
 
 
 def only_block(title):
