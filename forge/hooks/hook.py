@@ -58,7 +58,7 @@ class Hook:
                 self._context = self._context.with_more_time(BUSY_EXTRA_SECONDS)
                 session, budgets = self._open(call.session, call.cwd)
             if not budgets:
-                return Reply({})
+                return self._host.reply(call, Answer(allows_on_error=True), self._context)
             self._call, refusal = call, _refusal(budgets, call)
             self._answer = self._judge(budgets, session, call)
         except Exception as error:
@@ -66,9 +66,10 @@ class Hook:
             call = call or self._host.read_call(gate, self._context)
             if not call:
                 raise
-            allows = budgets is not None and all(each.allows_on_error for each in budgets.all)
-            self._answer = self._unchecked(call, error, allows=allows)
-        answer = self._answer._replace(deny=self._answer.deny or refusal)
+            self._answer = self._unchecked(call, error, allows=_allows_on_error(budgets))
+        answer = self._answer._replace(
+            deny=self._answer.deny or refusal, allows_on_error=_allows_on_error(budgets)
+        )
         return self._host.reply(call, answer, self._context)
 
     def finish(self) -> None:
@@ -154,6 +155,10 @@ def _get_ready(budgets: Budgets, call: HookCall) -> None:
         prepare_to_write()
     if budgets.main.shared_url:
         import_module("forge.store.postgres.store")
+
+
+def _allows_on_error(budgets: Budgets | None) -> bool:
+    return budgets is not None and all(each.allows_on_error for each in budgets.all)
 
 
 def _for_person(*lines: str | None) -> str | None:

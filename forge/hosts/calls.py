@@ -66,6 +66,8 @@ class Answer(NamedTuple):
     to_model: str | None = None
     to_person: str | None = None
     over_budget: bool = False
+    #: Whether every budget here lets an agent go on if Forge should later fail to answer.
+    allows_on_error: bool = False
 
 
 class Reply(NamedTuple):
