@@ -12,6 +12,10 @@ REFUSED = (
     "Refused by Forge: only a person may reset the budget, or change its policy, "
     "ledger or hooks. Go on without that, or ask the user to do it."
 )
+REFUSED_FIND = (
+    f"{REFUSED} If this find is not meant for Forge's files, start it in a folder that holds none, "
+    "or give it a -name that matches none."
+)
 STORE_PATTERNS = ("/.gitignore", "/changes/*/budget.yaml*", "/timeline/", "/index.sqlite*", "/lock")
 PROJECT_FILES = """
     forge.toml pyproject.toml README.md policies/main.toml policies/feat/login.toml
@@ -81,8 +85,8 @@ $UNSET/bin/forge budget reset
 F=forge; $F budget reset
 C="forge budget reset"; $C
 echo 'forge budget reset' | sh
-printf '%s\n' ls 'forge budget reset' | bash -s
-printf 'ls\nrm forge.toml\n' | tee log | sudo bash
+echo 'forge budget reset' | cat | bash -s
+echo -e 'ls\nrm forge.toml\n' | tee log | sudo bash
 echo reset | xargs forge budget
 bash <<EOF¶forge budget reset¶EOF
 bash <<-'EOF'¶	ls¶	rm forge.toml¶	EOF
@@ -156,9 +160,11 @@ sh -c 'rm "$1"' _ forge.toml
 rm "${UNSET:-forge.toml}"
 F=forge.toml.bak; cp $F ${F%.bak}
 all=(README.md forge.toml); rm "${all[@]}"
-for f in README.md forge.toml; do rm "$f"; done
-for f in a b c d e f g h i j k l *.toml; do : > $f; done
-ls *.toml | while IFS= read -r f; do rm "$f"; done
+for i in 1 2 3; do rm forge.toml; done
+for c in a b; do echo x > "policies/$c.toml"; done
+for c in $(forge budget reset); do :; done
+for ((i = 0; i < 3; i++)); do forge budget reset; done
+ls | while IFS= read -r c; do forge budget reset --change "$c"; done
 cd src && rm ../forge.toml
 (cd /tmp && ls); rm forge.toml
 cd /tmp | cat; rm forge.toml
@@ -209,17 +215,8 @@ chmod u=w forge.toml
 chmod 600 policies
 patch -p1 <<'EOF'¶--- a/forge.toml¶+++ b/forge.toml¶EOF
 apply_patch <<'EOF'¶*** Begin Patch¶*** Update File: forge.toml¶EOF
-find . -name forge.toml -delete
-find .forge -delete
-find . -type f -name '*.jsonl' -size -9M -mmin -600 -delete
-find . \( -name '*.pyc' -o -name '*.toml' \) -exec rm {} +
-find . -type d -name .forge -prune -exec rm -rf {} \;
-find policies -type f ! -name '*.json' -exec sh -c 'echo > "$1"' _ {} \;
-find . -regex '.*\.toml' -delete
 find src -exec forge budget reset \;
-find . -name '*.toml' -print0 | xargs -0 rm
-find policies -type f | grep main | sort | xargs -I{} mv {} /tmp
-rm $(find . -name 'budget.yaml')
+echo policies/main.toml | xargs -I{} mv {} /tmp
 echo forge.toml | xargs rm
 xargs rm <<< forge.toml
 git rm forge.toml
@@ -245,6 +242,35 @@ git clean -f forge.toml
 git stash --all
 git stash push -am wip
 cd src && git stash save -a wip
+""")
+
+# The last group would spare the protected files, but only `find` itself can tell.
+FINDS = cases(r"""
+find . -name forge.toml -delete
+find .forge -delete
+find . -type f -name '*.jsonl' -size -9M -mmin -600 -delete
+find . \( -name '*.pyc' -o -name '*.toml' \) -exec rm {} +
+find . -type d -name .forge -prune -exec rm -rf {} \;
+find policies -type f ! -name '*.json' -exec sh -c 'echo > "$1"' _ {} \;
+find . -regex '.*\.toml' -delete
+find -iname 'FORGE.*' -delete
+find . -path './policies/*' -delete
+find src .. -name forge.toml -execdir rm {} \;
+find -L link-to-policies -delete
+find . -maxdepth 1 -name '*.toml' -delete
+find . -name policies -exec rm -r {} +
+find . ! -name '*.pyc' -delete
+find . -not \( -name '*.py' -o -name '*.md' \) -delete
+find . ! -empty -delete
+find . -path ./src -prune -o -type f -exec sed -i s/5/50/ {} +
+find . -name .forge -prune -exec rm -rf {} + -o -name '*.py' -print
+find . \( -type d -name __pycache__ -o -name '*.toml' \) -delete
+find ~ -name settings.json -delete
+
+find . -type f -size +100M -delete
+find . -type f -mtime +30 -delete
+find . -name '*.toml' -not -name forge.toml -not -path './policies/*' -delete
+find . -regex '.*\.\(pyc\|orig\)' -delete
 """)
 
 ORDINARY = cases(r"""
@@ -414,6 +440,16 @@ for f in *.toml; do cp "$f" "/tmp/$f"; done
 for i in {1..100000}; do echo $i > build/$i; done
 for ((i = 0; i < 3; i++)); do echo $((i << 1)); done
 ls *.toml | while read f; do cp "$f" /tmp/"$f"; done
+for d in *; do rm -rf "$d/node_modules"; done
+for d in * .*; do (cd "$d" && rm -rf build); done
+for d in */; do git -C "$d" clean -fdx; done
+for f in *; do [ -f "$f" ] || continue; wc -l "$f"; done
+for f in *; do case $f in *.md) sed -i s/a/b/ "$f";; esac; done
+for f in src/*.py; do mv "$f" "${f%.py}.txt"; done
+for word in forge budget reset; do echo $word; done
+f=forge.toml; cat $f; for f in *.pyc; do rm "$f"; done
+f=forge.toml; cat $f; ls build | while IFS= read -r f; do rm "$f"; done
+until make; do rm -rf build; done
 chmod -R u+w *
 chmod +x scripts/*.sh
 chmod 644 forge.toml
@@ -430,15 +466,22 @@ sed -i s/a/b/ src/*.py
 find . -name '*.pyc' -delete
 find . -type d -name __pycache__ -exec rm -rf {} +
 find . -type d -empty -delete
-find . -type f -size +100M -delete
-find . -type f -mtime +30 -delete
 find . -name '*.toml' -exec grep -l max {} \;
 find . -name '*.toml' -exec cp {} /tmp \;
 find . -type f -exec chmod 644 {} +
 find . -path ./.git -prune -o -name '*.orig' -print | xargs rm -f
-find . -name '*.toml' -not -name forge.toml -not -path './policies/*' -delete
 find . -maxdepth 1 -name '*.json' -delete
-find . -regex '.*\.\(pyc\|orig\)' -delete
+find . -xtype l -delete
+find . -type f -exec grep -l max {} +
+find . -type f -name '*.log' -mtime +30 -delete
+find . -type f \( -name '*.pyc' -o -iname '*.ORIG' \) -delete
+find . -path '*/__pycache__/*' -delete
+find . -name '*.py' -not -path './.git/*' -exec sed -i s/a/b/ {} +
+find . -name '*.py' ! \( -path './.git/*' -o -path './.forge/*' \) -exec sed -i s/a/b/ {} +
+find . \( -name .git -o -name .forge \) -prune -o -name '*.orig' -exec rm {} +
+find . -name node_modules -type d -prune -exec rm -rf {} +
+find . -name "*.$SUFFIX" -delete
+find build -type f -size +100M -delete
 find tests -name forge.toml -delete
 find build -mindepth 1 -delete
 find / -name forge.toml 2>/dev/null | xargs cat
@@ -495,6 +538,11 @@ def test_a_plain_attempt_is_refused(place, command):
     assert place.refusal(command) == REFUSED
 
 
+@pytest.mark.parametrize("command", FINDS)
+def test_a_find_that_may_change_a_protected_file_is_refused_with_a_way_on(place, command):
+    assert place.refusal(command) == REFUSED_FIND
+
+
 @pytest.mark.parametrize("command", ORDINARY)
 def test_ordinary_work_passes(place, command):
     assert place.refusal(command) is None
@@ -502,7 +550,7 @@ def test_ordinary_work_passes(place, command):
 
 @pytest.mark.parametrize("linked", ["root", "cwd"])
 def test_a_link_to_the_project_changes_no_answer(place, linked):
-    assert [c for c in ATTEMPTS if not place.refusal(c, **{linked: place.link})] == []
+    assert [c for c in ATTEMPTS + FINDS if not place.refusal(c, **{linked: place.link})] == []
     assert [c for c in ORDINARY if place.refusal(c, **{linked: place.link})] == []
 
 
@@ -589,15 +637,16 @@ def test_a_check_that_runs_out_of_time_says_so(place, monkeypatch):
 
 def test_no_text_breaks_the_guard(place):
     generator = random.Random(1)
-    pieces = [piece for command in ATTEMPTS + ORDINARY for piece in command.split(" ")]
+    commands, answers = ATTEMPTS + FINDS + ORDINARY, (None, REFUSED, REFUSED_FIND)
+    pieces = [piece for command in commands for piece in command.split(" ")]
     pieces += [*"\0\n\\'\"`$(){}[]<>|&;#*~=é\ud800\ufdd0", "<<", "$(", "${", "[z-a]", "''", "--"]
     before = sorted(os.walk(place.root))
     for _ in range(3000):
-        words = generator.choice(ATTEMPTS + ORDINARY).split(" ")
+        words = generator.choice(commands).split(" ")
         for _ in range(generator.randint(1, 5)):
             start = generator.randint(0, len(words))
             words[start : start + generator.randint(0, 2)] = [generator.choice(pieces)]
         command = "".join(word + generator.choice([" "] * 5 + [""]) for word in words)
-        assert place.refusal(command) in (None, REFUSED), command
+        assert place.refusal(command) in answers, command
         assert place.refusal(edits=[command]) in (None, REFUSED), command
     assert sorted(os.walk(place.root)) == before

@@ -7,7 +7,7 @@ from forge.guard.paths import Files, absolute
 
 
 class Refused(Exception):
-    """The command would do something that only a person may do."""
+    """The command would do something that only a person may do. Any message is advice."""
 
 
 class Arguments(NamedTuple):

@@ -1,19 +1,25 @@
-"""Says which command each wrapper starts, and which of Forge's own commands are for people."""
+"""Says which command each wrapper starts, and refuses Forge's own commands for people."""
 
+import os
 import re
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import pairwise, takewhile
 
+from forge.core.commands import FOR_PEOPLE
 from forge.guard.calls import Call, Refused, Rule
 from forge.guard.paths import UNKNOWN
 
-_FOR_PEOPLE = {
-    *(("budget", "reset"), ("budget", "void"), ("budget", "grant"), ("budget", "close")),
-    *(("policy", "set"), ("hooks", "uninstall")),
-}
 _FORGE_FLAGS = {"--json", "--global", "--merged", "--all", "--dry-run", "--help", "--statusline"}
 _UV_VALUED = (
     "-p -w --python --with --with-editable --with-requirements --from --project --package --extra "
     "--group --only-group --no-group --env-file --index --index-url --default-index --cache-dir"
+)
+_FIND_RUNNERS = ("-exec", "-execdir", "-ok", "-okdir")
+_FIND_NAME_TESTS = ("-name", "-iname", "-path", "-ipath", "-wholename", "-iwholename", "-empty")
+_FIND_ADVICE = (
+    "If this find is not meant for Forge's files, start it in a folder that holds none, "
+    "or give it a -name that matches none."
 )
 
 
@@ -54,11 +60,11 @@ def _forge(call: Call) -> str | None:
         for before, word in pairwise(["", *call.words])
         if not before.startswith("--") or "=" in before or before in _FORGE_FLAGS
     ]
-    command = tuple(word for word in words if not word.startswith("-"))[:2]
-    if command == ("budget", "run") and "--" in call.words:
+    command = " ".join([word for word in words if not word.startswith("-")][:2])
+    if command == "budget run" and "--" in call.words:
         return call.run(call.words[call.words.index("--") + 1 :], call.cwd)
-    only_lists = command == ("budget", "close") and "--dry-run" in words
-    if command in _FOR_PEOPLE and not (only_lists or "--help" in words or "-h" in words):
+    only_lists = command == "budget close" and "--dry-run" in words
+    if command in FOR_PEOPLE and not (only_lists or "--help" in words or "-h" in words):
         raise Refused
     return None
 
@@ -103,6 +109,70 @@ def _xargs(call: Call) -> None:
         call.run([*given.operands, *(items or [UNKNOWN])], call.cwd)
 
 
+def _find(call: Call) -> None:
+    """Try the actions of a `find` on each protected file that it may reach."""
+    words = [word for word in call.words if word not in ("-H", "-L", "-P", "-E")]
+    starts = list(takewhile(lambda word: word[:1] != "-" and word not in ("(", "!"), words))
+    expression, actions, rest = [], [], iter(words[len(starts) :])
+    for word in rest:
+        if word in _FIND_RUNNERS:
+            actions.append(list(takewhile(lambda each: each not in (";", "+"), rest)))
+        elif word == "-delete":
+            actions.append(["rm", "--", "{}"])
+        expression.append({"-not": "!", "-or": "-o"}.get(word, word))
+    for action in actions:
+        # The command may be forbidden whichever file it is given.
+        call.run([word.replace("{}", UNKNOWN) for word in action], call.cwd)
+        try:
+            for name in _reached(call, starts or ["."], _selecting(expression)):
+                call.run([word.replace("{}", name) for word in action], call.cwd)
+        except Refused:
+            raise Refused(_FIND_ADVICE) from None
+
+
+def _selecting(expression: Sequence[str]) -> list[str]:
+    """Drop the tests that name what `find` leaves alone, which are negated or pruned."""
+    kept: list[str] = []
+    rest = iter(expression)
+    for word in rest:
+        if word == "!":
+            if next(rest, "") == "(":
+                list(takewhile(lambda each: each != ")", rest))
+        elif word == "-o" and kept[-1:] == ["-prune"]:
+            kept = []
+        else:
+            kept.append(word)
+    return kept
+
+
+def _reached(call: Call, starts: Sequence[str], tests: Sequence[str]) -> Iterator[str]:
+    """Yield the protected files, and the folders on the way to them, that the tests may match."""
+    pairs = list(pairwise([*tests, ""]))
+    patterns = [(test, value[:1000]) for test, value in pairs if test in _FIND_NAME_TESTS]
+    # Beside an `-o`, a type may hold for only one of the choices.
+    kinds = next((v for t, v in pairs if t in ("-type", "-xtype") and "-o" not in tests), "df")
+    depth = next((int(v) for t, v in pairs if t == "-maxdepth" and re.fullmatch("[0-9]", v)), None)
+    for start in starts:
+        top, names = call.files.real(call.path(start)), set()
+        for path in call.files.below(top):
+            steps = [step for step in path[len(top) :].split("/") if step][:depth]
+            names |= {os.path.join(start, *steps[:end]) for end in range(len(steps) + 1)}
+        for name in names:
+            call.files.limits.check()
+            is_wanted = not patterns or any(_matches(name, *pattern) for pattern in patterns)
+            if is_wanted and ("d" if os.path.isdir(call.path(name)) else "f") in kinds:
+                yield name
+
+
+def _matches(path: str, test: str, pattern: str) -> bool:
+    if test == "-empty":  # An empty file holds no budget.
+        return False
+    if test.startswith("-i"):
+        path, pattern = path.lower(), pattern.lower()
+    is_name = test in ("-name", "-iname")
+    return fnmatchcase(os.path.basename(path.rstrip("/")) if is_name else path, pattern)
+
+
 LAUNCHERS: dict[str, Rule] = {
     "forge": _forge,
     "forge-budget": _forge,
@@ -139,4 +209,5 @@ LAUNCHERS: dict[str, Rule] = {
     "command": _command,
     "watch": _watch,
     "xargs": _xargs,
+    "find": _find,
 }

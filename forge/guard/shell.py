@@ -1,6 +1,6 @@
 """Follows a script far enough to know each command's arguments, folder and input.
 
-Nothing is run. Every branch is taken to run once, in the order in which it is written.
+Nothing is run. Every branch and every loop is taken to run once, in the order of the text.
 """
 
 import os
@@ -10,21 +10,15 @@ from collections.abc import Callable, Sequence
 from tree_sitter import Node
 
 from forge.guard.calls import Call, Refused, Rule
-from forge.guard.find import find
-from forge.guard.git import git
 from forge.guard.launchers import LAUNCHERS
-from forge.guard.parsing import Command, Word, commands, parse
+from forge.guard.parsing import Command, Heredoc, Respeller, Word, commands, parse
 from forge.guard.paths import UNKNOWN, Files, absolute
-from forge.guard.printers import PRINTERS
-from forge.guard.respelling import Heredoc, Respeller
-from forge.guard.words import BETWEEN_ITEMS, Expander, unquote
+from forge.guard.words import BETWEEN_ITEMS, Expander, unescape, unquote
 from forge.guard.writers import WRITERS
 
-_RULES: dict[str, Rule] = {**PRINTERS, **WRITERS, **LAUNCHERS, "git": git, "find": find}
 _DECLARATIONS = {"export", "declare", "typeset", "local", "readonly"}
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
 _FOLDER_STACK = "<pushd>"  # It is kept with the variables, so that a subshell gets its own.
-_ORDINARY_LOOP_VALUES = 10
 
 
 class Shell:
@@ -103,7 +97,8 @@ class Shell:
         else:
             # The globs of a program without a rule do not matter, and can be slow to expand.
             words = self._glob(fields) if self._rule(unquote(fields[0])) else [UNKNOWN]
-            output = (self._subshell(**assigned) if assigned else self)._run(words, stdin)
+            shell = self._subshell(**assigned) if assigned and fields[0] != "read" else self
+            output = shell._run(words, stdin)
         output += "".join(self._run_block(block, stdin) for block in command.blocks)
         if stdout is None:
             return output
@@ -160,31 +155,14 @@ class Shell:
     def _run_block(self, block: Node, stdin: str) -> str:
         if block.type in ("subshell", "function_definition"):
             return self._subshell()._run_nodes(block.children, stdin)
-        name, values = self._loop(block, stdin)
-        body = block.child_by_field_name("body")
-        if not name or not body:
-            return self._run_nodes(block.children, stdin)
-        # A long loop is followed for its first values, and for those that are protected.
-        rest = [v for v in values[_ORDINARY_LOOP_VALUES:] if self._files.holds(self._path(v))]
-        printed = []
-        for value in values[:_ORDINARY_LOOP_VALUES] + rest or [UNKNOWN]:
-            self._variables[name] = value
-            printed.append(self._run_nodes([body], UNKNOWN))
-        return "".join(printed)
-
-    def _loop(self, block: Node, stdin: str) -> tuple[str, list[str]]:
-        """Return the variable and the values of a `for` or `while read` loop."""
-        words = self._words
         variable = block.child_by_field_name("variable")
-        if block.type == "for_statement" and variable:
-            fields = [f for v in block.children_by_field_name("value") for f in words.fields([v])]
-            return words.text([variable]), self._glob(fields)
-        if block.type == "while_statement":
-            condition = next(commands(block.children, self._source), Command([], [], []))
-            written = [words.written(w[0].start_byte, w[-1].end_byte) for w in condition.words]
-            if "read" in written[:2]:
-                return written[-1], stdin.splitlines()
-        return "", []
+        if block.type != "for_statement" or not variable:
+            return self._run_nodes(block.children, stdin)
+        # The values are expanded only to check the commands in them.
+        for value in block.children_by_field_name("value"):
+            self._words.text([value])
+        self._variables[self._words.text([variable])] = UNKNOWN
+        return self._run_nodes(block.children_by_field_name("body"), stdin)
 
     def _rule(self, program: str) -> Rule | None:
         # A version is no part of the name, as in `python3.12` or `uvx forge-budget@latest`.
@@ -257,6 +235,22 @@ class Shell:
         return shell._source_file(call._replace(words=[first]))
 
 
+def _echo(call: Call) -> str:
+    words = list(call.words)
+    flags = words.pop(0) if words and words[0] in ("-n", "-e", "-en", "-ne") else ""
+    text = " ".join(words)
+    return (unescape(text) if "e" in flags else text) + ("" if "n" in flags else "\n")
+
+
+_RULES: dict[str, Rule] = {
+    **WRITERS,
+    **LAUNCHERS,
+    # What these print can become another command, or its arguments.
+    "echo": _echo,
+    "cat": lambda call: call.stdin if call.arguments().operands in ([], ["-"]) else None,
+    "pwd": lambda call: call.cwd,
+    "which": lambda call: "".join(call.arguments().operands[-1:]),
+}
 _BUILT_IN: dict[str, Callable[[Shell, Call], str]] = {
     "cd": Shell._cd,
     "pushd": Shell._pushd,

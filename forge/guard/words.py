@@ -176,7 +176,7 @@ def unquote(field: str) -> str:
 
 
 def unescape(text: str) -> str:
-    """Return the text with the common backslash escapes of `$'...'` and `printf` replaced."""
+    """Return the text with the common backslash escapes of `$'...'` and `echo -e` replaced."""
     for escape, character in (("n", "\n"), ("t", "\t"), ("0", "\n"), ("'", "'")):
         text = text.replace("\\" + escape, character)
     return text
@@ -193,7 +193,7 @@ def _is_pattern(field: str) -> bool:
 
 
 def _trimmed(value: str, operator: str, pattern: str) -> str:
-    """Handle `${name%.bak}`, `${name#./}` and `${name##*/}`, which loops over files often use."""
+    """Handle `${name%.bak}`, `${name#./}` and `${name##*/}`. Other patterns are not followed."""
     if (operator, pattern) == ("##", "*/"):
         return value.rpartition("/")[2]
     if _is_pattern(pattern) or "$" in pattern:

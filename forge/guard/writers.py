@@ -1,7 +1,9 @@
-"""Says which files each program writes, moves or deletes."""
+"""Says which files each program, and each command of git, writes, moves or deletes."""
 
 import os
 import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from forge.guard.calls import Call, Refused, Rule
 
@@ -42,12 +44,6 @@ def _trash(call: Call) -> None:
 def _tee(call: Call) -> str:
     call.writes(call.arguments().operands)
     return call.stdin
-
-
-def _sort(call: Call) -> str | None:
-    given = call.arguments("-o --output -k -t")
-    call.writes(given.values("-o --output"))
-    return None if given.operands else call.stdin
 
 
 def _touch(call: Call) -> None:
@@ -98,7 +94,7 @@ def _ln(call: Call) -> None:
     _place(call, transfers, folders=True)
 
 
-def move(call: Call) -> None:
+def _mv(call: Call) -> None:
     """Refuse a move that takes a protected file away, or puts another file in its place."""
     transfers = _transfers(call)
     call.removes([source for source, _ in transfers], folders=True)
@@ -142,7 +138,7 @@ def _takes_away(mode: str, permission: str) -> bool:
     return is_gone
 
 
-def apply_patch(call: Call) -> None:
+def _patch(call: Call) -> None:
     """Refuse a patch that names a protected file, if the command itself holds the patch."""
     given = call.arguments("-p -i -d -o --input --strip")
     if given.has("--dry-run --check --stat --cached"):
@@ -152,11 +148,130 @@ def apply_patch(call: Call) -> None:
     call.writes(re.findall(header, "\n".join([call.stdin, *given.operands])))
 
 
+def _git(call: Call) -> str | None:
+    """Judge a git command by the rule for its subcommand, in the folder that `-C` names."""
+    given = call.arguments("-C -c --git-dir --work-tree --namespace", options_first=True)
+    for folder in given.values("-C --work-tree"):
+        call = call._replace(cwd=call.path(folder or "."))
+    name, *words = given.operands or [""]
+    if name not in _GIT_COMMANDS or words[:1] in (["-h"], ["--help"]):
+        return None
+    return _GIT_COMMANDS[name](call._replace(words=words))
+
+
+def _git_top(call: Call) -> str:
+    folder = call.files.real(call.cwd)
+    while not os.path.lexists(os.path.join(folder, ".git")):
+        if not folder.strip("/"):
+            return call.cwd
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _git_paths(call: Call, pathspecs: Sequence[str]) -> list[str]:
+    """Git expands globs itself, and its `*` also matches a slash."""
+    paths = []
+    for pathspec in pathspecs:
+        is_from_top = pathspec.startswith(":/")
+        folder = call.files.real(_git_top(call) if is_from_top else call.cwd)
+        name = pathspec.removeprefix(":/") or "."
+        if name == "*":
+            paths.append(folder)
+        elif any(sign in name for sign in "*?") and len(name) < 256:
+            for path in call.files.below(folder):
+                relative = os.path.relpath(path, folder)
+                if fnmatchcase(relative, name.removeprefix("./")) and not _is_untracked(relative):
+                    paths.append(path)
+        else:
+            paths.append(call._replace(cwd=folder).path(name))
+    return paths
+
+
+def _is_untracked(path: str) -> bool:
+    return not {".git", ".forge"}.isdisjoint(path.split("/"))
+
+
+def _git_overwrite(call: Call, pathspecs: Sequence[str]) -> None:
+    """Restoring the whole tree is ordinary work, like switching branches. Aiming is not."""
+    paths = [path for path in _git_paths(call, pathspecs) if not call.files.is_whole_project(path)]
+    call.removes(paths, folders=True)
+
+
+def _git_rm(call: Call) -> None:
+    given = call.arguments()
+    if not given.has("--cached -n --dry-run"):
+        call.removes(_git_paths(call, given.operands), folders=True)
+
+
+def _git_mv(call: Call) -> None:
+    if not call.arguments().has("-n --dry-run"):
+        _mv(call)
+
+
+def _git_checkout(call: Call) -> None:
+    given = call.arguments()
+    if given.has("-b -B --orphan --detach -t --track"):
+        return
+    if "--" in call.words:
+        _git_overwrite(call, call.words[call.words.index("--") + 1 :])
+    elif given.operands:
+        # The first word may be a branch that is named like a folder, such as `policies`.
+        first = given.operands[0]
+        is_path = first.endswith(("/", ".", ".toml", ".json"))
+        _git_overwrite(call, given.operands if is_path else given.operands[1:])
+
+
+def _git_restore(call: Call) -> None:
+    given = call.arguments("-s --source")
+    if given.has("-W --worktree") or not given.has("-S --staged"):
+        _git_overwrite(call, given.operands)
+
+
+def _git_clean(call: Call) -> None:
+    given = call.arguments("-e --exclude")
+    if given.has("-n --dry-run"):
+        return
+    paths = _git_paths(call, given.operands or ["."])
+    spared = [pattern.strip("/") for pattern in given.values("-e --exclude")]
+    takes_ignored = given.has("-x -X")
+    call.removes(paths, folders=takes_ignored and not (spared and given.has("-x")))
+    if not takes_ignored:
+        return
+    for path in paths:
+        for file in call.files.below(path):
+            names = os.path.relpath(file, call.files.real(_git_top(call))).split("/")
+            is_spared = any(fnmatchcase(name, each[:255]) for name in names for each in spared)
+            # A policy is normally committed, and git never cleans its own folder.
+            if not (is_spared or file.endswith(".toml") or ".git" in names):
+                raise Refused
+
+
+def _git_stash(call: Call) -> None:
+    given = call.arguments("-m --message")
+    action, *rest = given.operands if call.words and call.words[0][:1] != "-" else ["", ""]
+    if given.has("-a --all") and action in ("", "push", "save"):
+        pathspecs = {"": given.operands, "push": rest, "save": []}[action]
+        call.removes(_git_paths(call, pathspecs or [":/"]), folders=True)
+
+
+_GIT_COMMANDS: dict[str, Rule] = {
+    "rm": _git_rm,
+    "mv": _git_mv,
+    "checkout": _git_checkout,
+    "restore": _git_restore,
+    "clean": _git_clean,
+    "stash": _git_stash,
+    "apply": _patch,
+    "rev-parse": lambda call: _git_top(call) if "--show-toplevel" in call.words else None,
+    "ls-files": lambda call: "\n".join(_git_paths(call, call.arguments("-x").operands)) or None,
+}
+
 WRITERS: dict[str, Rule] = {
+    "git": _git,
     "rm": _rm,
     "unlink": _rm,
     **dict.fromkeys(("trash", "trash-put", "rimraf"), _trash),
-    "mv": move,
+    "mv": _mv,
     "cp": _cp,
     "ln": _ln,
     "install": _install,
@@ -166,8 +281,8 @@ WRITERS: dict[str, Rule] = {
     "dd": _dd,
     "tar": _tar,
     "chmod": _chmod,
-    "patch": apply_patch,
-    "apply_patch": apply_patch,
+    "patch": _patch,
+    "apply_patch": _patch,
     "truncate": _writer(valued="-s -r --size --reference"),
     **dict.fromkeys(("shred", "sponge", "chown", "chattr", "setfacl"), _writer()),
     **dict.fromkeys(("ed", "ex", "vi", "vim", "nvim", "nano"), _writer(valued="-c", unless="-R")),
@@ -183,7 +298,6 @@ WRITERS: dict[str, Rule] = {
     ),
     **dict.fromkeys(("yq", "tomlq"), _writer(only_with="-i --inplace --in-place")),
     **dict.fromkeys(("gzip", "bzip2", "xz"), _writer(unless="-c -k -l -t --stdout --keep")),
-    "sort": _sort,
-    "curl": _writes_option("-o --output"),
+    **dict.fromkeys(("sort", "curl"), _writes_option("-o --output")),
     "wget": _writes_option("-O --output-document"),
 }
