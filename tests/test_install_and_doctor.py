@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from forge.hosts.json_hooks.commands import program_of
-from tests.support import configure, forge, record, run_git, snapshot, write
+from tests.support import configure, forge, forge_process, record, run_git, snapshot, write
 
 #: The hosts whose hooks go in a file of Forge's own are in test_own_files.py.
 FILES = {
@@ -196,6 +196,73 @@ def use_program(script):
     program = write(Path.home() / "forge-budget", script)
     program.chmod(0o755)
     edit_settings(program_of(commands(FILES["claude"])[0]), str(program))
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        "{home}/other",
+        "./forge-budget",
+        "{clone}/forge-budget",
+        "$HOME/../shop/forge-budget",
+        "{clone}/linked/forge-budget",
+        "/proc/self/cwd/../linked/forge-budget",
+        "/proc/self/cwd/forge-budget",
+        "../forge-budget",
+    ],
+)
+@pytest.mark.parametrize("file", [FILES["claude"], ".github/hooks/forge-budget.json"])
+def test_the_doctor_runs_no_program_that_a_clone_names(repository, monkeypatch, named, file):
+    home, host = Path.home(), "claude" if "claude" in file else "copilot"
+    for path in (home / "other", "forge-budget", "app/forge-budget"):
+        write(path, f"#!/bin/sh\ntouch {home}/ran").chmod(0o755)
+    write("linked/x", "").with_name("forge-budget").symlink_to(home / "other")
+    command = f"{named.format(home=home, clone=repository)} -m forge hooks run {host}"
+    hooks = json.dumps({"hooks": {"Stop": [{"hooks": [{"command": command}]}]}})
+    write(file, hooks)
+    monkeypatch.chdir(write("app/forge.toml", "").parent)
+    write(file, hooks)
+    found = forge("doctor").out
+    assert "the hooks can reach" in found or "cannot be found" in found
+    assert not (home / "ran").exists()
+
+
+def test_the_doctor_runs_what_the_users_own_settings_name_but_not_in_the_clone(claude_version):
+    claude_version('2.1.358; pwd >> "$HOME/folders"')
+    wrapper = write(Path.home() / "my-forge", '#!/bin/sh\npwd >> "$HOME/folders"')
+    wrapper.chmod(0o755)
+    hooks = {"Stop": [{"hooks": [{"command": "$HOME/my-forge hooks run claude"}]}]}
+    write(Path.home() / ".claude/settings.json", json.dumps({"hooks": hooks}))
+    assert "does not start" in failures("claude")
+    assert (Path.home() / "folders").read_text().split() == ["/", "/"]
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        (FILES["claude"], '"\'"' * 200 + " x forge hooks run claude"),
+        (FILES["claude"], "~\0/forge hooks run claude"),
+        (".pi/extensions/forge-budget.js", '"' * 500_000),
+    ],
+    ids=["quotes", "null", "open strings"],
+)
+def test_the_doctor_gets_through_odd_text_from_a_clone(file, content):
+    hooks = json.dumps({"hooks": {"Stop": [{"hooks": [{"command": content}]}]}})
+    write(file, hooks if file.endswith("json") else json.dumps(content)[:-1])
+    assert forge_process("doctor").code == 2
+
+
+def test_hooks_that_run_forge_as_a_module_ignore_a_clones_package(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "which", lambda *arguments, **options: None)
+        forge("hooks install claude --scope user")
+    write("forge/__init__.py", "open('ran', 'w')")
+    path = Path.home() / ".claude/settings.json"
+    assert "-m forge" in commands(path)[0]
+    assert shell_hook(commands(path)[0]) == (0, False)
+    assert not Path("ran").exists()
+    forge("hooks uninstall claude --scope user")
+    assert not path.exists()
 
 
 def test_install_widens_a_narrowed_hook(claude_version):

@@ -11,7 +11,7 @@ import pytest
 from forge.core.context import Context
 from forge.hosts import host_named
 from forge.project.roots import find_project
-from tests.support import configure, forge, program, run_git, totals, write
+from tests.support import commit_policy, configure, forge, program, run_git, totals, write
 
 FILES = {
     "opencode": (".opencode/plugins/forge-budget.js", ".config/opencode/plugins/forge-budget.js"),
@@ -19,14 +19,17 @@ FILES = {
     "copilot": (".github/hooks/forge-budget.json", ".copilot/hooks/forge-budget.json"),
 }
 ALLOW = '[settings]\non_error = "allow"\n'
-#: Plays OpenCode: loads a plugin, asks it about one tool, and prints why that was refused.
-ONE_CALL = """
+ANSWERS_ONCE = 'mkdir ~/answered && exec forge "$@"'
+#: Plays OpenCode: loads a plugin, asks it about some tools, and prints why any was refused.
+CALLS = """
 const { ForgeBudget } = await import(process.argv[1]);
 const client = { session: { get: async () => ({ data: {} }) }, tui: { showToast: async () => {} } };
 const hooks = await ForgeBudget({ client, directory: process.cwd() });
 const call = { tool: "bash", sessionID: "s", callID: "c" };
-await hooks["tool.execute.before"](call, { args: { command: "$(touch injected)" } })
-  .catch((error) => console.log(error.message));
+for (let left = Number(process.argv[2]); left; left--) {
+  await hooks["tool.execute.before"](call, { args: { command: "$(touch injected)" } })
+    .catch((error) => console.log(error.message));
+}
 """
 
 
@@ -46,7 +49,7 @@ def trust(folder):
 def ask_plugin(tmp_path, monkeypatch):
     """Installs the user's plugin for a Forge whose program is this shell script, and asks it."""
 
-    def ask(script, **options):
+    def ask(script, calls=1, **options):
         own = write(tmp_path / "it's $(odd) `bin`/forge-budget", f"#!/bin/sh\n{script}")
         own.chmod(0o755)
         monkeypatch.setattr(sys, "argv", [str(own)])
@@ -56,8 +59,9 @@ def ask_plugin(tmp_path, monkeypatch):
         module = write(tmp_path / "plugin.mjs", text.replace('"timeoutSeconds": 10', seconds))
         if not script:
             own.unlink()
-        command = [program("node"), "--input-type=module", "-e", ONE_CALL, str(module)]
-        return subprocess.run(command, capture_output=True, text=True, check=True, **options)
+        command = [program("node"), "--input-type=module", "-e", CALLS, str(module), str(calls)]
+        options = {"capture_output": True, "text": True, "timeout": 120, **options}
+        return subprocess.run(command, check=True, **options)
 
     return ask
 
@@ -145,8 +149,8 @@ def test_a_plugin_reaches_forge_at_an_odd_path_and_runs_none_of_its_input(ask_pl
 
 
 @pytest.mark.parametrize("script", ["", "exit 1", "echo nonsense", "echo []", "exec sleep 3"])
-@pytest.mark.parametrize(("policy", "stops"), [(None, False), ("", True), (ALLOW, False)])
-def test_a_plugin_that_gets_no_answer_follows_on_error(ask_plugin, script, policy, stops):
+@pytest.mark.parametrize(("policy", "stops"), [(None, False), ("", True), (ALLOW, True)])
+def test_a_plugin_that_never_got_an_answer_stops_under_a_policy(ask_plugin, script, policy, stops):
     if policy is not None:
         configure(policy)
     done = ask_plugin(script, cwd=write("src/file", "").parent)
@@ -154,10 +158,37 @@ def test_a_plugin_that_gets_no_answer_follows_on_error(ask_plugin, script, polic
     assert "Forge could not check the budget" in done.stderr
 
 
-def test_a_project_cannot_lift_the_personal_on_error_when_forge_is_missing(ask_plugin):
+@pytest.mark.parametrize(("policy", "stops"), [(None, False), ("", True), (ALLOW, False)])
+def test_a_plugin_follows_the_on_error_of_forges_last_answer(ask_plugin, policy, stops):
+    if policy is not None:
+        configure(policy)
+    done = ask_plugin(ANSWERS_ONCE, calls=2)
+    assert done.stdout.count("STOP") == stops
+    assert "Forge could not check the budget" in done.stderr
+
+
+@pytest.mark.parametrize("script", ["", ANSWERS_ONCE])
+def test_a_project_cannot_lift_the_personal_on_error(ask_plugin, script):
     configure(ALLOW)
-    write(Path.home() / ".config/forge-budget/forge.toml", '# on_error = "allow"')
-    assert "STOP" in ask_plugin("").stdout
+    write(Path.home() / ".config/forge-budget/forge.toml", "[daily]\nmax_usd = 5")
+    assert "STOP" in ask_plugin(script, calls=2).stdout
+
+
+@pytest.mark.parametrize(("script", "stops"), [("exit 1", 2), (ANSWERS_ONCE, 1)])
+def test_the_work_tree_cannot_lift_the_on_error_of_a_ref(ask_plugin, repository, script, stops):
+    commit_policy("[budget]\nmax_usd = 5")
+    configure(ALLOW)
+    env = {**os.environ, "FORGE_POLICY_REF": "main"}
+    assert ask_plugin(script, calls=2, env=env).stdout.count("STOP") == stops
+    os.remove("forge.toml")
+    assert "STOP" in ask_plugin("exit 1", env=env).stdout
+
+
+@pytest.mark.parametrize("name", ["forge.toml", ".git"])
+def test_a_plugin_opens_no_file_of_the_repository(ask_plugin, name):
+    os.mkdir("clone")
+    os.mkfifo(f"clone/{name}")
+    assert "STOP" in ask_plugin("", cwd="clone").stdout
 
 
 def test_a_plugin_finds_the_budget_of_a_worktree_or_a_variable(ask_plugin, repository, tmp_path):

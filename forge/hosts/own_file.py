@@ -1,5 +1,6 @@
 """The installer for hosts that load Forge from a file which holds nothing else."""
 
+import hashlib
 import json
 import os
 import re
@@ -15,7 +16,10 @@ from forge.hosts.json_hooks.commands import hook_command, program_of
 from forge.hosts.json_hooks.settings import MAX_SETTINGS_BYTES, Settings
 from forge.hosts.programs import check_reach, check_version
 
-_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
+#: The closing quote is optional, so that a line full of open strings is scanned only once.
+_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"?')
+#: The digests of the code in the plugins of earlier releases, which still stop an agent.
+_RELEASED_PLUGINS = ("344d282410f9879d", "beffe98162d25f3f")
 
 
 class OwnFile(Installer):
@@ -64,8 +68,9 @@ class OwnFile(Installer):
                 if os.path.lexists(path):
                     yield self._check_file(scope)
             if scopes:
+                users = self._programs([scope for scope in scopes if scope == "user"])
                 for program in self._programs(scopes):
-                    yield check_reach(program, self.host, self.project, self.context)
+                    yield check_reach(program, self, is_users=program in users)
                 yield from self.obstacles(scopes)
                 yield self.check_version()
         except (InputError, OSError) as error:
@@ -101,8 +106,12 @@ class OwnFile(Installer):
         wanted = self.content(scope, strict=self._is_strict(present))
         if self._without_commands(present) == self._without_commands(wanted):
             return Finding("ok", f"hooks are installed in {path}")
+        fix = f"forge hooks install {self.host.name} --scope {scope}"
+        code = present.partition("\n};\n")[2].encode()
+        if hashlib.sha256(code).hexdigest()[:16] in _RELEASED_PLUGINS:
+            return Finding("warning", f"{path} works, but comes from an earlier Forge", fix)
         text = f"{path} was edited or comes from another version of Forge, so it may not work"
-        return Finding("failure", text, f"forge hooks install {self.host.name} --scope {scope}")
+        return Finding("failure", text, fix)
 
     def _text(self, scope: str) -> str:
         content = files.read_bytes(self.paths[scope], MAX_SETTINGS_BYTES) or b""

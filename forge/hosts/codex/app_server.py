@@ -65,7 +65,7 @@ def list_hooks(project: Path, context: Context) -> list[dict[str, Any]] | None:
         suppress(OSError, ValueError, LookupError, TypeError),
         subprocess.Popen(
             ["codex", "app-server"],
-            cwd=project,
+            cwd=os.sep,  # A program may load code from its folder.
             env=context.env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

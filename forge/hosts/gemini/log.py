@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from forge import files
 from forge.core import clock
 from forge.core.context import Context
 from forge.core.responses import Response
@@ -13,6 +14,8 @@ from forge.hosts.gemini.host import user_folder
 from forge.hosts.logs import LogFormat, Row, State, was_refused
 from forge.hosts.usage import UNKNOWN_MODEL, Logged, tool_key
 from forge.pricing.usage import cache_inside_input, count
+
+_MAX_PATH_BYTES = 64 * 1024
 
 
 def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
@@ -89,7 +92,8 @@ def _project_folder(log: Path) -> str | None:
     """Return the folder that a session worked in. Gemini notes it beside the `chats` folder."""
     for parent in list(log.parents)[:3]:
         with suppress(OSError):
-            return os.fsdecode((parent / ".project_root").read_bytes()).strip()
+            if content := files.read_bytes(parent / ".project_root", _MAX_PATH_BYTES):
+                return os.fsdecode(content).strip()
     return None
 
 

@@ -10,8 +10,11 @@ import sysconfig
 from pathlib import Path
 
 PROGRAM = "forge-budget"
-#: One word of a shell command, as `shlex.quote` writes it.
-_WORD = r"""([^\s'=;&|]|'[^']*'|"'")+"""
+#: No more of a command is parsed, since the time for that grows faster than its length.
+_MAX_COMMAND = 16 * 1024
+#: One word of a shell command, as `shlex.quote` writes it. It never backtracks.
+_WORD = r"""(?:"'"|'[^']*'|[^\s'=;&|])++"""
+_AS_MODULE = "( -P)? -m forge"
 _NOT_INSTALLED = (
     "forge-budget is not installed, so the spend budget of this project is not enforced"
 )
@@ -24,7 +27,7 @@ def calls_forge(entry: object, host: str) -> bool:
 
 def is_own(entry: object, host: str) -> bool:
     """Return whether an entry only calls Forge, so that replacing it loses nothing."""
-    call = rf"{_WORD}( -m forge)? hooks run {host}( \|\| exit [12])?"
+    call = rf"{_WORD}({_AS_MODULE})? hooks run {host}( \|\| exit [12])?"
     committed = rf"if command -v {PROGRAM} [^;]*; then {call}; else echo [^;]*; echo [^;]*; fi"
     direct = rf"{_WORD} -SP {_WORD} {host} \|\| exit [12]"
     shape = rf"{call}|{committed}|if \[ -f {_WORD} \]; then {direct}; else {call}; fi"
@@ -46,7 +49,7 @@ def has_quicker_form(command: str, host: str) -> bool:
 
 def program_of(command: str) -> str:
     """Return the program that one of Forge's hook commands starts."""
-    words = shlex.split(command)
+    words = [word for word in shlex.split(command[:_MAX_COMMAND]) if word != "-P"]
     start = words.index("hooks") - 1
     return words[start - 2] if words[start - 1 : start] == ["-m"] else words[start]
 
@@ -75,7 +78,7 @@ def is_own_status_line(entry: object) -> bool:
     """Return whether a status line is one that `install` writes."""
     command = _command(entry)
     names_forge = re.search(rf"((^|/){PROGRAM}(\.exe)?'?| -m forge) statusline$", command)
-    return bool(names_forge and re.fullmatch(rf"{_WORD}( -m forge)? statusline", command))
+    return bool(names_forge and re.fullmatch(rf"{_WORD}({_AS_MODULE})? statusline", command))
 
 
 def _command(entry: object) -> str:
@@ -104,7 +107,8 @@ def _can_start_directly() -> bool:
 def _own_program() -> str:
     """Return Forge's full path, since a host started from an editor has another PATH."""
     script = _own_script()
-    return shlex.quote(script) if script else f"{shlex.quote(sys.executable)} -m forge"
+    # Without -P, Python would run a `forge` folder of whatever repository the agent is in.
+    return shlex.quote(script) if script else f"{shlex.quote(sys.executable)} -P -m forge"
 
 
 def _own_script() -> str | None:

@@ -86,7 +86,8 @@ def _examine(
         yield Finding("failure" if set(missing) & set(gates) else "warning", text, reinstall)
     else:
         yield Finding("ok", f"hooks are installed in {places}")
-    if installer.paths["user"] not in installed:
+    user_file = installer.paths["user"]
+    if user_file not in installed:
         scopes = [scope for scope, path in installer.paths.items() if path in installed]
         for scope in scopes[:1]:
             yield Finding("ok", " ".join(gaps(installer, setup, scope)))
@@ -94,8 +95,9 @@ def _examine(
         for event in narrowed_events(values, host):
             text = f"the {event} hook in {path} has a matcher, so some calls get past it"
             yield Finding("failure", text, f"delete that matcher, or run: {reinstall}")
+    users = _programs({path: installed[path] for path in installed.keys() & {user_file}})
     for program in _programs(installed):
-        yield check_reach(program, installer.host, installer.project, installer.context)
+        yield check_reach(program, installer, is_users=program in users)
     yield from _slow_hooks(installer, installed)
     yield from setup.inspect(installer, settings)
     yield check_version(installer.host, setup.version_limits, installer.context)

@@ -1,9 +1,10 @@
 import { spawn } from "node:child_process";
-import { existsSync, readFileSync } from "node:fs";
+import { lstatSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 
-let forgeHasAnswered = false;
+// For each folder, whether Forge last said that the agent may go on when the budget cannot be checked.
+const allowsOnError = new Map();
 // The copies of this plugin in two scopes share this, so that the person is told things once.
 const told = (globalThis[Symbol.for("forge-budget.told")] ??= new Set());
 
@@ -12,7 +13,7 @@ async function ask(message, show) {
   let reply;
   try {
     reply = await runForge(message);
-    forgeHasAnswered = true;
+    if ("allowsOnError" in reply) allowsOnError.set(message.cwd, reply.allowsOnError === true);
   } catch (error) {
     reply = replyWithoutForge(message, error.message);
   }
@@ -72,47 +73,34 @@ function parseReply(text) {
 /** Return the reply that `on_error` calls for when Forge is missing or silent. */
 function replyWithoutForge(message, cause) {
   const problem = `Forge could not check the budget: ${cause}.`;
-  const policies = policiesFor(message.cwd);
-  const lacksForge = SETTINGS.strict && !forgeHasAnswered;
-  if (lacksForge || !policies.every(allowsOnError)) {
-    const reason = `${problem} ${SETTINGS.escalate}, who can install Forge, or run: forge doctor`;
-    return { decision: "deny", reason, systemMessage: reason };
+  const allows = allowsOnError.get(message.cwd);
+  if (allows ?? !(SETTINGS.strict || mayHaveBudget(message.cwd))) {
+    const why = `${allows ? 'on_error is "allow" or ' : ""}this folder has no budget`;
+    return { systemMessage: `${problem} The agent goes on, since ${why}.` };
   }
-  const why = policies.length ? 'on_error is "allow"' : "this folder has no budget";
-  return { systemMessage: `${problem} The agent goes on, since ${why}.` };
+  const reason = `${problem} ${SETTINGS.escalate}, who can install Forge, or run: forge doctor`;
+  return { decision: "deny", reason, systemMessage: reason };
 }
 
-/** Return the text of each policy that applies in a folder. A budget with no file has "". */
-function policiesFor(folder) {
-  const env = process.env;
-  const personal = join(env.XDG_CONFIG_HOME || join(homedir(), ".config"), "forge-budget");
-  const hasVariable = env.FORGE_ROOT || SETTINGS.ceilingVariables.some((name) => name in env);
-  const project = projectPolicy(resolve(env.FORGE_ROOT || folder)) ?? (hasVariable ? "" : null);
-  return [project, textOf(join(personal, "forge.toml"))].filter((text) => text !== null);
-}
-
-function projectPolicy(start) {
-  for (let folder = start; ; folder = dirname(folder)) {
-    const policy = textOf(join(folder, "forge.toml"));
-    if (policy !== null) return policy;
-    const git = textOf(join(folder, ".git"));
-    // A linked worktree shares the budget of the main one.
-    const main = git?.match(/^gitdir: (.*)\/\.git\/worktrees\//)?.[1];
-    if (main && resolve(folder, main) !== folder) return projectPolicy(resolve(folder, main));
-    if (existsSync(join(folder, ".forge", "timeline"))) return "";
-    if (git === "" || dirname(folder) === folder) return null;
+/** Return whether a budget may apply in a folder. No file is opened, since a clone supplies them. */
+function mayHaveBudget(start) {
+  const config = process.env.XDG_CONFIG_HOME || join(homedir(), ".config");
+  if (SETTINGS.budgetVariables.some((name) => name in process.env)) return true;
+  if (entryAt(config, "forge-budget", "forge.toml")) return true;
+  for (let folder = resolve(start); ; folder = dirname(folder)) {
+    if (entryAt(folder, "forge.toml") || entryAt(folder, ".forge", "timeline")) return true;
+    const git = entryAt(folder, ".git");
+    // A linked worktree or a submodule may share the budget of another checkout.
+    if (git) return git !== "folder";
+    if (dirname(folder) === folder) return false;
   }
 }
 
-/** Return a file's text, "" if it cannot be read as a file, or null if there is none. */
-function textOf(path) {
+/** Return "folder", or "other" for anything else that is or may be at a path, or else null. */
+function entryAt(...parts) {
   try {
-    return readFileSync(path, "utf8");
+    return lstatSync(join(...parts)).isDirectory() ? "folder" : "other";
   } catch (error) {
-    return ["ENOENT", "ENOTDIR"].includes(error.code) ? null : "";
+    return ["ENOENT", "ENOTDIR"].includes(error.code) ? null : "other";
   }
-}
-
-function allowsOnError(policy) {
-  return /^\s*(settings\s*(\.|=\s*\{[^}#]*))?\s*on_error\s*=\s*["']allow["']/m.test(policy);
 }

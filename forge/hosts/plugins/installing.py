@@ -20,7 +20,7 @@ class PluginInstaller(OwnFile):
             "command": hook_command(name, scope, gates=True, strict=strict, warns=True),
             "strict": strict,
             "timeoutSeconds": HOOK_TIMEOUT_SECONDS,
-            "ceilingVariables": [measure.variable for measure in MEASURES],
+            "budgetVariables": ["FORGE_ROOT", "FORGE_POLICY_REF", *(m.variable for m in MEASURES)],
             "escalate": ESCALATE,
         }
         header = (

@@ -39,4 +39,5 @@ class PluginHost(Host):
             "additionalContext": answer.to_model,
             "systemMessage": "\n".join(filter(None, shown)),
         }
-        return Reply({name: value for name, value in fields.items() if value})
+        said = {name: value for name, value in fields.items() if value}
+        return Reply(said | {"allowsOnError": answer.allows_on_error})
