@@ -11,11 +11,11 @@ from genai_prices.types import StartDateConstraint, TimeOfDateConstraint
 
 from forge.core import clock
 from forge.core.responses import Response, Usage
-from forge.pricing.catalog import look_up
+from forge.pricing.catalog import PUBLISHED_PERCENT, look_up
 from forge.pricing.pricer import Pricer
 from forge.pricing.rates import MEDIA, TOKEN_KINDS
 from forge.pricing.schedule import Service
-from forge.pricing.variants import FAST_MODE, PUBLISHED_PERCENT, TIERS_BY_NAME
+from forge.pricing.usage import FAST_MODE, TIERS_BY_NAME
 
 MODELS = [(provider, model) for provider in providers for model in provider.models]
 VARIANTS = {FAST_MODE, *TIERS_BY_NAME.values()}

@@ -13,8 +13,8 @@ import pytest
 from forge import Budget, InputError
 from forge.core.responses import Usage
 from forge.pricing.pricer import Pricer
-from forge.pricing.responses import read_response
-from forge.pricing.variants import FAST_MODE, PRIORITY
+from forge.pricing.usage import FAST_MODE, PRIORITY
+from forge.usage.responses import read_response
 
 SONNET, OPUS = "claude-sonnet-4-5", "claude-opus-4-8"
 NOW = "2026-12-26T07:00:00.000000Z"

@@ -8,9 +8,8 @@ import pytest
 from forge import InputError
 from forge.core.responses import Usage
 from forge.pricing.pricer import Pricer
-from forge.pricing.responses import read_response
-from forge.pricing.usage import anthropic_response
-from forge.pricing.variants import FLEX, PRIORITY
+from forge.pricing.usage import FLEX, PRIORITY, anthropic_response
+from forge.usage.responses import read_response
 
 FABLE, OPUS = "claude-fable-5", "claude-opus-4-8"
 

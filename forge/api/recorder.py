@@ -72,7 +72,7 @@ class Recorder(ABC, Generic[Result]):
         names = {"actor": actor, "session": session, "model": model, "tool": tool, "note": note}
         given = {"id": id, "tool_calls": tool_calls, **kinds, **names}
         if response is not None:
-            from forge.pricing.responses import read_response
+            from forge.usage.responses import read_response
 
             return self._store(reported_entry(given, str, read_response(response, model)))
         if all(count is None for count in kinds.values()):

@@ -19,7 +19,7 @@ _MAX_FILE_BYTES = 2 * 1024 * 1024
 #: Long enough for another process to write the file, but not for it to import the package.
 _SHORT_WAIT_SECONDS = 0.1
 #: The modules whose code decides what is cached.
-_RULE_FILES = ("catalog.py", "listings.py", "rates.py", "schedule.py", "variants.py")
+_RULE_FILES = ("catalog.py", "listings.py", "rates.py", "schedule.py")
 
 
 class RateCache:

@@ -21,7 +21,15 @@ from forge.core.responses import Variant
 from forge.pricing.listings import Listing, find_listing, makers_listing
 from forge.pricing.rates import FEE_KINDS, TOKEN_KINDS, Rates, Tariff, filled_rates, flat_tariff
 from forge.pricing.schedule import Schedule, Service, constant_schedule, sampled_schedule
-from forge.pricing.variants import GEO_PERCENT, PUBLISHED_PERCENT, USUAL_PERCENT
+from forge.pricing.usage import (
+    BATCH,
+    FAST_MODE,
+    FAST_TIER,
+    FLEX,
+    PRIORITY,
+    SURCHARGED_GEO,
+    ULTRAFAST,
+)
 
 #: The package's key for each rate, and how many of its units make a million.
 _PRICE_KEYS = {kind: (f"{kind}_mtok", 1) for kind in TOKEN_KINDS} | {
@@ -29,6 +37,21 @@ _PRICE_KEYS = {kind: (f"{kind}_mtok", 1) for kind in TOKEN_KINDS} | {
 }
 #: A long-lived cache write as a percentage of input, for entries that list only the short one.
 _LONG_CACHE_WRITE_PERCENT = {"claude": 200, "gpt-": 250}
+
+#: For each provider, the published percentage of the standard rates that a variant costs.
+#: These apply where genai-prices lists no rates for the variant.
+PUBLISHED_PERCENT: dict[str, dict[Variant, int]] = {
+    "anthropic": {BATCH: 50, PRIORITY: 100},  # its priority tier is paid for by contract
+    "aws": {BATCH: 50, FLEX: 50, PRIORITY: 175},
+    "google": {BATCH: 50, FLEX: 50, PRIORITY: 180},
+    "groq": {BATCH: 50, FLEX: 100},
+    "openai": {BATCH: 50, FLEX: 50},
+}
+
+#: The usual percentages, which make an estimate where a provider has published none.
+USUAL_PERCENT = {FAST_MODE: 200, BATCH: 50, FLEX: 50, PRIORITY: 200, FAST_TIER: 200, ULTRAFAST: 600}
+#: What the surcharged region costs, on top of any variant.
+_GEO_PERCENT = 110
 
 _CENT = NANOS_PER_USD // 100
 #: For a model of no known family. It is dearer than nearly any, so that an estimate errs high.
@@ -133,9 +156,9 @@ def _at_usual_percent(standard: Tariff, variant: Variant) -> Tariff:
 
 
 def _in_region(tariff: Tariff, geo: str | None) -> Tariff:
-    if geo not in GEO_PERCENT:
+    if geo != SURCHARGED_GEO:
         return tariff
-    return _scaled(tariff, Fraction(GEO_PERCENT[geo], 100), f"inference_geo {geo}")
+    return _scaled(tariff, Fraction(_GEO_PERCENT, 100), f"inference_geo {geo}")
 
 
 def _scaled(tariff: Tariff, factor: Fraction, reason: str) -> Tariff:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from forge.core.responses import REPORTED_SOURCE, Price, Response, Usage, Variant, total_usage
 from forge.pricing.cache import RateCache
-from forge.pricing.passes import Pass, passes_of, split_cost
 from forge.pricing.rates import MEDIA, Tariff, flat_tariff
 from forge.pricing.schedule import Schedule, Service, constant_schedule, sampled_schedule
 
@@ -14,6 +15,16 @@ OWN_SOURCE = "forge.toml"
 UNBILLED_SOURCE = "not billed"
 
 _DATE_ENDING = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d)$")
+
+
+class Pass(NamedTuple):
+    """Describes one run of one model within a response, such as an advisor's."""
+
+    model: str
+    usage: Usage
+    media: tuple[tuple[str, int], ...] = ()
+    #: What it is known to have cost. It is 0 for a pass that is not billed.
+    usd_nanos: int | None = None
 
 
 class Pricer:
@@ -114,7 +125,7 @@ class Pricer:
         self._cache.save()
 
     def _priced_passes(self, response: Response, spent_at: str) -> list[tuple[Pass, Price]]:
-        passes = passes_of(response)
+        passes = _passes_of(response)
         # One turn at the lock for all models, so that no other process has to import as well.
         self._cache.load(
             Service(each.model, response.variant, response.geo, response.provider)
@@ -123,7 +134,7 @@ class Pricer:
         )
         prices = [self._price_of_pass(each, response, spent_at) for each in passes]
         if response.reported_usd_nanos is not None:
-            shares = split_cost(response.reported_usd_nanos, [each.usd_nanos for each in prices])
+            shares = _split_cost(response.reported_usd_nanos, [each.usd_nanos for each in prices])
             prices = [
                 price if self.own_price_for(each.model) else Price(share, REPORTED_SOURCE)
                 for each, price, share in zip(passes, prices, shares, strict=True)
@@ -178,3 +189,32 @@ def _total(prices: list[Price]) -> Price:
     source = next((price.source for price in prices if price.usd_nanos), prices[0].source)
     cost = sum(price.usd_nanos for price in prices)
     return Price(cost, source, any(price.estimated for price in prices))
+
+
+def _passes_of(response: Response) -> list[Pass]:
+    """Return passes that add up to the response's usage, with those of its own model first.
+
+    Merging log rows can change `usage` and leave `passes` alone. The response's own model then
+    takes up the difference.
+    """
+    listed = [
+        Pass(model, usage, usd_nanos=cost)
+        for (model, usage), cost in zip_longest(response.passes, response.pass_usd_nanos)
+    ]
+    own: list[Pass] = []
+    others: list[Pass] = []
+    left = response.usage
+    for each in sorted(listed, key=lambda each: each.model == response.model):
+        fitted = each._replace(usage=each.usage.at_most(left))
+        left = left.minus(fitted.usage)
+        (own if each.model == response.model else others).append(fitted)
+    if any(left) or not own:
+        own.append(Pass(response.model, left))
+    return [own[0]._replace(media=response.media), *own[1:], *others]
+
+
+def _split_cost(total: int, weights: list[int]) -> list[int]:
+    """Return shares in proportion to `weights`. The heaviest takes what rounding leaves over."""
+    shares = [total * weight // (sum(weights) or 1) for weight in weights]
+    shares[weights.index(max(weights))] += total - sum(shares)
+    return shares

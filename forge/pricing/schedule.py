@@ -21,7 +21,7 @@ class Service(NamedTuple):
     provider: str | None = None
 
 
-class Period(NamedTuple):
+class RatePeriod(NamedTuple):
     """Gives the tariff that applies from a date onwards, from a time of each day. Both are UTC."""
 
     day: str
@@ -32,7 +32,7 @@ class Period(NamedTuple):
 class Schedule(NamedTuple):
     """Lists the periods of a service, newest first. Each date has one that starts at midnight."""
 
-    periods: tuple[Period, ...]
+    periods: tuple[RatePeriod, ...]
 
     def at(self, moment: str) -> Tariff:
         """Return the tariff in force at a moment that is written in ISO 8601."""
@@ -51,7 +51,7 @@ class Schedule(NamedTuple):
 
 def constant_schedule(tariff: Tariff) -> Schedule:
     """Return the schedule of a tariff that never changes."""
-    return Schedule((Period(FIRST_DAY, MIDNIGHT, tariff),))
+    return Schedule((RatePeriod(FIRST_DAY, MIDNIGHT, tariff),))
 
 
 def sampled_schedule(
@@ -59,12 +59,12 @@ def sampled_schedule(
 ) -> Schedule:
     """Return the schedule of a price that can change only on these dates and at these times."""
     starts = sorted({MIDNIGHT, *times})
-    periods: list[Period] = []
+    periods: list[RatePeriod] = []
     day_before: list[Tariff] = []
     for day in sorted({FIRST_DAY, *days}):
         tariffs = [tariff_at(f"{day}T{time}Z") for time in starts]
         if tariffs != day_before:
-            periods += [Period(day, *each) for each in zip(starts, tariffs, strict=True)]
+            periods += [RatePeriod(day, *each) for each in zip(starts, tariffs, strict=True)]
         day_before = tariffs
     return Schedule(tuple(reversed(periods)))
 
@@ -76,7 +76,7 @@ def schedule_from_json(stored: Any) -> Schedule:
         rates = tuple((int(start), Rates(*map(int, each))) for start, each in tiers)
         if not rates or rates[0][0] >= 0:
             raise ValueError("a tariff has no base rates")
-        periods.append(Period(str(day), str(time), Tariff(rates, str(source), bool(estimated))))
+        periods.append(RatePeriod(str(day), str(time), Tariff(rates, str(source), bool(estimated))))
     if not periods:
         raise ValueError("a schedule has no periods")
     return Schedule(tuple(periods))

@@ -1,4 +1,4 @@
-"""Reads the usage figures in agent logs into token kinds that do not overlap."""
+"""Reads a provider's usage figures into token kinds that do not overlap, and its service tier."""
 
 from collections.abc import Mapping
 from itertools import groupby
@@ -10,7 +10,30 @@ from forge.core.errors import InputError
 from forge.core.responses import Response, Usage, Variant, total_usage
 from forge.core.text import clip, shown
 from forge.pricing.reported import reported_cost
-from forge.pricing.variants import BATCH, FAST_MODE, GEO_PERCENT, TIERS_BY_NAME
+
+# The ways of serving a request that change its price.
+FAST_MODE: Variant = ("speed", "fast")
+BATCH: Variant = ("processing", "batch")
+FLEX: Variant = ("service_tier", "flex")
+PRIORITY: Variant = ("service_tier", "priority")
+FAST_TIER: Variant = ("service_tier", "fast")
+ULTRAFAST: Variant = ("service_tier", "ultrafast")
+
+#: What responses call each service tier. Any other tier costs the standard rates.
+TIERS_BY_NAME = {
+    "batch": BATCH,
+    "flex": FLEX,
+    "on_demand_flex": FLEX,
+    "service_tier_flex": FLEX,
+    "priority": PRIORITY,
+    "on_demand_priority": PRIORITY,
+    "service_tier_priority": PRIORITY,
+    "fast": FAST_TIER,
+    "ultrafast": ULTRAFAST,
+}
+
+#: The one value of Anthropic's `inference_geo` that costs extra.
+SURCHARGED_GEO = "us"
 
 _SAMPLING_PASSES = ("message", "fallback_message")
 #: Anthropic bills a refusal that comes before any output only in these categories.
@@ -72,8 +95,7 @@ def anthropic_variant_and_geo(figures: Mapping[str, Any]) -> tuple[Variant | Non
         variant = FAST_MODE
     elif figures.get("service_tier") == "batch":
         variant = BATCH
-    geo = figures.get("inference_geo")
-    return variant, geo if isinstance(geo, str) and geo in GEO_PERCENT else None
+    return variant, SURCHARGED_GEO if figures.get("inference_geo") == SURCHARGED_GEO else None
 
 
 def is_free_refusal(refusal: object, output_tokens: int) -> bool:

@@ -9,9 +9,8 @@ from forge.budget.workspace import Workspace
 from forge.core.amounts import MAX_AMOUNT
 from forge.core.responses import Response, Usage, Variant
 from forge.core.spend import Spend
-from forge.pricing.readers.fields import items
-from forge.pricing.usage import anthropic_variant_and_geo, openai_variant
-from forge.pricing.variants import FLEX
+from forge.pricing.usage import FLEX, anthropic_variant_and_geo, openai_variant
+from forge.usage.fields import items
 
 _LONG_LIFETIMES = (b'"1h"', b'"12h"', b'"24h"')
 

@@ -9,8 +9,8 @@ from forge.api.wrapping.endpoints import Api
 from forge.api.wrapping.sizing import likely_tokens
 from forge.core.errors import InputError
 from forge.core.responses import Response, Usage
-from forge.pricing.readers.fields import Body, items, part
-from forge.pricing.responses import read_response
+from forge.usage.fields import Body, items, part
+from forge.usage.responses import read_response
 
 #: The fields of a streamed piece that are not the model's output.
 _NOT_OUTPUT = frozenset(

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from forge.pricing.readers.fields import Body, items, part
+from forge.usage.fields import Body, items, part
 
 _NULL_USAGE = re.compile(rb',\s*"usage":\s*null|"usage":\s*null\s*,\s*')
 

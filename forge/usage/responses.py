@@ -4,27 +4,18 @@ from forge.core.entries import MAX_LABEL_BYTES
 from forge.core.errors import InputError
 from forge.core.responses import Response
 from forge.core.text import clip
-from forge.pricing.readers import (
-    anthropic,
-    bedrock,
-    claude_agent,
-    gemini,
-    langchain,
-    openai,
-    pydantic_ai,
-)
-from forge.pricing.readers.fields import Body, Fields, Unreadable, part
-from forge.pricing.readers.refusals import refuse_known_mistakes
+from forge.usage import frameworks, providers
+from forge.usage.fields import Body, Fields, Unreadable, part
 
 #: Frameworks come first, because they reuse the providers' field names with other meanings.
 _READERS = (
-    (claude_agent.recognizes, claude_agent.read),
-    (pydantic_ai.recognizes, pydantic_ai.read),
-    (langchain.recognizes, langchain.read),
-    (bedrock.recognizes, bedrock.read),
-    (anthropic.recognizes, anthropic.read),
-    (openai.recognizes, openai.read),
-    (gemini.recognizes, gemini.read),
+    (frameworks.is_claude_agent, frameworks.read_claude_agent),
+    (frameworks.is_pydantic_ai, frameworks.read_pydantic_ai),
+    (frameworks.is_langchain, frameworks.read_langchain),
+    (providers.is_bedrock, providers.read_bedrock),
+    (providers.is_anthropic, providers.read_anthropic),
+    (providers.is_openai, providers.read_openai),
+    (providers.is_gemini, providers.read_gemini),
 )
 
 #: The events that end a stream, and the field in which each holds the whole response.
@@ -36,6 +27,25 @@ _FINAL_EVENTS = {
     "response.incomplete": "response",
 }
 
+_ANTHROPIC_EVENTS = ("message_start", "message_delta", "message_stop", "content_block_")
+_AGENT_SDK_STEP = (
+    "it is one step of a Claude Agent SDK query, and steps repeat an unfinished usage. "
+    "Pass the query's ResultMessage"
+)
+_PYDANTIC_AI_RUN = (
+    "it is a whole pydantic-ai run, which can span several requests and models. "
+    "Pass each ModelResponse in the result's new_messages()"
+)
+#: Classes whose fields do not give them away, and what to tell whoever passed one.
+_REFUSED_CLASSES = {
+    "AgentRun": _PYDANTIC_AI_RUN,
+    "AgentRunResult": _PYDANTIC_AI_RUN,
+    "RunUsage": _PYDANTIC_AI_RUN,
+    "StreamedRunResult": _PYDANTIC_AI_RUN,
+    "StreamedRunResultSync": _PYDANTIC_AI_RUN,
+    "AssistantMessage": _AGENT_SDK_STEP,
+}
+
 
 def read_response(response: object, model: str | None) -> Response:
     """Return what decides the price of a response. Raise InputError rather than guess.
@@ -44,7 +54,7 @@ def read_response(response: object, model: str | None) -> Response:
     """
     try:
         body = _unwrapped(Fields(response))
-        refuse_known_mistakes(type(response).__name__, body)
+        _refuse_known_mistakes(type(response).__name__, body)
         return _named(_read(body), model)
     except (Unreadable, InputError) as error:
         reason = str(error)
@@ -57,7 +67,7 @@ def _unwrapped(body: Body) -> Body:
     field = _FINAL_EVENTS.get(str(body.get("type")))
     if field and part(body, field):
         return part(body, field)
-    if bedrock.recognizes(part(body, "metadata")):  # the last event of a Converse stream
+    if providers.is_bedrock(part(body, "metadata")):  # the last event of a Converse stream
         return part(body, "metadata")
     return body
 
@@ -88,3 +98,30 @@ def _named(response: Response, model: str | None) -> Response:
     return response._replace(
         model=name, passes=passes, provider=provider and clip(provider, MAX_LABEL_BYTES)
     )
+
+
+def _refuse_known_mistakes(class_name: str, body: Body) -> None:
+    """Refuse an object that holds only part of a response's usage, or that of several."""
+    kind = str(body.get("type"))
+    if class_name in _REFUSED_CLASSES:
+        raise Unreadable(_REFUSED_CLASSES[class_name])
+    if kind.startswith(_ANTHROPIC_EVENTS):
+        raise Unreadable(
+            "it is one event of a stream, with only part of the usage. "
+            "Pass the stream's get_final_message()"
+        )
+    if kind.startswith("response."):
+        raise Unreadable(
+            "it is one event of a stream. Pass the response.completed or response.done event"
+        )
+    if "session_id" in body and any(name in body for name in ("event", "message", "content")):
+        raise Unreadable(_AGENT_SDK_STEP)
+    if "raw_responses" in body:
+        raise Unreadable(
+            "it is a whole run of the OpenAI Agents SDK. "
+            "Pass each of its raw_responses, with model="
+        )
+    if "generations" in body or "messages" in body:
+        raise Unreadable("it can hold several responses. Pass each new AIMessage in it")
+    if "usage" in part(body, "message"):
+        raise Unreadable("it is a wrapper around a response. Pass its message")

@@ -1,1 +1,0 @@
-"""Holds one reader for each kind of object that `record_usage` accepts. None imports an SDK."""
