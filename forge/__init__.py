@@ -5,15 +5,9 @@ from forge.core.version import __version__ as __version__
 TYPE_CHECKING = False  # Importing it from `typing` would slow every hook by half.
 
 if TYPE_CHECKING:
-    from forge.api import (
-        Budget,
-        BudgetExceeded,
-        Ceiling,
-        Hold,
-        Remaining,
-        UnmeteredWarning,
-        Verdict,
-    )
+    from forge.api.budget import Budget
+    from forge.api.holds import Hold
+    from forge.api.verdicts import BudgetExceeded, Ceiling, Remaining, UnmeteredWarning, Verdict
     from forge.core.errors import ForgeError, InputError, PolicyError, StoreError
 
 __all__ = [
@@ -36,7 +30,7 @@ if not TYPE_CHECKING:
         # The API is loaded on demand, because every command imports this package.
         if name not in __all__:
             raise AttributeError(f"module 'forge' has no attribute {name!r}")
-        from forge import api
+        from forge.api import budget, holds, verdicts
         from forge.core import errors
 
-        return getattr(errors if name.endswith("Error") else api, name)
+        return (vars(budget) | vars(holds) | vars(verdicts) | vars(errors))[name]

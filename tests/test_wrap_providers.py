@@ -9,7 +9,6 @@ from decimal import Decimal
 import pytest
 
 from forge import Budget, BudgetExceeded, InputError, UnmeteredWarning
-from forge.api.wrapping import meter
 from tests import sdks
 from tests.providers import COST_NANOS, PRICES
 from tests.sdks import HI, answer, ask, new_client
@@ -22,7 +21,7 @@ SONNET = "claude-sonnet-4-5"
 
 @pytest.fixture(autouse=True)
 def no_earlier_warnings(monkeypatch):
-    monkeypatch.setattr(meter, "_warned", set())
+    monkeypatch.setattr("forge.api.sdk.errors._warned", set())
 
 
 def cloud_client(name, url):

@@ -1,13 +1,10 @@
 """`Budget`, through which a Python program reaches everything else."""
 
 import os
-from typing import TypeVar, cast
+from typing import TypeVar
 
-from forge.api import clerk
-from forge.api.account import Account
-from forge.api.holds import Reservation
-from forge.api.recorder import Count, Dollars, Recorder
-from forge.api.verdicts import BudgetExceeded, Remaining, Verdict
+from forge.api.holds import Count, Dollars, Recorder, Reservation
+from forge.api.verdicts import Remaining, Verdict, budget_exceeded, remaining_of, verdict_of
 from forge.budget.reported import parse_overrides
 from forge.core.amounts import parse_count, parse_usd
 from forge.core.context import Context
@@ -15,6 +12,8 @@ from forge.core.entries import Entry, labels
 from forge.core.errors import InputError
 from forge.core.spend import Spend
 from forge.core.text import shown
+from forge.metering import background
+from forge.metering.account import Account
 from forge.project.changes import current_change
 from forge.project.roots import find_project, project_at
 
@@ -42,7 +41,10 @@ class Budget(Recorder[Verdict]):
         context = Context.of_process()
         project = find_project(context) if root is None else project_at(root, "root", context)
         change = current_change(project, context, change, "change")
-        self._account = Account(project, change, overrides, labels(actor=actor, session=session))
+        names = labels(actor=actor, session=session)
+        self._account = Account(
+            project, change, overrides, names, Context.of_process, budget_exceeded
+        )
 
     @property
     def change(self) -> str:
@@ -66,22 +68,22 @@ class Budget(Recorder[Verdict]):
         dies, its holds end within `ttl` seconds. With `reserve=False` a request only checks the
         budget first, and can overshoot.
         """
-        from forge.api.wrapping.calls import Options
-        from forge.api.wrapping.clients import metered_copy
-        from forge.api.wrapping.meter import Meter
+        from forge.api.sdk.clients import metered_copy
+        from forge.api.sdk.errors import warn_unmetered
+        from forge.metering.admission import ClientMeter, WrapOptions
 
         if not isinstance(reserve, bool):
             raise InputError(
                 f"reserve must be True or False, not {shown(reserve)}. "
                 "To set a fixed amount aside, use Budget.reserve"
             )
-        options = Options(
+        options = WrapOptions(
             reserve,
             parse_count(default_output_tokens, "default_output_tokens"),
             _seconds(wait, "wait", least=0),
             _seconds(ttl, "ttl", least=1),
         )
-        return metered_copy(client, Meter(self._account, options))
+        return metered_copy(client, ClientMeter(self._account, options, warn_unmetered))
 
     def reserve(
         self,
@@ -106,29 +108,30 @@ class Budget(Recorder[Verdict]):
 
     def remaining(self) -> Remaining:
         """Return the room under the tightest ceiling on each measure, less every hold."""
-        clerk.catch_up()
-        return self._account.remaining()
+        background.catch_up()
+        return remaining_of(self._account.with_holds())
 
     def check(self) -> Verdict:
         """Return where the budget stands, without writing anything."""
-        clerk.catch_up()
-        return self._account.check()
+        background.catch_up()
+        return verdict_of(self._account.check())
 
     def require(self) -> Verdict:
         """Check the budget, and raise `BudgetExceeded` if a ceiling is crossed."""
-        verdict = self.check()
-        if verdict.exceeded:
-            raise BudgetExceeded(verdict)
-        return verdict
+        background.catch_up()
+        return verdict_of(self._account.require())
 
     def _store(self, entry: Entry) -> Verdict:
-        return self._account.record(entry)
+        return verdict_of(self._account.record(self._account.open(), entry))
 
 
 def _seconds(value: object, name: str, *, least: float) -> float:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not (is_number and least <= cast(float, value) <= _MAX_SECONDS):
-        raise InputError(
-            f"{name} must be a number of seconds from {least} to {_MAX_SECONDS}, not {shown(value)}"
-        )
-    return cast(float, value)
+    if (
+        isinstance(value, int | float)
+        and not isinstance(value, bool)
+        and least <= value <= _MAX_SECONDS
+    ):
+        return value
+    raise InputError(
+        f"{name} must be a number of seconds from {least} to {_MAX_SECONDS}, not {shown(value)}"
+    )

@@ -1,20 +1,96 @@
-"""The block that `Budget.reserve` opens, and the hold that it gives."""
+"""The ways to report spend, which a budget and a hold share, and the block that takes a hold."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
+from typing import Generic, TypeVar
 
-from forge.api import clerk
-from forge.api.account import Account
-from forge.api.recorder import Recorder, Result
-from forge.api.verdicts import Verdict, refused
-from forge.budget import reserving
+from forge.api.verdicts import Verdict, verdict_of
+from forge.budget.reported import reported_entry
 from forge.budget.reserving import Held, Refusal
 from forge.core.entries import Entry
 from forge.core.errors import InputError, StoreError
 from forge.core.spend import Spend
+from forge.metering import background
+from forge.metering.account import Account
+
+Count = int | str
+Dollars = Decimal | int | float | str
+Result = TypeVar("Result")
+
+
+class Recorder(ABC, Generic[Result]):
+    """Checks what a caller reports, and makes an entry of it for a subclass to store."""
+
+    def record(
+        self,
+        *,
+        tokens: Count | None = None,
+        usd: Dollars | None = None,
+        tool_calls: Count | None = None,
+        id: str | None = None,
+        actor: str | None = None,
+        session: str | None = None,
+        model: str | None = None,
+        tool: str | None = None,
+        note: str | None = None,
+    ) -> Result:
+        """Store spend, and return where the budget stands.
+
+        A retry with the same `id` counts once.
+        """
+        amounts = {"tokens": tokens, "usd": usd, "tool_calls": tool_calls}
+        names = {"actor": actor, "session": session, "model": model, "tool": tool, "note": note}
+        return self._store(reported_entry({"id": id, **amounts, **names}, str))
+
+    def record_usage(
+        self,
+        response: object = None,
+        *,
+        model: str | None = None,
+        input_tokens: Count | None = None,
+        output_tokens: Count | None = None,
+        cache_read_tokens: Count | None = None,
+        cache_write_tokens: Count | None = None,
+        cache_write_1h_tokens: Count | None = None,
+        web_searches: Count | None = None,
+        tool_calls: Count | None = None,
+        id: str | None = None,
+        actor: str | None = None,
+        session: str | None = None,
+        tool: str | None = None,
+        note: str | None = None,
+    ) -> Result:
+        """Price and add what a provider's SDK or a framework returned, or a model's token kinds.
+
+        `input_tokens` leaves out cached tokens. The model's name may also come first.
+        """
+        if isinstance(response, str) and model is None:
+            model, response = response, None
+        kinds = {
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "cache_read_tokens": cache_read_tokens,
+            "cache_write_tokens": cache_write_tokens,
+            "cache_write_1h_tokens": cache_write_1h_tokens,
+            "web_searches": web_searches,
+        }
+        names = {"actor": actor, "session": session, "model": model, "tool": tool, "note": note}
+        given = {"id": id, "tool_calls": tool_calls, **kinds, **names}
+        if response is not None:
+            from forge.usage.responses import read_response
+
+            return self._store(reported_entry(given, str, read_response(response, model)))
+        if all(count is None for count in kinds.values()):
+            raise InputError("record_usage needs a response, or a model and its token kinds")
+        return self._store(reported_entry(given, str))
+
+    @abstractmethod
+    def _store(self, entry: Entry) -> Result: ...
 
 
 class Hold(Recorder[Result]):
@@ -39,7 +115,7 @@ class Reservation:
         self._account, self._amount, self._ttl_seconds = account, amount, ttl_seconds
         self._held: Held | None = None
         self._is_used = False
-        #: The records that wait for the clerk, or None outside an `async with` block.
+        #: The records that wait in the background, or None outside an `async with` block.
         self._queued: list[Future[Verdict]] | None = None
         if not _is_on_event_loop():
             self._take()
@@ -55,54 +131,56 @@ class Reservation:
     async def __aenter__(self) -> Hold[None]:
         self._use()
         try:
-            await _result(clerk.submit(self._take))
+            await _result(background.submit(self._take))
         except BaseException:
-            clerk.submit(self._release)  # A cancelled wait may still get the hold.
+            background.submit(self._release)  # A cancelled wait may still get the hold.
             raise
         self._queued = []
         return Hold(self._queue)
 
     async def __aexit__(self, *_: object) -> None:
         queued, self._queued = self._queued or [], None
-        await _result(clerk.submit(self._release))
+        await _result(background.submit(self._release))
         for record in queued:
             record.result()
 
     def _use(self) -> None:
         if self._is_used:
-            raise InputError("a reservation serves one block. Call reserve again for the next")
+            raise InputError(
+                "a reservation serves one block. MeteredCall reserve again for the next"
+            )
         self._is_used = True
 
     def _take(self) -> None:
         if self._held:
             return
-        budgets, request = self._account.open(), self._account.request()
-        result = reserving.reserve(budgets, request, lambda _: self._amount, self._ttl_seconds)
+        budgets = self._account.open()
+        result = self._account.reserve(budgets, lambda _: self._amount, self._ttl_seconds)
         if isinstance(result, Refusal):
-            raise refused(result, budgets.context, "the amount to reserve")
+            raise self._account.refused(budgets, result, "the amount to reserve")
         self._held = result
 
     def _record(self, entry: Entry) -> Verdict:
-        verdict = self._account.record(entry, self._held)
+        judged = self._account.record(self._account.open(), entry, self._held)
         self._held = None
-        return verdict
+        return verdict_of(judged)
 
     def _queue(self, entry: Entry) -> None:
         if self._queued is None:  # The block is over, so nothing would report a failure.
             self._record(entry)
         else:
-            self._queued.append(clerk.submit(partial(self._record, entry)))
+            self._queued.append(background.submit(partial(self._record, entry)))
 
     def _release(self) -> None:
         held, self._held = self._held, None
         if held:
             # The hold lapses by itself, and a fault here would hide the block's own outcome.
             with suppress(StoreError):
-                reserving.release(self._account.open(), held)
+                self._account.release(held)
 
 
 async def _result(future: Future[None]) -> None:
-    if not await clerk.wait_async(future):
+    if not await background.wait_async(future):
         raise StoreError("the budget's store did not answer in time. To see why, run: forge doctor")
     future.result()
 

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from forge.budget.reserving import Refusal
 from forge.core import wording
 from forge.core.amounts import format_usd
-from forge.core.context import Context
 from forge.core.measures import TOKENS, TOOL_CALLS, USD, Measure
 from forge.core.verdict import Judgement, Standing, Status
+from forge.metering.account import Judged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,27 +94,17 @@ def remaining_of(judgement: Judgement) -> Remaining:
     return Remaining(tokens=room(TOKENS), usd=usd, tool_calls=room(TOOL_CALLS))
 
 
-def refused(refusal: Refusal, context: Context, what: str, advice: str = "") -> BudgetExceeded:
-    """Return the error for an amount that does not fit. `what` names it, such as "the hold"."""
-    measures = dict.fromkeys(each.limit.measure for each in refusal.judgement.having("exceeded"))
-    amounts = ", ".join(
-        f"{measure.name} {measure.format(measure.of(refusal.amount))}"
-        for measure in measures
-        if measure.of(refusal.amount)
-    )
-    verdict = verdict_of(refusal.judgement, context)
-    if not amounts and not refusal.may_fit_later:
-        return BudgetExceeded(verdict)
-    line = f"Those figures include {what} ({amounts or 'nothing'}), which was refused"
-    if refusal.may_fit_later:
-        line += ", and the holds of calls that are under way. It may fit once those end."
-    else:
-        line += f". {advice}".rstrip()
-    return BudgetExceeded(replace(verdict, message=f"{verdict.message}\n{line}"))
+def budget_exceeded(judged: Judged, explanation: str) -> BudgetExceeded:
+    """Return the error for a judgement. An explanation becomes the last line of its message."""
+    verdict = verdict_of(judged)
+    if explanation:
+        verdict = replace(verdict, message=f"{verdict.message}\n{explanation}")
+    return BudgetExceeded(verdict)
 
 
-def verdict_of(judgement: Judgement, context: Context) -> Verdict:
-    """Return a judgement in its public form, with the notes of its call."""
+def verdict_of(judged: Judged) -> Verdict:
+    """Return a judgement in its public form."""
+    judgement, notes = judged
     ceilings = tuple(map(_ceiling, judgement.standings))
     return Verdict(
         change=judgement.change,
@@ -125,7 +114,7 @@ def verdict_of(judgement: Judgement, context: Context) -> Verdict:
         ceilings=ceilings,
         exceeded=tuple(ceiling for ceiling in ceilings if ceiling.status == "exceeded"),
         message=wording.both_lines(judgement),
-        notes=(*context.notes, *wording.advice(judgement)),
+        notes=(*notes, *wording.advice(judgement)),
     )
 
 

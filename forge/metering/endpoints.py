@@ -1,9 +1,10 @@
 """Tells from a request's address whether it costs money, and which API it speaks."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import unquote
+
+from forge.usage.fields import Body
 
 Api = Literal["messages", "chat", "responses", "embeddings", "gemini", "interactions"]
 
@@ -58,7 +59,7 @@ class Endpoint(NamedTuple):
     priced_as_requested: bool
 
 
-def metered_endpoint(host: str, path: str, body: Mapping[str, Any]) -> Endpoint | None:
+def metered_endpoint(host: str, path: str, body: Body) -> Endpoint | None:
     """Return what a POST asks for, or None if its reply will not say what it cost."""
     streams = body.get("stream") is True or bool(_STREAMING_PATH.search(path))
     if _FREE.search(path) or (body.get("background") and not streams):
@@ -73,7 +74,7 @@ def metered_endpoint(host: str, path: str, body: Mapping[str, Any]) -> Endpoint 
     return None
 
 
-def unmetered_name(path: str, body: Mapping[str, Any]) -> str | None:
+def unmetered_name(path: str, body: Body) -> str | None:
     """Return what to call a POST that is not metered, or None if it costs nothing."""
     if _FREE.search(path):
         return None

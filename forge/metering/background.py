@@ -26,7 +26,7 @@ Job = Callable[[], object]
 PATIENCE_SECONDS = 45.0
 
 
-class _Clerk:
+class _Background:
     def __init__(self) -> None:
         self.jobs: SimpleQueue[tuple[Job, Future[Any]]] = SimpleQueue()
         self.timers: list[tuple[float, int, Job]] = []
@@ -58,39 +58,39 @@ class _Clerk:
         self.collector = threading.get_ident() if phase == "start" else None
 
 
-_clerk = _Clerk()
+_background = _Background()
 _timer_numbers = itertools.count()
 
 
 def submit(job: Callable[[], Result]) -> Future[Result]:
     """Queue a job, and return its future. This never blocks, and a finalizer may call it."""
-    if not _clerk.thread:
-        _clerk.start()
+    if not _background.thread:
+        _background.start()
     future: Future[Result] = Future()
-    _clerk.jobs.put((job, future))
+    _background.jobs.put((job, future))
     return future
 
 
 def later(seconds: float, job: Job) -> None:
     """Run a job after a pause. Only another job may call this."""
-    heapq.heappush(_clerk.timers, (time.monotonic() + seconds, next(_timer_numbers), job))
+    heapq.heappush(_background.timers, (time.monotonic() + seconds, next(_timer_numbers), job))
 
 
 def add_duty(job: Job) -> None:
     """Run a job when the process exits, unless it is dropped before then."""
-    _clerk.duties.add(job)
+    _background.duties.add(job)
 
 
 def drop_duty(job: Job) -> None:
     """Undo `add_duty`."""
-    _clerk.duties.discard(job)
+    _background.duties.discard(job)
 
 
 def wait(future: Future[Any], seconds: float = PATIENCE_SECONDS) -> bool:
     """Wait for a future for a bounded time, and return whether it is done."""
     # The collector can interrupt code that holds the very lock which the job needs.
     # Once the interpreter is shutting down, the thread no longer runs.
-    if _clerk.collector != threading.get_ident() and not sys.is_finalizing():
+    if _background.collector != threading.get_ident() and not sys.is_finalizing():
         with suppress(TimeoutError):
             future.exception(seconds)
     return future.done()
@@ -118,7 +118,7 @@ async def wait_async(future: Future[Any], seconds: float = PATIENCE_SECONDS) -> 
 
 def catch_up() -> None:
     """Wait for the jobs that are queued now, so that a reader sees their spend."""
-    if _clerk.thread:
+    if _background.thread:
         wait(submit(lambda: None))
 
 
@@ -131,15 +131,15 @@ def _run(job: Job, future: Future[Any]) -> None:
 
 def _hand_in() -> None:
     catch_up()
-    for job in list(_clerk.duties):
+    for job in list(_background.duties):
         submit(job)
     catch_up()
 
 
 def _start_afresh() -> None:
     """A forked child has no thread, and its parent's jobs are not its own."""
-    global _clerk
-    _clerk = _Clerk()
+    global _background
+    _background = _Background()
 
 
 if hasattr(os, "register_at_fork"):

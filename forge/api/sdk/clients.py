@@ -8,11 +8,11 @@ from functools import wraps
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
-from forge.api.wrapping.errors import receiving_errors
-from forge.api.wrapping.http_clients import Link, link_of, metered_http_client
-from forge.api.wrapping.meter import Meter
+from forge.api.sdk.errors import receiving_errors, warn_unmetered
+from forge.api.sdk.http import Link, link_of, metered_http_client
 from forge.core.errors import InputError
 from forge.core.text import shown
+from forge.metering.admission import ClientMeter
 
 Client = TypeVar("Client")
 
@@ -21,7 +21,7 @@ _OPENAI_SOCKETS = ("realtime", "realtime.translations", "responses", "live")
 _GOOGLE_SOCKETS = ("live", "live.music")
 
 
-def metered_copy(client: Client, meter: Meter) -> Client:
+def metered_copy(client: Client, meter: ClientMeter) -> Client:
     """Return a client of the same type, whose requests pass through `meter`."""
     packages = {each.__module__.partition("._")[0] for each in type(client).__mro__}
     sdk = next((name for name in ("anthropic", "openai") if name in packages), None)
@@ -37,7 +37,7 @@ def metered_copy(client: Client, meter: Meter) -> Client:
     )
 
 
-def _with_http_client(client: Any, sdk: str, meter: Meter) -> Any:
+def _with_http_client(client: Any, sdk: str, meter: ClientMeter) -> Any:
     """Copy an Anthropic or OpenAI client, including those for Bedrock, Vertex AI and Azure."""
     link = Link(_unmetered(client._client, meter), meter, client)
     twin = type(client).copy(client, http_client=metered_http_client(link))
@@ -57,11 +57,11 @@ def _kept_metered(client: Any, sdk: str, link: Link) -> Any:
     client.copy = client.with_options = with_options
     client.request = receiving_errors(client.request)
     if sdk == "openai":
-        _watch_sockets(client, _OPENAI_SOCKETS, link.meter)
+        _watch_sockets(client, _OPENAI_SOCKETS)
     return client
 
 
-def _google_copy(client: Any, meter: Meter) -> Any:
+def _google_copy(client: Any, meter: ClientMeter) -> Any:
     """Copy a google-genai `Client`, or its `aio` half. That SDK cannot copy a client itself."""
     api = client._api_client
     _refuse_other_transports(api)
@@ -81,10 +81,10 @@ def _google_copy(client: Any, meter: Meter) -> Any:
     if isinstance(client, module.Client):
         twin._get_api_client = lambda **_: api
         module.Client.__init__(twin, debug_config=client._debug_config)
-        _watch_sockets(twin.aio, _GOOGLE_SOCKETS, meter)
+        _watch_sockets(twin.aio, _GOOGLE_SOCKETS)
     else:
         module.AsyncClient.__init__(twin, api)
-        _watch_sockets(twin, _GOOGLE_SOCKETS, meter)
+        _watch_sockets(twin, _GOOGLE_SOCKETS)
     return twin
 
 
@@ -108,7 +108,7 @@ def _refuse_other_transports(api: Any) -> None:
         )
 
 
-def _unmetered(http_client: Any, meter: Meter) -> Any:
+def _unmetered(http_client: Any, meter: ClientMeter) -> Any:
     """Return the HTTP client beneath any earlier wrapping, so that nothing counts twice."""
     link = link_of(http_client)
     if not link:
@@ -122,17 +122,17 @@ def _unmetered(http_client: Any, meter: Meter) -> Any:
     return link.original
 
 
-def _watch_sockets(client: Any, resources: tuple[str, ...], meter: Meter) -> None:
+def _watch_sockets(client: Any, resources: tuple[str, ...]) -> None:
     for name in resources:
         with suppress(AttributeError):  # Older SDKs have fewer of them.
             resource = attrgetter(name)(client)
-            resource.connect = _with_warning(resource.connect, f"{name}.connect", meter)
+            resource.connect = _with_warning(resource.connect, f"{name}.connect")
 
 
-def _with_warning(connect: Callable[..., Any], name: str, meter: Meter) -> Callable[..., Any]:
+def _with_warning(connect: Callable[..., Any], name: str) -> Callable[..., Any]:
     @wraps(connect)
     def warn_and_connect(*arguments: Any, **options: Any) -> Any:
-        meter.warn_unmetered(f"the WebSocket of {name}")
+        warn_unmetered(f"the WebSocket of {name}")
         return connect(*arguments, **options)
 
     return warn_and_connect

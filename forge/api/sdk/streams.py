@@ -5,15 +5,15 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from forge.api import clerk
-from forge.api.wrapping.calls import Call
-from forge.api.wrapping.framing import BedrockEvents, ServerSentEvents
-from forge.api.wrapping.replies import Reply
+from forge.metering import background
+from forge.metering.admission import MeteredCall
+from forge.metering.framing import Events
+from forge.metering.replies import ReplyReader
 
 
 class _Stream:
     def __init__(
-        self, response: Any, call: Call, reply: Reply, events: ServerSentEvents | BedrockEvents
+        self, response: Any, call: MeteredCall, reply: ReplyReader, events: Events
     ) -> None:
         self._call, self._reply, self._events = call, reply, events
         self._source, self._decoding = response.stream, None
@@ -38,18 +38,18 @@ class _SyncStream(_Stream):
             for chunk in self._decoding.iter_bytes() if self._decoding else self._source:
                 shown = self._events.feed(chunk)
                 if self._reply.is_over:  # The caller may never ask for more than this.
-                    clerk.wait(self._call.finish())
+                    background.wait(self._call.finish())
                 yield shown
             last = self._events.flush()
         finally:
-            clerk.wait(self._call.finish())
+            background.wait(self._call.finish())
         yield last
 
     def close(self) -> None:
         try:
             self._source.close()
         finally:
-            clerk.wait(self._call.finish())
+            background.wait(self._call.finish())
 
 
 class _AsyncStream(_Stream):
@@ -58,21 +58,21 @@ class _AsyncStream(_Stream):
             async for chunk in self._decoding.aiter_bytes() if self._decoding else self._source:
                 shown = self._events.feed(chunk)
                 if self._reply.is_over:
-                    await clerk.wait_async(self._call.finish())
+                    await background.wait_async(self._call.finish())
                 yield shown
             last = self._events.flush()
         except Exception:
-            await clerk.wait_async(self._call.finish())
+            await background.wait_async(self._call.finish())
             raise
         finally:
             self._call.finish()  # A cancelled or collected reader cannot wait.
-        await clerk.wait_async(self._call.finish())
+        await background.wait_async(self._call.finish())
         yield last
 
     async def aclose(self) -> None:
         ending = self._call.finish()
         await self._source.aclose()
-        await clerk.wait_async(ending)
+        await background.wait_async(ending)
 
 
 @cache

@@ -1,23 +1,41 @@
-"""Gets Forge's errors past an SDK that would retry them and report a connection error.
+"""Gets Forge's errors and warnings to the caller of an SDK.
 
-Such an SDK catches every `Exception` of its HTTP client. So an error crosses its retry loop inside
-a `BaseException`, and is taken out again in the client's `request`, through which all calls go.
+An SDK catches every `Exception` of its HTTP client, retries, and reports a connection error. So an
+error crosses its retry loop inside a `BaseException`, and is taken out again in the client's
+`request`, through which all calls go.
 """
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
+from forge.api.verdicts import UnmeteredWarning
+
 _is_expected = ContextVar("forge_carrier_is_expected", default=False)
+#: The endpoints that this process has been warned about.
+_warned: set[str] = set()
 
 
 class _Carrier(BaseException):
     def __init__(self, error: Exception) -> None:
         super().__init__(str(error))
         self.error = error
+
+
+def warn_unmetered(name: str) -> None:
+    """Warn once that an endpoint is not counted."""
+    if name not in _warned:
+        warnings.warn(
+            f"Forge cannot meter {name}, so what it costs is not counted. "
+            "To count it, make the call inside Budget.reserve and record its cost",
+            UnmeteredWarning,
+            stacklevel=1,
+        )
+        _warned.add(name)  # A filter that makes the warning an error refuses every such call.
 
 
 @contextmanager

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from forge.api.wrapping.demands import Demand
-from forge.api.wrapping.endpoints import Api
-from forge.api.wrapping.sizing import likely_tokens
 from forge.core.errors import InputError
 from forge.core.responses import Response, Usage
+from forge.metering.endpoints import Api
+from forge.metering.estimates import CostEstimate, likely_tokens
 from forge.usage.fields import Body, items, part
 from forge.usage.responses import read_response
 
@@ -18,7 +17,7 @@ _NOT_OUTPUT = frozenset(
 )
 
 
-class Reply:
+class ReplyReader:
     """What has been seen of one reply. This class itself follows replies that are not streamed."""
 
     def __init__(self, headers: Mapping[str, str]) -> None:
@@ -42,20 +41,20 @@ class Reply:
         """Take one event of a stream."""
         self.has_error |= bool(event.get("error")) or event.get("type") == "error"
 
-    def spend(self, demand: Demand) -> tuple[Response, bool] | None:
+    def spend(self, estimate: CostEstimate) -> tuple[Response, bool] | None:
         """Return what to record and whether it is exact, or None if the provider refused."""
-        known = self._read(demand)
+        known = self._read(estimate)
         if known and self.is_final:
             return known, True
         if self.has_error and not self.output_bytes:
             return None
-        response = known or demand.as_response(Usage(demand.size.likely_input_tokens))
-        seen = min(likely_tokens(self.output_bytes), demand.size.most_output_tokens)
+        response = known or estimate.as_response(Usage(estimate.size.likely_input_tokens))
+        seen = min(likely_tokens(self.output_bytes), estimate.size.most_output_tokens)
         usage = response.usage.at_least(Usage(output_tokens=seen))
         return response._replace(usage=usage, passes=(), pass_usd_nanos=()), False
 
-    def _read(self, demand: Demand) -> Response | None:
-        endpoint, fields = demand.endpoint, dict(self.fields)
+    def _read(self, estimate: CostEstimate) -> Response | None:
+        endpoint, fields = estimate.endpoint, dict(self.fields)
         if tier := self._headers.get("x-gemini-service-tier"):
             fields["sdk_http_response"] = {"headers": {"x-gemini-service-tier": tier}}
         is_named = fields.get("model") or fields.get("modelVersion")
@@ -67,7 +66,7 @@ class Reply:
         return None
 
 
-class _MessagesReply(Reply):
+class _MessagesReader(ReplyReader):
     def see(self, event: Body) -> None:
         super().see(event)
         kind = event.get("type")
@@ -87,7 +86,7 @@ class _MessagesReply(Reply):
         self.is_over = kind == "message_stop"
 
 
-class _ChatReply(Reply):
+class _ChatReader(ReplyReader):
     def __init__(self, headers: Mapping[str, str]) -> None:
         super().__init__(headers)
         self._has_finished = False
@@ -103,7 +102,7 @@ class _ChatReply(Reply):
             self.fields["usage"], self.is_final = usage, self._has_finished or not choices
 
 
-class _ResponsesReply(Reply):
+class _ResponsesReader(ReplyReader):
     def see(self, event: Body) -> None:
         super().see(event)
         kind = event.get("type")
@@ -114,7 +113,7 @@ class _ResponsesReply(Reply):
             self.has_error |= kind == "response.failed"
 
 
-class _GeminiReply(Reply):
+class _GeminiReader(ReplyReader):
     def see_whole(self, body: Body) -> None:
         self.see(body)
         self.is_final = True
@@ -133,7 +132,7 @@ class _GeminiReply(Reply):
         self.is_final |= is_blocked or any(each.get("finishReason") for each in candidates)
 
 
-class _InteractionsReply(Reply):
+class _InteractionsReader(ReplyReader):
     def see(self, event: Body) -> None:
         super().see(event)
         self.output_bytes += _text_bytes(event.get("delta"))
@@ -142,19 +141,19 @@ class _InteractionsReply(Reply):
             self.is_final = self.is_over = True
 
 
-_REPLIES: dict[Api, type[Reply]] = {
-    "messages": _MessagesReply,
-    "chat": _ChatReply,
-    "responses": _ResponsesReply,
-    "embeddings": Reply,
-    "gemini": _GeminiReply,
-    "interactions": _InteractionsReply,
+_READERS: dict[Api, type[ReplyReader]] = {
+    "messages": _MessagesReader,
+    "chat": _ChatReader,
+    "responses": _ResponsesReader,
+    "embeddings": ReplyReader,
+    "gemini": _GeminiReader,
+    "interactions": _InteractionsReader,
 }
 
 
-def new_reply(api: Api, headers: Mapping[str, str]) -> Reply:
+def reply_reader(api: Api, headers: Mapping[str, str]) -> ReplyReader:
     """Return what follows a reply in one API."""
-    return _REPLIES[api](headers)
+    return _READERS[api](headers)
 
 
 def _text_bytes(value: object) -> int:

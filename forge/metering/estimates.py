@@ -1,8 +1,16 @@
-"""Estimates how many tokens a request or a piece of a reply has, without a tokenizer."""
+"""Works out, without a tokenizer, how large a request is and the most that it can cost."""
 
 import string
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+from forge.budget.workspace import Workspace
+from forge.core.amounts import MAX_AMOUNT
+from forge.core.responses import Response, Usage, Variant
+from forge.core.spend import Spend
+from forge.metering.endpoints import Endpoint
+from forge.pricing.usage import FLEX, anthropic_variant_and_geo, openai_variant
+from forge.usage.fields import Body, items, part
 
 #: Prose takes about four of these to a token, and the bound allows two. Any other byte may be one.
 _CHEAP_BYTES = (string.ascii_lowercase + " ").encode()
@@ -42,8 +50,10 @@ _SERVER_TOOLS = (
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 _REPLY_COUNTS = ("n", "best_of", "candidateCount")
 
+_LONG_LIFETIMES = (b'"1h"', b'"12h"', b'"24h"')
 
-class Size(NamedTuple):
+
+class RequestSize(NamedTuple):
     """The size of a request, as far as its body tells."""
 
     #: An upper estimate, for the hold.
@@ -61,12 +71,12 @@ def likely_tokens(size_bytes: int) -> int:
 
 
 def size_of(
-    body: Mapping[str, Any], model: str, default_output: int, earlier_tokens: Mapping[str, int]
-) -> Size:
+    body: Body, model: str, default_output: int, earlier_tokens: Mapping[str, int]
+) -> RequestSize:
     """Return a request's size. `earlier_tokens` has the size of the replies it may go on from."""
     content = _Content(_IMAGE_TOKENS_OF_4O_MINI if "4o-mini" in model else _IMAGE_TOKENS)
     content.add(body)
-    tools = [each for each in _listed(body.get("tools")) if isinstance(each, dict)]
+    tools = items(body, "tools")
     on_server = [tool for tool in tools if _kind(tool).startswith(_SERVER_TOOLS)]
     built_in = sum("type" in tool and tool["type"] not in ("function", "custom") for tool in tools)
     searches = sum(
@@ -78,10 +88,10 @@ def size_of(
     known = sum(filter(None, earlier))
     unseen = content.references + len(on_server) + earlier.count(None)
     added = _FRAMING_TOKENS + _TOOL_PROMPT_TOKENS * bool(tools) + _BUILT_IN_TOOL_TOKENS * built_in
-    settings = {**body, **_table(body, "generationConfig"), **_table(body, "generation_config")}
+    settings = {**body, **part(body, "generationConfig"), **part(body, "generation_config")}
     limit = max(_count(settings.get(name)) for name in _OUTPUT_LIMITS) or default_output
     replies = max(1, *(_count(settings.get(name)) for name in _REPLY_COUNTS))
-    return Size(
+    return RequestSize(
         content.most_tokens + known + added + unseen * _UNSEEN_TOKENS,
         likely_tokens(content.text_bytes) + content.media * _USUAL_IMAGE_TOKENS + known,
         limit * replies * _prompts(body),
@@ -129,28 +139,86 @@ class _Content:
                 self.add(value)
 
 
-def _is_image_part(kind: str, fields: Mapping[str, Any]) -> bool:
+def _is_image_part(kind: str, fields: Body) -> bool:
     return kind in ("image", "image_url", "computer_screenshot") and len(fields) > 1
 
 
-def _kind(tool: Mapping[str, Any]) -> str:
+def _kind(tool: Body) -> str:
     """Gemini names a tool's kind by its one key."""
     return str(tool.get("type") or next(iter(tool), ""))
 
 
-def _prompts(body: Mapping[str, Any]) -> int:
+def _prompts(body: Body) -> int:
     """The oldest API of OpenAI takes a list of prompts, and answers each."""
-    return max(1, sum(isinstance(each, str | list) for each in _listed(body.get("prompt"))))
-
-
-def _listed(value: object) -> Iterator[Any]:
-    return iter(value if isinstance(value, list) else ())
-
-
-def _table(body: Mapping[str, Any], name: str) -> dict[str, Any]:
-    value = body.get(name)
-    return value if isinstance(value, dict) else {}
+    prompts = body.get("prompt")
+    if not isinstance(prompts, list):
+        return 1
+    return max(1, sum(isinstance(each, str | list) for each in prompts))
 
 
 def _count(value: object) -> int:
     return value if type(value) is int and value > 0 else 0
+
+
+class CostEstimate(NamedTuple):
+    """All that decides the most that a request can cost."""
+
+    endpoint: Endpoint
+    size: RequestSize
+    #: The models that may each be billed for an attempt, if the first one refuses.
+    fallbacks: tuple[str, ...]
+    #: The model that answered the last time that this one was asked for, as with an alias.
+    served_by: str | None
+    variant: Variant | None
+    geo: str | None
+    can_write_cache: bool
+    long_cache: bool
+
+    def worst_case(self, workspace: Workspace) -> Spend:
+        """Return the amount to hold in one budget, at that budget's prices."""
+        size, model, now = self.size, self.endpoint.model, workspace.context.timestamp()
+        names = dict.fromkeys([model, self.served_by or model])
+        cost = max(self._cost(workspace, name, now) for name in names)
+        cost += sum(self._cost(workspace, name, now) for name in self.fallbacks)
+        if size.searches:
+            searches = self.as_response(Usage(web_searches=size.searches))
+            cost += workspace.pricer.price(searches, now).usd_nanos
+        tokens = (size.most_input_tokens + size.most_output_tokens) * (1 + len(self.fallbacks))
+        return Spend(min(tokens, MAX_AMOUNT), min(cost, MAX_AMOUNT))
+
+    def as_response(self, usage: Usage) -> Response:
+        """Return a response with this usage, served in the way that the request asked for."""
+        model, provider = self.endpoint.model, self.endpoint.provider
+        return Response(model, usage, self.variant, geo=self.geo, provider=provider)
+
+    def _cost(self, workspace: Workspace, model: str, now: str) -> int:
+        return workspace.pricer.worst_case(
+            model,
+            self.size.most_input_tokens,
+            self.size.most_output_tokens,
+            now,
+            None if self.variant == FLEX else self.variant,  # A discount is not a promise.
+            can_write_cache=self.can_write_cache,
+            long_cache=self.long_cache,
+            media=self.size.has_media,
+            geo=self.geo,
+            provider=self.endpoint.provider,
+        )
+
+
+def estimate_of(
+    endpoint: Endpoint, size: RequestSize, body: Body, content: bytes, served_by: str | None
+) -> CostEstimate:
+    """Return the estimate for a request. `content` is its body as it will be sent."""
+    variant, geo = anthropic_variant_and_geo(body)
+    tier = body.get("service_tier") or body.get("serviceTier")
+    return CostEstimate(
+        endpoint,
+        size._replace(most_output_tokens=0) if endpoint.api == "embeddings" else size,
+        tuple(str(each["model"]) for each in items(body, "fallbacks") if "model" in each),
+        served_by,
+        variant or openai_variant(tier),
+        geo,
+        can_write_cache=endpoint.api != "messages" or b'"cache_control"' in content,
+        long_cache=any(lifetime in content for lifetime in _LONG_LIFETIMES),
+    )

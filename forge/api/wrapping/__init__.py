@@ -1,1 +1,0 @@
-"""Meters the requests of an SDK client at its HTTP layer. No module here imports an SDK."""

@@ -1,0 +1,92 @@
+"""Binds the budget's operations to one caller's project, change, ceilings and labels."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from forge.budget import checking, recording, reserving
+from forge.budget.budgets import Budgets, Request, open_budgets
+from forge.budget.reserving import AmountFunction, Held, Refusal
+from forge.core.context import Context, Notes
+from forge.core.entries import Entry
+from forge.core.verdict import Judgement
+from forge.policy.layers import Overrides
+from forge.project.roots import Project, with_trusted_policy
+
+
+class Judged(NamedTuple):
+    """A judgement, and the notes of the operation that made it."""
+
+    judgement: Judgement
+    notes: Notes
+
+
+class Account(NamedTuple):
+    """Says whose budget a call uses. Its methods block on locks and disks."""
+
+    project: Project
+    change: str
+    overrides: Overrides
+    labels: dict[str, str]
+    #: Gives each operation its context.
+    new_context: Callable[[], Context]
+    #: Makes the error that stops the caller, from a judgement and an explanation that may be empty.
+    stop_error: Callable[[Judged, str], Exception]
+
+    def open(self) -> Budgets:
+        """Read the policy afresh, and return the budgets that apply."""
+        context = self.new_context()
+        return open_budgets(with_trusted_policy(self.project, context), context)
+
+    def check(self) -> Judged:
+        """Return where the budgets stand."""
+        budgets = self.open()
+        return Judged(checking.check(budgets, self._request()), budgets.context.notes)
+
+    def require(self) -> Judged:
+        """Check the budgets, and stop the caller if a ceiling is crossed."""
+        judged = self.check()
+        if judged.judgement.having("exceeded"):
+            raise self.stop_error(judged, "")
+        return judged
+
+    def with_holds(self) -> Judgement:
+        """Return where the budgets would stand if every hold were spent."""
+        return reserving.standing_with_holds(self.open(), self._request())
+
+    def record(self, budgets: Budgets, entry: Entry, ending: Held | None = None) -> Judged:
+        """Store spend, and end a hold in the same step."""
+        entry = entry._replace(labels=self.labels | entry.labels)
+        request = self._request(entry.labels)._replace(ends_hold=ending.id if ending else None)
+        return Judged(recording.record(budgets, request, [entry]).judgement, budgets.context.notes)
+
+    def reserve(self, budgets: Budgets, amount_in: AmountFunction, ttl: float) -> Held | Refusal:
+        """Set an amount aside for `ttl` seconds, or say why it does not fit."""
+        return reserving.reserve(budgets, self._request(), amount_in, ttl)
+
+    def renew(self, held: Held, ttl: float) -> None:
+        """Make a hold last for `ttl` seconds from now."""
+        reserving.renew(self.open(), held, ttl)
+
+    def release(self, held: Held) -> None:
+        """End a hold without recording anything."""
+        reserving.release(self.open(), held)
+
+    def refused(self, budgets: Budgets, refusal: Refusal, what: str, advice: str = "") -> Exception:
+        """Return the error for an amount that does not fit. `what` names it, such as "the hold"."""
+        crossed = dict.fromkeys(each.limit.measure for each in refusal.judgement.having("exceeded"))
+        amounts = ", ".join(
+            f"{measure.name} {measure.format(measure.of(refusal.amount))}"
+            for measure in crossed
+            if measure.of(refusal.amount)
+        )
+        line = f"Those figures include {what} ({amounts or 'nothing'}), which was refused"
+        if refusal.may_fit_later:
+            line += ", and the holds of calls that are under way. It may fit once those end."
+        else:
+            line = f"{line}. {advice}".rstrip() if amounts else ""
+        return self.stop_error(Judged(refusal.judgement, budgets.context.notes), line)
+
+    def _request(self, labels: Mapping[str, str] | None = None) -> Request:
+        """Return the request for this caller, or for the session and actor that `labels` name."""
+        names = {**self.labels, **(labels or {})}
+        return Request(self.change, self.overrides, names.get("session"), names.get("actor"))
