@@ -23,6 +23,21 @@ def main() -> int:
     return script(call)
 
 
+def _serve(idle_seconds: float) -> int:
+    """Be the worker, and run the command line for each of its callers."""
+    _find_libraries()
+    from forge.cli import execute
+    from forge.cli.console import Console
+    from forge.worker.serving import Caller, serve
+
+    def execute_for(caller: Caller) -> int:
+        console = Console(caller.context, caller.stdin, caller.stdout)
+        console.await_reader = caller.await_reader  # type: ignore[method-assign]
+        return execute(caller.argv, console)
+
+    return serve(idle_seconds, execute_for)
+
+
 def _find_libraries() -> None:
     """Do what an interpreter without `-S` does when it starts."""
     import site
@@ -40,9 +55,6 @@ def _load_own_package() -> None:
 if __name__ == "__main__":
     _load_own_package()
     if sys.argv[1:2] == ["--serve"]:
-        _find_libraries()
-        from forge.cli.worker_process import serve
-
-        sys.exit(serve(float(sys.argv[2])))
+        sys.exit(_serve(float(sys.argv[2])))
     sys.argv[1:1] = ["hooks", "run"]
     sys.exit(main())

@@ -10,9 +10,9 @@ from unittest import mock
 
 import pytest
 
-from forge import files
+from forge import files, timeouts
 from forge.hooks import allowance, hook
-from forge.worker import client, starting
+from forge.worker import client, control
 from forge.worker.address import Address
 from tests.agents import claude_row
 from tests.support import (
@@ -53,10 +53,17 @@ def test_the_first_hook_starts_the_worker_and_later_ones_load_next_to_nothing(ag
 
 
 def test_the_clients_limits_are_the_hooks():
-    assert (client.HOOK_SECONDS, client.MAX_HOOK_BYTES) == (
+    assert (timeouts.HOOK_SECONDS, client.MAX_HOOK_BYTES) == (
         allowance.DEADLINE_SECONDS,
         hook.MAX_PAYLOAD_BYTES,
     )
+
+
+def test_each_time_limit_allows_for_the_waits_inside_it():
+    slowest_hook = timeouts.HOOK_SECONDS + timeouts.BUSY_EXTRA_SECONDS
+    assert slowest_hook + timeouts.CLIENT_GRACE_SECONDS < timeouts.HOST_HOOK_SECONDS
+    assert timeouts.WORKER_START_SECONDS + timeouts.WORKER_GREETING_SECONDS < timeouts.HOOK_SECONDS
+    assert min(timeouts.COMMAND_SECONDS, timeouts.BACKGROUND_SECONDS) > timeouts.LOCK_SECONDS
 
 
 @pytest.mark.parametrize(
@@ -138,7 +145,7 @@ def test_it_keeps_no_pipe_folder_or_group_of_the_hook_that_started_it(agent):
 def test_it_is_given_no_secret_of_the_process_that_starts_it(tmp_path, monkeypatch):
     monkeypatch.setenv("API_KEY", "SECRET")
     with mock.patch("subprocess.Popen") as launch:
-        starting.start(Address(str(tmp_path / "workers"), "name"), idle_seconds=1)
+        control.spawn(Address(str(tmp_path / "workers"), "name"), idle_seconds=1)
 
     given = launch.call_args.kwargs["env"]
     assert b"HOME" in given

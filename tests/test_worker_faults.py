@@ -140,7 +140,7 @@ def test_a_breakers_trip_is_logged_once(agent, doomed_worker):
 
 
 def test_after_a_death_just_past_the_reply_the_run_is_still_told(agent, doomed_worker):
-    struck = doomed_worker("forge.cli.worker_process", "_ClientConsole.await_reader")
+    struck = doomed_worker("forge.worker.serving", "Caller.await_reader")
     inbox = write("inbox", "")
     variables = {"FORGE_MAX_TOOL_CALLS": "0", "FORGE_RUN_FILE": str(inbox)}
     done = traced(HOOK, tool_payload(agent), variables)

@@ -28,7 +28,7 @@ from forge.cli.common import open_policy
 from forge.cli.console import Console, Exit
 from forge.core import wording
 from forge.policy.config import refuse
-from forge.run.interruption import Interruption, die_by
+from forge.run.child import Interruption, die_by
 from forge.run.supervisor import Run
 
 

@@ -15,13 +15,12 @@ from forge.cli.console import Console, Exit
 from forge.core.amounts import parse_count
 from forge.core.errors import InputError
 from forge.worker import control
-from forge.worker.starting import IDLE_SECONDS
 
 
 def run(arguments: Arguments, console: Console) -> int:
     """Start the worker unless it is running, and wait until it answers."""
     given = arguments["idle"]
-    idle_seconds = IDLE_SECONDS if given is None else parse_count(given, "--idle")
+    idle_seconds = control.IDLE_SECONDS if given is None else parse_count(given, "--idle")
     if not idle_seconds:
         raise InputError("--idle must be at least 1")
     console.out(f"The worker is running as process {control.start(idle_seconds)}.")

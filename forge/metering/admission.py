@@ -26,15 +26,15 @@ from forge.metering.endpoints import metered_endpoint, unmetered_name
 from forge.metering.estimates import CostEstimate, estimate_of, size_of
 from forge.metering.framing import json_object
 from forge.metering.replies import ReplyReader
+from forge.timeouts import BACKGROUND_SECONDS
 
 #: How often waiting requests look for room that another process has freed.
 _POLL_SECONDS = 0.1
 _POLLS_BEFORE_COLLECTING = 10
+_RENEWALS_PER_TTL = 3
+_MOST_REMEMBERED = 10_000
 
 _log = logging.getLogger("forge")
-_RENEWALS_PER_TTL = 3
-
-_MOST_REMEMBERED = 10_000
 
 
 class Waiter(NamedTuple):
@@ -162,7 +162,7 @@ class MeteredCall:
         size = self.estimate and self.estimate.size
         tokens = size.most_input_tokens + size.most_output_tokens if size else 0
         background.submit(lambda: self._queue.join(Waiter(self._try, self._deadline, tokens)))
-        return self._admission, self._options.wait_seconds + background.PATIENCE_SECONDS
+        return self._admission, self._options.wait_seconds + BACKGROUND_SECONDS
 
     def _conclude(self, is_answered: bool) -> None:
         if not is_answered:
@@ -300,10 +300,8 @@ class ClientMeter:
         if endpoint := metered_endpoint(host, path, body):
             default_output = self.options.default_output_tokens
             size = size_of(body, endpoint.model, default_output, self._reply_tokens)
-            estimate = estimate_of(
-                endpoint, size, body, content, self._served_by.get(endpoint.model)
-            )
-            return MeteredCall(self, estimate)
+            served_by = self._served_by.get(endpoint.model)
+            return MeteredCall(self, estimate_of(endpoint, size, body, content, served_by))
         if name := unmetered_name(path, body):
             self._warn(name)
             return MeteredCall(self, None)

@@ -19,11 +19,10 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from forge.timeouts import BACKGROUND_SECONDS
+
 Result = TypeVar("Result")
 Job = Callable[[], object]
-
-#: How long a caller waits for its turn and its job. That is longer than the wait for a lock.
-PATIENCE_SECONDS = 45.0
 
 
 class _Background:
@@ -86,7 +85,7 @@ def drop_duty(job: Job) -> None:
     _background.duties.discard(job)
 
 
-def wait(future: Future[Any], seconds: float = PATIENCE_SECONDS) -> bool:
+def wait(future: Future[Any], seconds: float = BACKGROUND_SECONDS) -> bool:
     """Wait for a future for a bounded time, and return whether it is done."""
     # The collector can interrupt code that holds the very lock which the job needs.
     # Once the interpreter is shutting down, the thread no longer runs.
@@ -96,7 +95,7 @@ def wait(future: Future[Any], seconds: float = PATIENCE_SECONDS) -> bool:
     return future.done()
 
 
-async def wait_async(future: Future[Any], seconds: float = PATIENCE_SECONDS) -> bool:
+async def wait_async(future: Future[Any], seconds: float = BACKGROUND_SECONDS) -> bool:
     """Do the same as `wait` on an event loop. Cancelling the wait leaves the job running."""
     import asyncio
 

@@ -49,7 +49,6 @@ _SERVER_TOOLS = (
 )
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 _REPLY_COUNTS = ("n", "best_of", "candidateCount")
-
 _LONG_LIFETIMES = (b'"1h"', b'"12h"', b'"24h"')
 
 

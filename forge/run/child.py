@@ -6,21 +6,91 @@ the terminal goes to whichever group the system last stopped for the want of it.
 
 import os
 import signal
+import stat
 import subprocess
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 from forge.core.errors import InputError
 from forge.core.text import shown
-from forge.run.interruption import classify
 from forge.run.lifeline import Lifeline
-from forge.run.terminal import Terminal
+from forge.timeouts import wait_until
 
 POLITE_SECONDS = 5.0
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGWINCH")
 _JOB_CONTROL = ("SIGTSTP", "SIGTTIN", "SIGTTOU")
 _POSIX = os.name == "posix"
+_ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_SHELL_OFFSET = 128
+
+
+class Terminal:
+    """This process's controlling terminal, which only one process group at a time may read."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._modes: list[Any] | None = None
+
+    @classmethod
+    def find(cls) -> "Terminal | None":
+        """Return the controlling terminal, or None if there is none."""
+        try:
+            return cls(os.open("/dev/tty", os.O_RDWR))
+        except OSError:
+            return None
+
+    def close(self) -> None:
+        """Close this handle on the terminal."""
+        os.close(self._descriptor)
+
+    def is_held_by(self, group: int) -> bool:
+        """Return whether a process group is in the foreground."""
+        with suppress(OSError):
+            return os.tcgetpgrp(self._descriptor) == group
+        return False
+
+    def is_ours_alone(self) -> bool:
+        """Return whether this process has the keyboard, with no pager or script to share it."""
+        with suppress(OSError):
+            is_piped = any(_is_pipe(stream) for stream in (1, 2))
+            return os.tcgetpgrp(0) == os.getpgrp() and not is_piped
+        return False
+
+    def give_to(self, group: int) -> None:
+        """Put a process group in the foreground."""
+        with _from_the_background(), suppress(OSError):
+            os.tcsetpgrp(self._descriptor, group)
+
+    def save_modes(self) -> None:
+        """Remember the terminal's modes, unless that has been done already."""
+        import termios
+
+        with suppress(termios.error):
+            self._modes = self._modes or termios.tcgetattr(self._descriptor)
+
+    def restore_modes(self) -> None:
+        """Put back the saved modes, because a killed program leaves its own behind."""
+        import termios
+
+        if self._modes and self.is_held_by(os.getpgrp()):
+            with suppress(termios.error):
+                termios.tcsetattr(self._descriptor, termios.TCSANOW, self._modes)
+
+
+def _is_pipe(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)  # Some shells make pipes of sockets.
+
+
+@contextmanager
+def _from_the_background() -> Iterator[None]:
+    # A background group that sets the foreground one is stopped, unless it blocks this signal.
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
 class Child:
@@ -66,7 +136,7 @@ class Child:
                 process.returncode = os.waitstatus_to_exitcode(state)
         if self._status is None and process.returncode is not None:
             had_terminal = self._has_terminal()
-            self._status = classify(process.returncode, self._forwarded, had_terminal=had_terminal)
+            self._status = _classify(process.returncode, self._forwarded, had_terminal=had_terminal)
         return self._status
 
     def send(self, number: int) -> bool:
@@ -98,9 +168,7 @@ class Child:
             return
         self.send(signal.SIGTERM)
         self.send(signal.SIGCONT)
-        deadline = time.monotonic() + POLITE_SECONDS
-        while time.monotonic() < deadline and (self._process.poll() is None or self.send(0)):
-            time.sleep(0.02)
+        wait_until(lambda: self._process.poll() is not None and not self.send(0), POLITE_SECONDS)
         self.send(signal.SIGKILL)
         self._process.wait()
         self.take_terminal_back()
@@ -186,3 +254,42 @@ def _stop_job(number: int) -> None:
     with suppress(OSError):
         os.killpg(os.getpgrp(), number)
     signal.signal(number, handler)
+
+
+class Interruption(int):
+    """The exit status of a command that was ended by a signal meant for the whole job."""
+
+    number: int
+    #: The terminal sent the signal to the command alone, so the rest of the job has yet to get it.
+    is_from_terminal: bool
+
+    def __new__(cls, status: int, number: int, *, is_from_terminal: bool) -> "Interruption":
+        self = super().__new__(cls, status)
+        self.number, self.is_from_terminal = number, is_from_terminal
+        return self
+
+
+def _classify(status: int, forwarded: Collection[int], *, had_terminal: bool) -> int:
+    """Return an exit status as an `Interruption` if it is one, and otherwise as it is."""
+    # A program that tidies up after a signal reports it in the way that shells do.
+    number = -status if status < 0 else status - _SHELL_OFFSET
+    if number in forwarded and signal.Signals(number).name in _ENDING:
+        return Interruption(status, number, is_from_terminal=False)
+    # Forge cannot see the keys that the command gets, so it infers them as a shell does.
+    if had_terminal and (number == signal.SIGINT or status == -signal.SIGQUIT):
+        return Interruption(status, number, is_from_terminal=True)
+    return status
+
+
+def die_by(number: int, *, whole_job: bool = False) -> int:
+    """End this process by a signal, because a shell stops its loop for that and for no exit code.
+
+    Return the usual exit code where that cannot be done, as in a container's first process.
+    """
+    if _POSIX:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # SIGQUIT would leave a core file.
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(0 if whole_job else os.getpid(), number)
+    return _SHELL_OFFSET + number

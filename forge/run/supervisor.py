@@ -24,6 +24,7 @@ from forge.policy.values import format_ceiling
 from forge.project.roots import Project, with_trusted_policy
 from forge.run.child import Child, supervised
 from forge.timeline import webhook
+from forge.timeouts import wait_until
 
 _POLL_SECONDS = 0.02
 #: A survey this often catches other machines' spend, and logs that fire no hook.
@@ -139,15 +140,15 @@ class Run:
             surveyed = time.monotonic() if is_due else surveyed
 
     def _allow_last_words(self, child: Child, inbox: run_link.Inbox) -> None:
-        posting = webhook.DEADLINE_SECONDS if self._context.env.get("FORGE_WEBHOOK_URL") else 0
-        deadline = time.monotonic() + _GRACE_SECONDS + posting
-        while not self._hook_stopped and child.status() is None and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+        def has_answered() -> bool:
             self._take_reports(inbox)
+            return self._hook_stopped or child.status() is not None
+
+        posting = webhook.DEADLINE_SECONDS if self._context.env.get("FORGE_WEBHOOK_URL") else 0
+        wait_until(has_answered, _GRACE_SECONDS + posting)
         hosts = [host_named(each.host) for each in self._watched.values() if each.host]
-        deadline = time.monotonic() + max((host.stopping_seconds for host in hosts), default=0)
-        while child.status() is None and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+        stopping = max((host.stopping_seconds for host in hosts), default=0)
+        wait_until(lambda: child.status() is not None, stopping)
 
     def _final_judgement(self) -> Judgement:
         for pause in (*_FINAL_RETRY_SECONDS, None):

@@ -4,8 +4,7 @@ import _socket
 import sys
 
 from forge.core.version import __version__
-from forge.worker.processes import confinement
-from forge.worker.system import environment, os, variable
+from forge.worker.system import confinement, environment, os, variable
 
 #: The folder of Forge's package.
 PACKAGE = __file__.rsplit("/", 2)[0]

@@ -1,7 +1,7 @@
 """What a client and the worker say to each other.
 
 1. The worker sends the id of the process that will make the call.
-2. The client sends its `Request`.
+2. The client sends its `WorkerRequest`.
 3. That process sends `DEADLINE` if it needs more time, `WRITING` before it writes to a store, and
    `OUTPUT` when it must know that its output has been printed. The client confirms each `OUTPUT`.
 4. It ends with `EXIT`.
@@ -13,7 +13,7 @@ import _socket
 import marshal
 import time
 
-from forge.worker.processes import is_suspended
+from forge.worker.system import is_suspended
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.1
 _SIZE_BYTES = 4
 
 
-class Request:
+class WorkerRequest:
     """Holds all that a command would take from its own process."""
 
     argv: list[str]

@@ -4,18 +4,13 @@ import _socket
 import sys
 import time
 
-from forge.worker import address, processes
-from forge.worker.channel import DEADLINE, EXIT, OUTPUT, WRITING, Channel, Request
+from forge import timeouts
+from forge.worker import address, system
+from forge.worker.channel import DEADLINE, EXIT, OUTPUT, WRITING, Channel, WorkerRequest
 from forge.worker.system import environment, os
 
-#: These are a hook's own limits, which the client cannot afford to import.
-HOOK_SECONDS = 3.6
+#: This is a hook's own limit, which the client cannot afford to import.
 MAX_HOOK_BYTES = 64 * 1024 * 1024
-#: A hook that has run out of time still posts its alert and words its reply.
-_GRACE_SECONDS = 0.6
-_GREETING_SECONDS = 1.0
-_STARTING_SECONDS = 2.0
-_COMMAND_SECONDS = 30.0
 #: A prompt may leave stdin open and send nothing, so a status is waited for only this long.
 _STATUS_WAIT_SECONDS = 0.1
 MAX_STATUS_BYTES = 1024 * 1024
@@ -49,36 +44,37 @@ class Call:
         if connection:
             self._exit_through(connection, rights)
         if self._is_hook:
-            from forge.worker.starting import start_if_missing
+            from forge.worker.control import start_if_missing
 
             # If many hooks come at once and each loads Forge itself, they overload the machine.
-            is_starting = start_if_missing(place) and not connection
-            if is_starting and (connection := _await_worker(place)):
-                self._exit_through(connection, rights)
+            if start_if_missing(place) and not connection:
+                connection = timeouts.wait_until(place.connect, timeouts.WORKER_START_SECONDS, 0.03)
+                if connection:
+                    self._exit_through(connection, rights)
 
     def ask(self, connection: _socket.socket, rights: str) -> int:
         """Have a worker make the call, print its output, and return the exit code.
 
         After an `OSError`, nothing is left running that could still make the call.
         """
-        worker, request = processes.peer_of(connection), self._request()
-        if not worker or processes.confinement(worker) != rights:
+        worker, request = system.peer_of(connection), self._request()
+        if not worker or system.confinement(worker) != rights:
             raise ConnectionRefusedError("the socket is not that of this user's worker")
-        channel = Channel(connection, _GREETING_SECONDS)
+        channel = Channel(connection, timeouts.WORKER_GREETING_SECONDS)
         channel.watched.append(worker)
         handler = None
         try:
             handler = channel.receive()
             channel.watched.append(handler)
-            latest = self.deadline or time.monotonic() + _COMMAND_SECONDS
-            channel.give_up_at = latest + _GRACE_SECONDS
+            latest = self.deadline or time.monotonic() + timeouts.COMMAND_SECONDS
+            channel.give_up_at = latest + timeouts.CLIENT_GRACE_SECONDS
             channel.send(vars(request))
             return self._follow(channel)
         except (TimeoutError, KeyboardInterrupt):
             if handler:
-                processes.kill(handler)
-            if processes.is_suspended(worker):
-                processes.kill(worker)
+                system.kill(handler)
+            if system.is_suspended(worker):
+                system.kill(worker)
             raise
 
     def _exit_through(self, connection: _socket.socket, rights: str) -> None:
@@ -99,13 +95,13 @@ class Call:
 
     def _read_input(self) -> None:
         if self._is_hook:
-            self.deadline = time.monotonic() + HOOK_SECONDS
+            self.deadline = time.monotonic() + timeouts.HOOK_SECONDS
             self.stdin = sys.stdin.buffer.read(MAX_HOOK_BYTES + 1)
         elif self.argv == ["statusline"] and not sys.stdin.isatty():
             self.stdin = available_status(sys.stdin.fileno())
 
-    def _request(self) -> Request:
-        request = Request()
+    def _request(self) -> WorkerRequest:
+        request = WorkerRequest()
         request.argv, request.stdin = self.argv, self.stdin or b""
         request.env, request.folder = environment, os.getcwd()
         request.umask = os.umask(0o077)
@@ -118,7 +114,7 @@ class Call:
         while True:
             kind, *fields = channel.receive()
             if kind == DEADLINE:
-                channel.give_up_at = fields[0] + _GRACE_SECONDS
+                channel.give_up_at = fields[0] + timeouts.CLIENT_GRACE_SECONDS
             elif kind == WRITING:
                 self.writes.setdefault(*fields)
             elif kind == OUTPUT:
@@ -131,13 +127,6 @@ class Call:
             elif kind == EXIT:
                 _print(*fields[1:])
                 return int(fields[0])
-
-
-def _await_worker(place: address.Address) -> _socket.socket | None:
-    give_up_at = time.monotonic() + _STARTING_SECONDS
-    while not (connection := place.connect()) and time.monotonic() < give_up_at:
-        time.sleep(0.03)
-    return connection
 
 
 def available_status(descriptor: int) -> bytes:

@@ -1,25 +1,134 @@
-"""The worker's first process. It passes each connection to a free handler, and makes no call."""
+"""The worker's processes. The first passes each connection to a free handler, and makes no call.
+
+Each handler is a child process of its own, so a slow call holds up no other.
+"""
 
 import os
 import select
 import signal
 import socket
+import threading
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
 
-from forge.worker import control, processes
-from forge.worker.address import Address
-from forge.worker.handlers import Answer, Handler
-from forge.worker.installation import Installation
+from forge.files import file_version
+from forge.pricing.cache import catalog_files
+from forge.timeouts import COMMAND_SECONDS, WORKER_FINISH_SECONDS
+from forge.worker import control, system
+from forge.worker.address import PACKAGE, Address
+from forge.worker.channel import Channel, WorkerRequest
 
+#: Makes a call, and sends its result.
+Answer = Callable[[WorkerRequest, Channel], None]
+
+#: A handler that an unusually large call has grown by this much makes room for a new one.
+_MAX_GROWTH_KB = 100 * 1024
 #: With more calls than this at once, the other clients do their own work.
 MAX_HANDLERS = 32
 _TICK_SECONDS = 2.0
 _SPARE_SECONDS = 30.0
-_FINISHING_SECONDS = 10.0
 
 
-class Server:
+class Installation:
+    """Notices that the code on disk is no longer the code that the worker has loaded."""
+
+    def __init__(self) -> None:
+        library = find_spec("structlog")
+        libraries = Path(library.origin or "").parents[1] if library else PACKAGE
+        # Installing anything changes the libraries' folder, and installing Forge its every file.
+        self._landmarks = [str(libraries), f"{PACKAGE}/core/version.py", *catalog_files()]
+        self._sources = [str(path) for path in Path(PACKAGE).rglob("*.py")]
+        self._installed = _versions(self._landmarks)
+        self._written = _versions(self._sources)
+
+    def was_upgraded(self) -> bool:
+        """Return whether a package has been installed. This is quick enough for every call."""
+        return _versions(self._landmarks) != self._installed
+
+    def was_edited(self) -> bool:
+        """Return whether any of Forge's source has changed, as it does in a checkout."""
+        return _versions(self._sources) != self._written
+
+
+def _versions(paths: list[str]) -> list[tuple[int, ...]]:
+    return [*map(file_version, paths)]
+
+
+class Handler:
+    """The worker's end of one child process, which makes one call at a time."""
+
+    def __init__(self, answer: Answer, not_inherited: Iterable[int]) -> None:
+        """Start the process. It closes the descriptors in `not_inherited`."""
+        #: Connections go down it. A byte comes back after each call, and it closes at the end.
+        self.link, far_end = socket.socketpair()
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                signal.set_wakeup_fd(-1)
+                for number in (signal.SIGTERM, signal.SIGCHLD):
+                    signal.signal(number, signal.SIG_DFL)
+                for descriptor in (self.link.fileno(), *not_inherited):
+                    os.close(descriptor)
+                _answer_calls(far_end, answer)
+            finally:
+                os._exit(0)
+        far_end.close()
+
+    def fileno(self) -> int:
+        """Return the descriptor that becomes readable when a call or the process ends."""
+        return self.link.fileno()
+
+    def take(self, connection: socket.socket) -> None:
+        """Tell a client which process will make its call, and pass the connection on."""
+        with suppress(OSError):  # If the client has gone, the handler finds that out.
+            Channel(connection, 0).send(self.pid)
+        socket.send_fds(self.link, [b"."], [connection.fileno()])
+
+    def is_ready(self) -> bool:
+        """Wait for word from the process, and return whether it can take another call."""
+        with suppress(OSError):
+            return bool(self.link.recv(1))
+        return False
+
+
+def _answer_calls(link: socket.socket, answer: Answer) -> None:
+    most_kb = _peak_kb() + _MAX_GROWTH_KB
+    while descriptors := socket.recv_fds(link, 1, 1)[1]:
+        os.set_inheritable(descriptors[0], False)
+        with socket.socket(fileno=descriptors[0]) as connection, suppress(OSError):
+            channel, request = Channel(connection, COMMAND_SECONDS), WorkerRequest()
+            vars(request).update(channel.receive())
+            _become_caller(request)
+            answer(request, channel)
+        os.chdir("/")  # A folder that is in use cannot be unmounted.
+        # A late webhook or connection must not run on in the next caller's environment.
+        if threading.active_count() > 1 or _peak_kb() > most_kb:
+            return
+        link.send(b".")
+
+
+def _become_caller(request: WorkerRequest) -> None:
+    """Make libpq, proxies, git and relative paths behave as in the caller's own process."""
+    os.chdir(request.folder)
+    os.umask(request.umask)
+    present = dict(os.environb)
+    if present != request.env:
+        for name in present.keys() - request.env.keys():
+            del os.environb[name]
+        os.environb.update(request.env.items() - present.items())
+        time.tzset()
+
+
+def _peak_kb() -> int:
+    import resource  # Windows lacks it.
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+class WorkerServer:
     """Listens at one address until it is idle, out of date or told to stop."""
 
     def __init__(
@@ -72,8 +181,8 @@ class Server:
 
     def _accept(self) -> None:
         with suppress(OSError), self._listener.accept()[0] as connection:
-            caller = processes.peer_of(connection)
-            if not caller or processes.confinement(caller) != self._rights:
+            caller = system.peer_of(connection)
+            if not caller or system.confinement(caller) != self._rights:
                 return
             if self._installation.was_upgraded():
                 # The address is freed first, so that this very client can start a new worker.
@@ -118,7 +227,7 @@ class Server:
             os.close(self._lock)
 
     def _finish(self) -> None:
-        handlers, give_up_at = [*self._busy, *self._free], time.monotonic() + _FINISHING_SECONDS
+        handlers, give_up_at = [*self._busy, *self._free], time.monotonic() + WORKER_FINISH_SECONDS
         for handler in handlers:
             with suppress(OSError):
                 handler.link.shutdown(socket.SHUT_WR)
@@ -127,4 +236,4 @@ class Server:
                 if not handler.is_ready():
                     break
             else:
-                processes.kill(handler.pid)
+                system.kill(handler.pid)

@@ -1,24 +1,22 @@
-"""What runs in the worker: the same commands, on a console whose other end is the client."""
+"""What runs in the worker: the same commands, with the client's input and output."""
 
 import gc
 import io
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
 
-from forge.cli import execute
-from forge.cli.console import Console
 from forge.core.attempts import Attempt
 from forge.core.context import Context, Notes
 from forge.core.errors import describe
 from forge.hosts import HOSTS, host_named
 from forge.worker import address, control
-from forge.worker.channel import DEADLINE, EXIT, OUTPUT, WRITING, Channel, Request
-from forge.worker.installation import Installation
-from forge.worker.server import Server
+from forge.worker.channel import DEADLINE, EXIT, OUTPUT, WRITING, Channel, WorkerRequest
+from forge.worker.server import Installation, WorkerServer
 
 #: Loading these once, before any handler is forked, is the purpose of the worker.
 _PRELOADED = (
@@ -33,12 +31,12 @@ _PRELOADED = (
 _CONFIRMATION_SECONDS = 2
 
 
-class _ClientConsole(Console):
-    """Collects a command's output, and sends it to the client."""
+class Caller:
+    """Gives a command its client's arguments, context and input, and sends the output back."""
 
-    def __init__(self, request: Request, channel: Channel) -> None:
+    def __init__(self, request: WorkerRequest, channel: Channel) -> None:
         self._channel, self._buffers = channel, (io.BytesIO(), io.BytesIO())
-        stdout, stderr = (
+        self.stdout, stderr = (
             io.TextIOWrapper(buffer, encoding, write_through=True)
             for buffer, encoding in zip(self._buffers, request.encodings, strict=True)
         )
@@ -49,8 +47,8 @@ class _ClientConsole(Console):
             announce_deadline=partial(self._announce, DEADLINE),
         )
         env = dict(os.environ)
-        context = Context(env, request.folder, stderr, Notes(), request.deadline, attempt)
-        super().__init__(context, io.TextIOWrapper(io.BytesIO(request.stdin)), stdout)
+        self.argv, self.stdin = request.argv, io.TextIOWrapper(io.BytesIO(request.stdin))
+        self.context = Context(env, request.folder, stderr, Notes(), request.deadline, attempt)
 
     def await_reader(self) -> None:
         """Wait until the client has printed the output so far."""
@@ -75,8 +73,16 @@ class _ClientConsole(Console):
         return output
 
 
-def serve(idle_seconds: float) -> int:
-    """Be the worker. Its starter gives it the lock as stdin, and reads a failure from stderr."""
+def serve(idle_seconds: float, execute: Callable[[Caller], int]) -> int:
+    """Be the worker. `execute` runs one caller's command, and returns its exit code.
+
+    The worker's starter gives it the lock as stdin, and reads a failure from stderr.
+    """
+
+    def answer(request: WorkerRequest, channel: Channel) -> None:
+        caller = Caller(request, channel)
+        caller.exit(execute(caller))
+
     try:
         installation, rights = Installation(), address.own_confinement() or ""
         for module in _PRELOADED:
@@ -87,7 +93,7 @@ def serve(idle_seconds: float) -> int:
             host_named(host).usage()
         gc.freeze()
         control.remove_leftovers()
-        server = Server(address.address_for(rights), os.dup(0), rights, installation, _answer)
+        server = WorkerServer(address.address_for(rights), os.dup(0), rights, installation, answer)
     except Exception as error:
         print(describe(error), file=sys.stderr)
         return 3
@@ -98,8 +104,3 @@ def serve(idle_seconds: float) -> int:
     os.chdir("/")
     server.run(idle_seconds)
     return 0
-
-
-def _answer(request: Request, channel: Channel) -> None:
-    console = _ClientConsole(request, channel)
-    console.exit(execute(request.argv, console))
