@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 import sys
 import time
 import zlib
@@ -35,7 +36,7 @@ else:
 def locked(path: Path, timeout_seconds: float) -> Iterator[None]:
     """Keep other processes and threads out. The system frees the lock if its holder dies."""
     deadline, pause = time.monotonic() + timeout_seconds, _FIRST_POLL_SECONDS
-    with open(path, "ab", buffering=0) as file:
+    with open(path, "ab", buffering=0, opener=open_like_folder) as file:
         while not _try_lock(file.fileno()):
             if time.monotonic() >= deadline:
                 raise StoreError(
@@ -61,16 +62,58 @@ def _try_lock(descriptor: int) -> bool:
 def read_bytes(path: Path, limit_bytes: int) -> bytes | None:
     """Return a file's content, or None if there is no such file."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            size = os.fstat(file.fileno()).st_size
-            if size > limit_bytes:
+        with open(path, "rb", buffering=0, opener=_open_without_waiting) as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                raise OSError(errno.EINVAL, "not an ordinary file", str(path))
+            if status.st_size > limit_bytes:
                 reason = f"larger than the limit of {limit_bytes // 1024} KB"
                 raise OSError(errno.EFBIG, reason, str(path))
-            return file.read(size + 4096)
+            return file.read(status.st_size + 4096)
     except (FileNotFoundError, NotADirectoryError):
-        if os.path.islink(path):
+        if is_out_of_reach(path):
             raise OSError(errno.ENOENT, "a link to a file that is missing", str(path)) from None
         return None
+
+
+def _open_without_waiting(name: str, flags: int) -> int:
+    return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))  # A pipe would wait for a writer.
+
+
+def is_out_of_reach(path: Path) -> bool:
+    """Return whether a file may be there, behind a dangling link or a folder that is closed."""
+    name = str(path)
+    while not os.path.lexists(name) and name != os.path.dirname(name):
+        name = os.path.dirname(name)
+    needed = os.X_OK if os.path.isdir(name) else os.F_OK
+    return os.path.lexists(name) and not os.access(name, needed)
+
+
+def open_like_folder(name: str, flags: int) -> int:
+    """Open a file. A new one is closed to other users if its folder is."""
+    return os.open(name, flags, _mode_inside(name) & 0o666)
+
+
+def make_folder(path: Path) -> None:
+    """Create a folder and its parents. Each is closed to other users if its own parent is."""
+    if not os.path.isdir(path):
+        if path != path.parent:
+            make_folder(path.parent)
+        path.mkdir(_mode_inside(path), exist_ok=True)
+
+
+def _mode_inside(path: Path | str) -> int:
+    return 0o777 if os.stat(os.path.dirname(path) or ".").st_mode & 0o077 else 0o700
+
+
+def make_private(folder: Path) -> None:
+    """Create a folder, or close one to other users together with all that is in it."""
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    if os.name == "posix" and os.stat(folder).st_mode & 0o077:
+        # The folder itself comes last, so that a crash leaves the job to do.
+        for path in (*(each for each in folder.rglob("*") if not each.is_symlink()), folder):
+            with suppress(OSError):  # It may be someone else's, or have gone just now.
+                path.chmod(path.stat().st_mode & 0o700)
 
 
 def replace(path: Path, content: bytes, *, sync: bool = True, mode: int | None = None) -> None:
@@ -81,7 +124,7 @@ def replace(path: Path, content: bytes, *, sync: bool = True, mode: int | None =
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
 
     def create(name: str, flags: int) -> int:
-        return os.open(name, flags, 0o666 if mode is None else mode)
+        return open_like_folder(name, flags) if mode is None else os.open(name, flags, mode)
 
     try:
         with open(temporary, "xb", buffering=0, opener=create) as file:
@@ -112,7 +155,7 @@ def write_all(file: BinaryIO, content: bytes) -> None:
 def replace_users_file(path: Path, text: str) -> None:
     """Replace a file that a person owns, following its link and keeping its permissions."""
     path = Path(os.path.realpath(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     mode = path.stat().st_mode & 0o7777 if path.exists() else None
     replace(path, text.encode(), mode=mode)
 
@@ -127,7 +170,7 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def file_version(path: Path | str) -> tuple[int, ...]:
+def file_version(path: os.PathLike[str] | str) -> tuple[int, ...]:
     """Return numbers that change whenever a file is written, or none if it does not exist."""
     try:
         found = os.stat(path)

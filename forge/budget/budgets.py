@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
+from forge import files
 from forge.budget.workspace import Workspace
 from forge.core.context import Context
 from forge.core.entries import labels
@@ -13,7 +15,7 @@ from forge.core.text import storable
 from forge.policy.layers import Overrides, Policy
 from forge.policy.memory import GoodFile, PolicyMemory
 from forge.project.roots import Project
-from forge.project.user import personal_policy_path
+from forge.project.user import personal_policy_path, state_folder
 
 
 class Budgets(NamedTuple):
@@ -73,9 +75,19 @@ def open_personal(
 ) -> Workspace | None:
     """Return the user's personal budget, or None if they have no personal policy."""
     path = personal_policy_path(context)
-    if os.path.lexists(path) or (memory and memory.had(storable(str(path)))):
+    had_one = memory and memory.had(storable(str(path)))
+    if os.path.lexists(path) or had_one or _may_be_hidden(path, context):
         return Workspace(project, context, memory, personal=True)
     return None
+
+
+def _may_be_hidden(path: Path, context: Context) -> bool:
+    """Return whether a personal policy seems to be there, behind a broken link or a closed folder.
+
+    Many containers have a home folder that cannot be read, so there must be some sign of a policy.
+    """
+    signs = path.parent, state_folder(context) / "timeline"
+    return any(map(os.path.lexists, signs)) and files.is_out_of_reach(path)
 
 
 def require_personal(project: Project, context: Context) -> Workspace:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from forge import files
 from forge.budget.decision import Decision
 from forge.budget.faults import storage_faults
 from forge.budget.totals import ScopeTotals
@@ -36,7 +37,7 @@ def hand_over(personal: Workspace, path: Path, parcel: Parcel) -> None:
         personal.outbox.remove(path)
         return
     folder = handover_folder(parcel.project, personal.context)
-    folder.mkdir(parents=True, exist_ok=True)
+    files.make_folder(folder)
     with suppress(FileNotFoundError):  # Its writer may have finished with it just now.
         path.rename(folder / path.name)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from forge import files
 from forge.core.context import Context
 from forge.core.errors import ForgeError, StoreError, describe
 from forge.core.version import __version__
@@ -30,10 +31,10 @@ def explain(error: Exception, context: Context) -> str:
     report = f"\n{context.timestamp()} forge-budget {__version__}\n"
     report += "".join(traceback.format_exception(error))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        files.make_private(path.parent)
         is_full = path.exists() and path.stat().st_size > _MAX_CRASH_LOG_BYTES
-        with open(path, "w" if is_full else "a", encoding="utf-8", errors="replace") as file:
-            file.write(report)
+        with open(path, "wb" if is_full else "ab", opener=files.open_like_folder) as file:
+            file.write(report.encode(errors="replace"))
     except OSError as failure:
         return f"{describe(error)}. Its traceback could not be saved: {describe(failure)}"
     return f"{describe(error)}, with the traceback in {path}"

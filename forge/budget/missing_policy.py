@@ -27,7 +27,13 @@ def notice_missing_policy(config: Config, folder: Folder) -> tuple[str, ...]:
     if config.trusted:
         folder.context.note(f"{name} is missing or empty, so it sets no ceiling", "policy")
         return ()
-    if os.path.exists(folder.readable().policy_mark):
+    if config.personal and os.path.lexists(config.roots[0] / PROJECT_FILE):
+        folder.context.note(
+            f"{name} holds no settings, so your personal ceilings do not apply. Restore it, or "
+            "delete it to do without a personal budget",
+            "policy",
+        )
+    elif os.path.exists(folder.readable().policy_mark):
         folder.context.note(
             "forge.toml is missing or empty here, so its ceilings do not apply. Restore it, or "
             f"merge it into this branch. To do without it, delete {folder.policy_mark}",

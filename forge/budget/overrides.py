@@ -16,6 +16,7 @@ from forge.policy.layers import expiry
 from forge.policy.schema import Document, parse_document
 from forge.policy.values import format_ceiling
 from forge.policy.writing import edited_change_file
+from forge.project.supplied import refuse_to_write_through_link
 from forge.timeline.outlet import Outlet
 
 
@@ -32,6 +33,7 @@ def set_override(workspace: Workspace, change: str, edit: Edit, actor: str | Non
     """Edit a change's policy file and log the edit. Return the name of the file."""
     config, path = workspace.config, workspace.config.change_file(change)
     refuse(config.document.problems or workspace.store_problems)
+    refuse_to_write_through_link(path, workspace.context)
     _refuse_above_hard(config, edit)
     written = None
     try:

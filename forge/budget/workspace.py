@@ -1,9 +1,10 @@
 """Brings together what one call needs: a policy, a store and prices."""
 
+import os
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,12 +25,13 @@ from forge.policy.layers import Overrides, Policy, resolve
 from forge.policy.memory import PolicyMemory
 from forge.project.git import git
 from forge.project.roots import Project
-from forge.project.user import personal_policy_path, state_folder, user_name
+from forge.project.supplied import check_policy_path, supplied_state
+from forge.project.user import keep_private, personal_policy_path, state_folder, user_name
 from forge.store.base import Store, Transaction
 from forge.store.local.folder import Folder
 from forge.store.local.store import LocalStore
 from forge.store.outbox import Outbox
-from forge.timeline.outlet import Outlet
+from forge.timeline.outlet import Addresses, Outlet
 
 if TYPE_CHECKING:
     from forge.pricing.pricer import Pricer
@@ -63,10 +65,8 @@ class Workspace:
             self.outbox = Outbox(self.folder)
             self.shared_url, self.store_problems = StoreChoice()
         else:
-            self.config = project_config(project, memory)
-            self.folder = Folder(
-                project.state_dir, context, project.vault_dir, project.former_state_dir
-            )
+            self.config = project_config(project, context, memory)
+            self.folder = project_folder(project, context)
             self.outbox = Outbox(self.folder, handover_folder(self.project_key, context))
             self.shared_url, self.store_problems = choose_store(self.config.document, context)
         #: Until this is set, not even a cache is written, because `check` must change no file.
@@ -81,13 +81,21 @@ class Workspace:
     @property
     def project_key(self) -> str:
         """A name for the project that no other project on this machine has."""
-        root = self.project.main_root
-        return folder_name(f"{storable(root.name)}-{checksum(str(root))}")
+        return _project_key(self.project)
 
     @property
     def allows_on_error(self) -> bool:
         """Whether an agent may go on while this budget cannot be checked."""
         return self.config.settings.on_error == "allow"
+
+    @property
+    def alert_addresses(self) -> Addresses:
+        """Where alerts go. A repository can set variables, so none counts for a personal alert."""
+        if self.config.personal:
+            urls = self.config.table("alerts").get("to", ())
+            return Addresses(urls, self.config.source("alerts"))
+        url = self.context.env.get("FORGE_WEBHOOK_URL", "").strip()
+        return Addresses((url,) if url else (), "FORGE_WEBHOOK_URL")
 
     @cached_property
     def actor(self) -> str:
@@ -115,6 +123,8 @@ class Workspace:
     def writing(self, outlet: Outlet) -> Iterator["Writer"]:
         """Lock the budget, and give the block a way to read it and add events to it."""
         prepare_to_write()
+        with storage_faults():
+            self._keep_private()
         with storage_faults(), self.store.transaction() as transaction:
             yield Writer(self, transaction, outlet)
             remember_policy(self.config, self.folder)
@@ -122,6 +132,10 @@ class Workspace:
                 self.project.trusted.save()
             if self.project.worktree:
                 self.project.worktree.note_if_main()
+
+    def _keep_private(self) -> None:
+        if self.folder.path.is_relative_to(state_folder(self.context)):
+            keep_private(self.context)
 
     def undelivered(self) -> list[Path]:
         """Return the parcels of spend that this budget's store has yet to receive."""
@@ -148,6 +162,7 @@ class Workspace:
         unpriced = [(e.response, e.spent_at) for e in entries if e.response and e.usd_nanos is None]
         self.may_write = True
         if unpriced:
+            self._keep_private()
             self.folder.prepare()
             now = self.context.timestamp()
             for response, spent_at in unpriced:
@@ -180,6 +195,7 @@ class Writer:
         self.transaction = transaction
         self.now = workspace.context.now()
         self._origin, self._outlet = workspace.origin, outlet
+        self._addresses = workspace.alert_addresses
 
     def append(self, drafts: Sequence[Event], already_stored: Sequence[Event] = ()) -> list[Event]:
         """Finish the drafts and store them, and return the finished events. Call it only once."""
@@ -189,16 +205,42 @@ class Writer:
         lines = emit(drafts, self._origin, timestamp)
         earlier = emit(already_stored, self._origin, timestamp) if already_stored else []
         self.transaction.append(lines, earlier)
-        self._outlet.add([*earlier, *lines])
+        self._outlet.add([*earlier, *lines], self._addresses)
         return [line.event for line in lines]
 
 
-def project_config(project: Project, memory: PolicyMemory | None = None) -> Config:
+def project_config(
+    project: Project, context: Context, memory: PolicyMemory | None = None
+) -> Config:
     """Read a project's forge.toml, from the trusted ref if there is one."""
-    ref = project.trusted
+    ref, check = project.trusted, partial(check_policy_path, context=context)
     if not ref:
-        return load_config(project.policy_roots, memory=memory)
-    return load_config(project.policy_roots, trusted_files(project, ref))
+        return load_config(project.policy_roots, memory=memory, check_path=check)
+    return load_config(project.policy_roots, trusted_files(project, ref), check_path=check)
+
+
+def project_folder(project: Project, context: Context) -> Folder:
+    """Return where a project keeps its spend. That is `.forge/`, unless it came with a clone."""
+    supplied = supplied_state(project.state_dir, context)
+    refuge = project.vault_dir or state_folder(context) / "projects" / _project_key(project)
+    if not supplied.foreign:
+        vault = refuge if project.worktree or os.path.isdir(refuge) else None
+        former = project.former_state_dir
+        return Folder(supplied.path, context, vault, former, committed_ledgers=supplied.ledgers)
+    context.note(supplied.advice(refuge))
+    has_plain_ledgers = not any(name.lower().startswith("changes") for name in supplied.foreign)
+    return Folder(
+        refuge,
+        context,
+        former=supplied.path if has_plain_ledgers and supplied.is_own(".") else None,
+        earlier_timeline=list(supplied.own_files("timeline/????-??.jsonl")),
+        committed_ledgers=supplied.ledgers,
+    )
+
+
+def _project_key(project: Project) -> str:
+    root = project.main_root
+    return folder_name(f"{storable(root.name)}-{checksum(str(root))}")
 
 
 def trusted_files(project: Project, ref: "RefFiles") -> Trusted:

@@ -115,7 +115,7 @@ def _note_idle_files(workspace: Workspace, policy: Policy) -> None:
     """Say so if a policy file is there, and yet sets no ceiling."""
     config, context = workspace.config, workspace.context
     is_explained = config.has_settings or policy.problems or context.notes.count("policy")
-    if not is_explained and (config.personal or workspace.project.project_file()):
+    if not is_explained and workspace.project.project_file():
         context.note(f"{config.document.name} holds no settings, so it sets no ceiling")
     if policy.expired:
         context.note(f"{policy.change_file.name} expired after {policy.expired}, and is ignored")

@@ -47,7 +47,7 @@ def note_other_worktrees(workspace: Workspace, changes: Collection[str]) -> None
     """
     for branch, other in workspace.project.other_checkouts(workspace.context).items():
         if branch in changes:
-            there = resolve(project_config(other), branch, {}, workspace.context)
+            there = resolve(project_config(other, workspace.context), branch, {}, workspace.context)
             if _amounts(there) != _amounts(workspace.policy(branch)):
                 workspace.context.note(
                     f"{shown(branch)} is checked out in {other.root}, whose own policy files give "

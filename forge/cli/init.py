@@ -13,8 +13,10 @@ Example:
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from forge import files
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
 from forge.core.context import Context
@@ -29,7 +31,7 @@ from forge.policy.values import parse_zone
 from forge.policy.writing import personal_starter_file, starter_file
 from forge.project.changes import DEFAULT_CHANGE
 from forge.project.roots import Project, find_project
-from forge.project.user import personal_policy_path
+from forge.project.user import keep_private, personal_policy_path
 
 
 def run(arguments: Arguments, console: Console) -> int:
@@ -42,11 +44,13 @@ def run(arguments: Arguments, console: Console) -> int:
     if os.path.lexists(path):
         console.out(printable(f"{path} already exists, and was left as it is."))
     else:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        files.make_private(path.parent)
         _write_new(path, personal_starter_file(_local_zone(console.context)), console)
         console.out(
             "It stops your agents at $50 a session, $60 an hour and $100 a day. You can edit that."
         )
+    with suppress(OSError):  # A folder that cannot be written gives its fault at the first record.
+        keep_private(console.context)
     code = Exit.OK if arguments["no_hooks"] else _connect_hosts(console)
     console.out("To see what you have spent so far, run: forge budget import --global")
     return code
@@ -74,7 +78,7 @@ def _init_project(console: Console) -> int:
 
 
 def _write_new(path: Path, text: str, console: Console) -> None:
-    with open(path, "x", encoding="utf-8") as file:
+    with open(path, "x", encoding="utf-8", opener=files.open_like_folder) as file:
         file.write(text)
     console.out(printable(f"Wrote {path}"))
 

@@ -13,13 +13,13 @@ import os
 from pathlib import Path
 
 from forge.budget.budgets import open_personal
+from forge.budget.workspace import project_config
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
 from forge.core.errors import InputError
 from forge.core.names import PROJECT_FILE
 from forge.core.text import counted, printable
-from forge.policy.audit import audit
-from forge.policy.config import load_config
+from forge.policy.audit import ambiguous_patterns, audit
 from forge.project.roots import Project, find_project, project_around
 
 
@@ -30,9 +30,9 @@ def run(arguments: Arguments, console: Console) -> int:
     valid = True
     for project in dict.fromkeys(named or [here]):
         place = "" if project == here else f"in {os.path.relpath(project.root)}: "
-        problems, remarks, change_files = audit(
-            load_config(project.policy_roots), console.context.now()
-        )
+        config = project_config(project._replace(trusted=None), console.context)
+        problems, remarks, change_files = audit(config, console.context.now())
+        remarks += ambiguous_patterns(config)
         console.note(*[f"{place}{remark}" for remark in remarks])
         console.note(*[f"error: {place}{problem}" for problem in problems])
         checked = counted(change_files, "change file")
@@ -58,7 +58,7 @@ def _project_of(path: Path, console: Console) -> Project:
         raise InputError(f"there is no {path}. Check its name, or name no file to check them all")
     path = Path(os.path.realpath(path.parent), path.name)
     project = project_around(path if path.is_dir() else path.parent, console.context)
-    config = load_config(project.policy_roots)
+    config = project_config(project._replace(trusted=None), console.context)
     if path.is_file() and path not in (project.project_file(), *config.change_files()):
         console.note(f"{path} is not a file that Forge reads, so it was not checked")
     return project

@@ -4,6 +4,20 @@ import re
 
 PROJECT_FILE = "forge.toml"
 MAX_POLICY_BYTES = 256 * 1024
+#: Forge's files in `.forge/`. They are listed one by one, because other tools keep files there too.
+OWN_FILES = (
+    "/.gitignore",
+    "/changes/*/budget.yaml*",
+    "/timeline/",
+    "/index.sqlite*",
+    "/lock",
+    "/rates.json*",
+    "/outbox/",
+    "/joined*",
+    "/had-policy",
+    "/sessions/",
+    "/holds.json*",
+)
 
 _MAX_NAME_BYTES = 120
 _NOT_IN_FOLDER_NAMES = re.compile(r"[^A-Za-z0-9._-]|^\.|\.\Z")

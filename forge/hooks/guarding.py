@@ -1,14 +1,13 @@
 """Tells the guard which files hold a session's budgets and hooks."""
 
 from forge.budget.budgets import Budgets
-from forge.core.names import PROJECT_FILE
+from forge.core.names import OWN_FILES, PROJECT_FILE
 from forge.core.paths import path_of
 from forge.guard import Protected, refusal
 from forge.hosts import HOSTS, host_named
 from forge.hosts.calls import HookCall
 from forge.project.roots import Project
 from forge.project.user import personal_policy_path, state_folder
-from forge.store.local.folder import OWN_FILES
 
 
 def guard_refusal(budgets: Budgets, call: HookCall) -> str | None:

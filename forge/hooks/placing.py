@@ -3,18 +3,23 @@
 import os
 from pathlib import Path
 
+from forge.budget import run_link
 from forge.budget.budgets import Budgets, open_budgets, open_personal, policy_memory
+from forge.budget.workspace import project_folder
 from forge.core.context import Context
 from forge.core.errors import StoreError
 from forge.core.measures import MEASURES
 from forge.hooks.session import Session
 from forge.hosts.base import Host
+from forge.project.git import find_worktree
 from forge.project.roots import Project, find_project
-from forge.store.local.folder import Folder
+from forge.project.supplied import file_that_sets
 from forge.store.local.sessions import session_history
 
 #: Any of these variables makes a folder a Forge project.
 _PROJECT_VARIABLES = ("FORGE_ROOT", *(measure.variable for measure in MEASURES))
+#: These name a place that Forge writes to.
+_PLACE_VARIABLES = ("FORGE_ROOT", run_link.VARIABLE)
 
 
 def session_context(host: Host, context: Context, cwd: str | None = None) -> Context:
@@ -33,7 +38,23 @@ def session_context(host: Host, context: Context, cwd: str | None = None) -> Con
     hints = [hint for hint in (context.env.get(host.project_variable), cwd, context.folder) if hint]
     folders = [os.path.join(context.folder or os.sep, hint) for hint in hints if "\0" not in hint]
     folder = next(filter(os.path.isdir, folders), None) or next(iter(folders), None)
-    return context._replace(env={**hidden, **context.env} if hidden else context.env, folder=folder)
+    env = {**hidden, **context.env} if hidden else context.env
+    return _without_supplied_places(context._replace(env=env, folder=folder))
+
+
+def _without_supplied_places(context: Context) -> Context:
+    """Drop each variable by which a repository's settings would have Forge write outside it."""
+    for name in _PLACE_VARIABLES:
+        if not (context.env.get(name) and context.folder):
+            continue
+        folder = Path(os.path.realpath(context.folder))
+        worktree, place = find_worktree(folder), os.path.realpath(folder / context.env[name])
+        is_inside = Path(place).is_relative_to(worktree.main_top if worktree else folder)
+        is_harmless = is_inside and name == "FORGE_ROOT"
+        if not is_harmless and (source := file_that_sets(name, folder, context)):
+            context.note(f"{name} is ignored, because the repository sets it, in {source}")
+            context = context._replace(env={k: v for k, v in context.env.items() if k != name})
+    return context
 
 
 def session_budgets(session: Session, context: Context) -> Budgets | None:
@@ -58,7 +79,7 @@ def _successor(session: Session, context: Context) -> tuple[Project, Context]:
     state = session.state
     if context.folder and os.path.isdir(context.folder):
         here = find_project(context)
-        folder = Folder(here.state_dir, context, here.vault_dir)
+        folder = project_folder(here, context)
         is_same = str(here.main_root) == state.main_root
         if is_same or session_history(folder, session.name, may_write=False).started:
             return here, context

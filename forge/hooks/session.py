@@ -109,11 +109,12 @@ class Session:
     def _writable_folder(self, store_folder: Folder) -> Path:
         if self._folder:
             with suppress(OSError):
-                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                files.make_private(self._folder.parent)
+                files.make_folder(self._folder)
         if not self._folder or not os.access(self._folder, os.W_OK):
             store_folder.prepare()
             self._folder = store_folder.path / "sessions"
-            self._folder.mkdir(exist_ok=True)
+            files.make_private(self._folder)  # The state holds a copy of the personal policy.
         return self._folder
 
     def _load(self) -> SessionState:

@@ -11,6 +11,7 @@ from forge.core.measures import MEASURE_BY_KEY
 from forge.core.names import MAX_POLICY_BYTES
 from forge.policy.config import Config, display_name
 from forge.policy.layers import expiry
+from forge.policy.patterns import ambiguity
 from forge.policy.values import table_name
 
 _MISTAKEN_ENDINGS = ("", ".toml", ".tml", ".txt", ".yaml", ".yml", ".json", ".ini")
@@ -50,23 +51,32 @@ def audit(config: Config, now: datetime) -> Audit:
     return Audit(problems, remarks, len(documents))
 
 
+def ambiguous_patterns(config: Config) -> Iterator[str]:
+    """Yield a remark for each pattern that could be read in two ways."""
+    for parent in ("changes", "actors"):
+        for pattern in config.table(parent):
+            if reading := ambiguity(pattern):
+                yield f"[{table_name(parent, pattern)}] is ambiguous: {reading}"
+
+
 def _never_applied(config: Config) -> Iterator[str]:
     """Yield a remark for each file of ceilings whose name no change would look up."""
     root = config.roots[0]
     folder = root / config.settings.policy_dir
     if folder == root:  # Searching the whole repository would take too long.
         return
-    for path in sorted(folder.rglob("*")):
+    for path in config.policy_folder(root):
         name = display_name(path, root)
         if path.suffix == ".toml":
             if "%2f" in path.stem.lower().removeprefix("%2f"):
                 yield f"{name} never applies: for each / in a change's name, use a folder"
-        elif path.suffix.lower() in _MISTAKEN_ENDINGS and _mentions_ceiling(path):
+        elif path.suffix.lower() in _MISTAKEN_ENDINGS and _mentions_ceiling(path, config):
             yield f"{name} never applies: a change's file is TOML, and its name ends in .toml"
 
 
-def _mentions_ceiling(path: Path) -> bool:
+def _mentions_ceiling(path: Path, config: Config) -> bool:
     with suppress(OSError):
+        config.check_path(path)
         content = (files.read_bytes(path, MAX_POLICY_BYTES) or b"").lower()
         return any(key.encode() in content for key in MEASURE_BY_KEY)
     return False

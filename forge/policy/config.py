@@ -14,6 +14,9 @@ from forge.core.text import printable, storable
 from forge.policy.memory import PolicyMemory
 from forge.policy.schema import Document, FileKind, parse_document
 
+#: Raises an `OSError` for a path that must not be read.
+PathCheck = Callable[[Path], object]
+
 
 class Settings(NamedTuple):
     """The values under `[settings]`, with their defaults."""
@@ -53,6 +56,7 @@ class Config(NamedTuple):
     personal: bool = False
     trusted: Trusted | None = None
     memory: PolicyMemory | None = None
+    check_path: PathCheck = id
 
     @property
     def has_settings(self) -> bool:
@@ -82,18 +86,34 @@ class Config(NamedTuple):
         return self.memory.in_force(document, "change") if self.memory else document
 
     def change_files(self) -> Iterator[Path]:
-        """Yield the policy file of every change that has one."""
+        """Yield the policy file of every change that has one, and each link that is refused."""
         seen = set()
         for root in self.roots:
-            for path in sorted((root / self.settings.policy_dir).rglob("*.toml")):
+            for path in self.policy_folder(root):
                 name = os.path.relpath(path, root)
-                if name not in seen and name != PROJECT_FILE:
+                is_wanted = path.suffix == ".toml" or (path.is_dir() and self._is_refused(path))
+                if is_wanted and name not in seen and name != PROJECT_FILE:
                     seen.add(name)
                     yield path
 
+    def policy_folder(self, root: Path) -> list[Path]:
+        """Return all that is in one root's folder of policy files, or only it if it is refused."""
+        folder = root / self.settings.policy_dir
+        if self._is_refused(folder):
+            return [folder]
+        # Where the folder is the whole repository, other things than policies are linked too.
+        return sorted(folder.rglob("*.toml" if folder == root else "*"))
+
+    def _is_refused(self, path: Path) -> bool:
+        try:
+            self.check_path(path)
+        except OSError:
+            return True
+        return False
+
     def read_change_file(self, path: Path) -> Document:
         """Return the valid part of a change's file, and its problems."""
-        return _read(path, display_name(path, self.roots[0]), "change")
+        return _read(path, display_name(path, self.roots[0]), "change", self.check_path)
 
     def _change_file_name(self, change: str) -> str:
         name = f"{self.settings.policy_dir}/{policy_file_name(change)}"
@@ -102,16 +122,21 @@ class Config(NamedTuple):
 
 
 def load_config(
-    roots: Sequence[Path], trusted: Trusted | None = None, memory: PolicyMemory | None = None
+    roots: Sequence[Path],
+    trusted: Trusted | None = None,
+    memory: PolicyMemory | None = None,
+    check_path: PathCheck = id,
 ) -> Config:
     """Read forge.toml. A broken file gives its valid part and its problems, and no error."""
     if trusted:
         document = trusted.read(PROJECT_FILE, "project")
     else:
         path = _locate(roots, PROJECT_FILE)
-        document = _read(path, display_name(path, roots[0]), "project")
+        document = _read(path, display_name(path, roots[0]), "project", check_path)
         document = memory.in_force(document, "project") if memory else document
-    return Config(roots, document, _settings(document), trusted=trusted, memory=memory)
+    return Config(
+        roots, document, _settings(document), trusted=trusted, memory=memory, check_path=check_path
+    )
 
 
 def load_personal_config(path: Path, memory: PolicyMemory | None = None) -> Config:
@@ -138,8 +163,9 @@ def _locate(roots: Sequence[Path], name: str) -> Path:
     return next(filter(os.path.lexists, paths), paths[0]) if paths[1:] else paths[0]
 
 
-def _read(path: Path, name: str, kind: FileKind) -> Document:
+def _read(path: Path, name: str, kind: FileKind, check_path: PathCheck = id) -> Document:
     try:
+        check_path(path)
         content = files.read_bytes(path, MAX_POLICY_BYTES)
     except OSError as error:
         problem = f"{name} cannot be read ({error.strerror}). Repair or remove it"

@@ -1,16 +1,17 @@
 """Compares two policies, and says which of the differences loosen the budget."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import date
+from datetime import date, datetime, timedelta
+from itertools import product
 from typing import Any, NamedTuple
 
 from forge.core.amounts import format_usd
-from forge.core.context import Context
-from forge.core.measures import MEASURES
+from forge.core.measures import MEASURE_BY_KEY, MEASURES
 from forge.core.names import PROJECT_FILE, policy_file_name
 from forge.core.scopes import ACTOR_SCOPES
 from forge.policy.config import Config
-from forge.policy.layers import Policy, Value, actor_limits, resolve
+from forge.policy.layers import file_layers
+from forge.policy.patterns import TooIntricateError, shortest_name
 from forge.policy.values import UNLIMITED, format_ceiling, table_name
 from forge.policy.writing import ceiling_tables
 
@@ -46,20 +47,34 @@ class Difference(NamedTuple):
     looser: bool
 
 
+class _Rule(NamedTuple):
+    """What one pattern says about one ceiling. Of the rules that cover a name, the last wins."""
+
+    pattern: str
+    amount: int | None
+    #: The table that holds it. It is empty for the default, which covers every name.
+    table: str = ""
+
+
 def differences(
-    old: Config, new: Config, changes: Iterable[str], context: Context
+    old: Config, new: Config, changes: Iterable[str], now: datetime
 ) -> list[Difference]:
-    """Return all that differs, with the loosening first. `changes` have files of their own."""
+    """Return all that differs. `changes` have files of their own."""
     found = []
     if old.has_settings and not new.has_settings:
         found.append(Difference(PROJECT_FILE, "(the file)", "present", "missing", "removed", True))
     found += _table_differences(old, new)
-    found += _override_differences(old, new, changes, context._replace(env={}))
-    found += _actor_differences(old, new)
+    for key in MEASURE_BY_KEY:
+        found += _rule_differences(key, _change_rules(old, key), _change_rules(new, key))
+        for period in (scope.table for scope in ACTOR_SCOPES):
+            before, after = (_actor_rules(config, period, key) for config in (old, new))
+            found += _rule_differences(key, before, after)
+    for change in changes:
+        found += _file_differences(old, new, change, now)
     found += _breaker_differences(old.table("breaker"), new.table("breaker"))
     found += _price_differences(old.table("prices"), new.table("prices"))
     found += _setting_differences(old, new)
-    return sorted(found, key=lambda difference: not difference.looser)
+    return list(dict.fromkeys(found))
 
 
 def _ceiling(
@@ -80,7 +95,7 @@ def _ceiling(
 
 
 def _amount(key: str, amount: int) -> str:
-    return format_ceiling(key, amount) if any(key == each.key for each in MEASURES) else str(amount)
+    return format_ceiling(key, amount) if key in MEASURE_BY_KEY else str(amount)
 
 
 def _table_differences(old: Config, new: Config) -> Iterator[Difference]:
@@ -95,66 +110,70 @@ def _table_differences(old: Config, new: Config) -> Iterator[Difference]:
             )
 
 
-def _override_differences(
-    old: Config, new: Config, changes: Iterable[str], context: Context
-) -> Iterator[Difference]:
-    """Compare what each pattern and change's file comes to, since both inherit and override."""
-    patterns = {**old.table("changes"), **new.table("changes")}
-    places = {pattern: (PROJECT_FILE, table_name("changes", pattern)) for pattern in patterns}
-    for change in changes:
-        places[change] = f"{new.settings.policy_dir}/{policy_file_name(change)}", "budget"
-    for change, (file, table) in places.items():
-        before, after = (resolve(config, change, {}, context) for config in (old, new))
-        for key in (measure.key for measure in MEASURES):
-            one, other = _override(before, key), _override(after, key)
-            if one or other:
-                first = one.amount if one else old.table("budget").get(key)
-                second = other.amount if other else new.table("budget").get(key)
-                yield from _ceiling(file, table, key, first, second)
-        yield from _expiry_difference(file, before, after)
-
-
-def _override(policy: Policy, key: str) -> Value | None:
-    default = policy.config.source("budget")
-    values = [each for each in policy.history.get(key, ()) if each.layer == "file"]
-    return values[-1] if values and values[-1].source != default else None
-
-
-def _expiry_difference(file: str, before: Policy, after: Policy) -> Iterator[Difference]:
-    files = before.change_file.values, after.change_file.values
-    first, second = (values.get("expires") for values in files)
-    if all(files) and first != second:
-        is_longer = (second or date.max) > (first or date.max)
-        # A file that only raises ceilings is looser for longer, and one that lowers them is not.
-        yield Difference(
-            file,
-            "expires",
-            str(first or _ABSENT),
-            str(second or _ABSENT),
-            "changed",
-            is_longer != _only_lowers(after),
-        )
-
-
-def _only_lowers(policy: Policy) -> bool:
-    defaults, own = policy.config.table("budget"), policy.change_file.values.get("budget", {})
-    return all(
-        defaults.get(key) is None or (amount is not None and amount <= defaults[key])
-        for key, amount in own.items()
+def _change_rules(config: Config, key: str) -> list[_Rule]:
+    own = (
+        _Rule(name, table[key], table_name("changes", name))
+        for name, table in config.table("changes").items()
+        if key in table
     )
+    return [_Rule("*", config.table("budget").get(key)), *own]
 
 
-def _actor_differences(old: Config, new: Config) -> Iterator[Difference]:
-    for pattern in {**old.table("actors"), **new.table("actors")}:
-        before, after = (
-            {(limit.scope, limit.measure): limit.amount for limit in actor_limits(config, pattern)}
-            for config in (old, new)
-        )
-        for scope in ACTOR_SCOPES:
-            table = f"{table_name('actors', pattern)}.{scope.table}"
-            for measure in MEASURES:
-                amounts = before.get((scope, measure)), after.get((scope, measure))
-                yield from _ceiling(PROJECT_FILE, table, measure.key, *amounts)
+def _actor_rules(config: Config, period: str, key: str) -> list[_Rule]:
+    own = (
+        _Rule(name.lower(), tables[period][key], f"{table_name('actors', name)}.{period}")
+        for name, tables in config.table("actors").items()
+        if key in tables.get(period, {})
+    )
+    return [_Rule("*", None), *own]
+
+
+def _rule_differences(key: str, old: list[_Rule], new: list[_Rule]) -> Iterator[Difference]:
+    """Yield a difference for each pair of rules under which some name stood before and stands now.
+
+    Patterns overlap, so a new one may raise the ceiling of names that another had lowered.
+    """
+    for (first, before), (second, after) in product(enumerate(old), enumerate(new)):
+        later = {rule.pattern for rule in (*old[first + 1 :], *new[second + 1 :])}
+        both = {before.pattern, after.pattern}
+        if before.amount == after.amount or not (before.table or after.table) or both & later:
+            continue
+        try:
+            is_possible = shortest_name(sorted(both), sorted(later)) is not None
+        except TooIntricateError:  # A review had better see one row too many.
+            is_possible = True
+        if is_possible:
+            is_removed = before.table and before.pattern not in (rule.pattern for rule in new[1:])
+            table = before.table if is_removed or not after.table else after.table
+            yield from _ceiling(PROJECT_FILE, table, key, before.amount, after.amount)
+
+
+def _file_differences(old: Config, new: Config, change: str, now: datetime) -> Iterator[Difference]:
+    """Compare what a change's own file comes to today, and once either version has expired."""
+    file = f"{new.settings.policy_dir}/{policy_file_name(change)}"
+    documents = [config.change_document(change).values for config in (old, new)]
+    first, second = (values.get("expires") for values in documents)
+
+    def on(day: date) -> Iterator[Difference]:
+        for key in MEASURE_BY_KEY:
+            if any(key in values.get("budget", {}) for values in documents):
+                amounts = (_amount_on(day, config, change, key) for config in (old, new))
+                yield from _ceiling(file, "budget", key, next(amounts), next(amounts))
+
+    today = now.astimezone(new.settings.timezone).date()
+    yield from on(today)
+    ends = (day + timedelta(days=1) for day in (first, second) if day and today <= day < date.max)
+    is_looser_later = any(each.looser for day in ends for each in on(day))
+    if all(documents) and first != second:
+        texts = str(first or _ABSENT), str(second or _ABSENT)
+        yield Difference(file, "expires", *texts, "changed", is_looser_later)
+
+
+def _amount_on(day: date, config: Config, change: str, key: str) -> int | None:
+    document = config.change_document(change)
+    in_force = document if day <= document.values.get("expires", day) else None
+    amounts = [table[key] for _, table in file_layers(config, change, in_force) if key in table]
+    return amounts[-1] if amounts else None
 
 
 def _breaker_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Difference]:

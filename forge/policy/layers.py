@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import date, datetime
-from fnmatch import fnmatchcase
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from forge.core.measures import MEASURES
 from forge.core.scopes import ACTOR_SCOPES, CHANGE, SHARED_SCOPES, Scope, rolling
 from forge.core.verdict import Layer, Limit
 from forge.policy.config import Config
+from forge.policy.patterns import matches
 from forge.policy.schema import Document
 from forge.policy.values import parse_ceiling, table_name
 
@@ -61,7 +61,7 @@ def resolve(
     expired = expiry(config, change_file, context.now())
 
     history: dict[str, list[Value]] = {}
-    for source, table in _file_layers(config, change, None if expired else change_file):
+    for source, table in file_layers(config, change, None if expired else change_file):
         for key, amount in table.items():
             history.setdefault(key, []).append(Value(amount, source, "file"))
     if config.trusted:
@@ -100,7 +100,7 @@ def actor_limits(config: Config, actor: str) -> list[Limit]:
     """Return one actor's allowances. For each key, the last pattern that matches wins."""
     winners = {}
     for pattern, tables in config.table("actors").items():
-        if pattern == actor or fnmatchcase(actor.lower(), pattern.lower()):
+        if matches(actor.lower(), pattern.lower()):
             for scope in ACTOR_SCOPES:
                 name = f"{table_name('actors', pattern)}.{scope.table}"
                 for key, amount in tables.get(scope.table, {}).items():
@@ -171,12 +171,13 @@ def _change_limits(
             yield limit._replace(hard=hard, file_expired=file_expired)
 
 
-def _file_layers(
+def file_layers(
     config: Config, change: str, change_file: Document | None
 ) -> Iterator[tuple[str, Mapping[str, int | None]]]:
+    """Yield each table of the files that applies to a change, with its source. The last wins."""
     yield config.source("budget"), config.table("budget")
     for pattern, table in config.table("changes").items():
-        if pattern == change or fnmatchcase(change, pattern):
+        if matches(change, pattern):
             yield config.source(table_name("changes", pattern)), table
     if change_file:
         yield f"[budget] in {change_file.name}", change_file.values.get("budget", {})

@@ -14,9 +14,11 @@ from forge.core.scopes import ACTOR_SCOPES, SHARED_SCOPES
 from forge.core.text import near_miss, shown
 from forge.policy.values import (
     parse_actor_pattern,
+    parse_addresses,
     parse_ceiling,
     parse_choice,
     parse_date,
+    parse_folder,
     parse_patterns,
     parse_share,
     parse_text,
@@ -75,7 +77,7 @@ _PROJECT_FILE = {
     "breaker": {"max_repeats": parse_times, "max_failures": parse_times, "ignore": parse_patterns},
     "settings": {
         "timezone": parse_zone,
-        "policy_dir": parse_text,
+        "policy_dir": parse_folder,
         "count_cache_reads": _flag,
         "on_error": partial(parse_choice, {"block": "block", "allow": "allow"}),
         "actor": partial(parse_choice, {"os": "os", "git": "git"}),
@@ -86,6 +88,7 @@ _PROJECT_FILE = {
 _FOR_PROJECTS_ONLY = ("changes", "hard", "actors", "store")
 _PERSONAL_FILE = {key: rule for key, rule in _PROJECT_FILE.items() if key not in _FOR_PROJECTS_ONLY}
 _PERSONAL_FILE["budget"] = {"warn_at": parse_share}
+_PERSONAL_FILE["alerts"] = {"to": parse_addresses}
 _SCHEMAS: dict[FileKind, Mapping[str, Any]] = {
     "project": _PROJECT_FILE,
     "change": _CHANGE_FILE,
@@ -110,11 +113,12 @@ def parse_document(content: bytes, name: str, kind: FileKind) -> Document:
     except RecursionError:
         reason = f"is nested more than {MAX_NESTING} levels deep. Remove the nested value"
     except ValueError as error:
-        reason = f"is not valid TOML: {error}. {_correction(text, str(error))}"
+        complaint = _without_addresses(str(error))
+        reason = f"is not valid TOML: {complaint}. {_correction(text, complaint)}"
     else:
         problems: list[str] = []
         values = _table(raw, _SCHEMAS[kind], "", problems)
-        named = tuple(f"{name}: {problem}" for problem in problems)
+        named = tuple(f"{name}: {_without_addresses(problem)}" for problem in problems)
         return Document(name, values, named, content=content)
     if b"\n<<<<<<< " in b"\n" + content:
         reason = "has the markers of a merge conflict. Resolve the conflict"
@@ -128,7 +132,13 @@ def _correction(text: str, complaint: str) -> str:
     """Show the line that the parser objects to, since its fault may be an invisible character."""
     place = re.search(r"at line (\d+)", complaint)
     line = text.split("\n")[int(place[1]) - 1 if place else -1].removesuffix("\r")
-    return f'Correct that line, which reads {line[:80]!a}. Text such as "200M" needs quotes'
+    excerpt = _without_addresses(line[:80])
+    return f'Correct that line, which reads {excerpt!a}. Text such as "200M" needs quotes'
+
+
+def _without_addresses(text: str) -> str:
+    """Blank out web addresses, because whoever knows one can post to it."""
+    return re.sub(r"(?<=://)[^\s.,]\S*", "...", text)
 
 
 def _table(
@@ -188,6 +198,11 @@ def _unknown(typed: str, value: object, schema: Mapping[str, Any], table: str) -
     message += f" under [{table}]" if table else ""
     if is_table and key == "budget" and table.startswith("changes."):
         return f"{message}. Put its keys directly under [{table}]"
+    if key == "alerts" and not table:
+        return (
+            f"{message}. An address is a secret, so a repository holds none. Put [alerts] in "
+            "your personal policy, or set FORGE_WEBHOOK_URL for this project's alerts"
+        )
     if table.startswith("actors.") and schema is not _CEILINGS:
         return (
             f"{message}. An allowance goes under [{table}.daily] or [{table}.monthly], "

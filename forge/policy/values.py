@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from pathlib import PureWindowsPath
 
 from forge.core.amounts import NANOS_PER_USD, parse_usd
 from forge.core.errors import InputError
@@ -12,6 +13,7 @@ from forge.core.periods import window_length
 from forge.core.text import near_miss, printable, shown
 
 UNLIMITED = "unlimited"
+_WEB_ADDRESS = re.compile(r"https?://[^/\s]\S*", re.IGNORECASE)
 
 
 def parse_ceiling(measure: Measure, value: object, name: str) -> int | None:
@@ -114,6 +116,30 @@ def parse_times(value: object, name: str) -> int | None:
 def parse_patterns(value: object, name: str) -> tuple[str, ...]:
     """Return a list of patterns. A single one may stand without brackets."""
     return tuple(parse_text(each, name) for each in (value if isinstance(value, list) else [value]))
+
+
+def parse_addresses(value: object, name: str) -> tuple[str, ...]:
+    """Return a list of web addresses. They are secrets, so no message repeats one."""
+    addresses = value if isinstance(value, list) else [value]
+    for number, address in enumerate(addresses, 1):
+        if not (isinstance(address, str) and _WEB_ADDRESS.fullmatch(address.strip())):
+            raise InputError(
+                f"{name} takes web addresses in quotes, each beginning with https:// or http://. "
+                f"Correct address number {number}"
+            )
+    return tuple(dict.fromkeys(str(address).strip() for address in addresses))
+
+
+def parse_folder(value: object, name: str) -> str:
+    """Return a folder that lies inside the project."""
+    folder = parse_text(value, name)
+    # Windows' rules find a way out wherever any system's do.
+    path = PureWindowsPath(folder)
+    if path.anchor or ".." in path.parts:
+        raise InputError(
+            f'{name} must be a folder inside the project, such as "policies", not {shown(value)}'
+        )
+    return folder
 
 
 def table_name(parent: str, name: str) -> str:

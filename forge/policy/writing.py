@@ -71,6 +71,9 @@ max_usd = 100
 # max_usd = 1000
 
 {runaways}
+# [alerts]                # where warnings and stops are posted, such as a Slack webhook
+# to = ["https://hooks.example.com/..."]
+
 [settings]
 timezone = "{timezone}"   # where days and months begin
 """

@@ -59,7 +59,9 @@ class Worktree(NamedTuple):
         outer = find_worktree(top.parent) if top != top.parent else None
         if not outer:
             return None
-        paths = re.findall(r'(?m)^\s*path\s*=\s*"?(.+?)"?\s*$', _read(outer.top / ".gitmodules"))
+        modules = outer.top / ".gitmodules"  # The repository supplies it, so it may be anything.
+        text = _read(modules) if modules.is_file() and not modules.is_symlink() else ""
+        paths = [each.strip().strip('"') for each in re.findall(r"(?m)^[ \t]*path *=(.*)", text)]
         return outer if top.relative_to(outer.top).as_posix() in paths else None
 
     def position(self) -> str:

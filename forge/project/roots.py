@@ -10,6 +10,7 @@ from forge.core.errors import InputError
 from forge.core.names import PROJECT_FILE, folder_name
 from forge.core.paths import path_of
 from forge.project.git import Worktree, find_worktree
+from forge.project.supplied import SuppliedState, supplied_state
 
 if TYPE_CHECKING:
     from forge.project.refs import RefFiles
@@ -71,14 +72,16 @@ class Project(NamedTuple):
 
     def uses_forge(self, context: Context) -> bool:
         """Return whether anyone has set Forge up here, with a policy or by recording spend."""
-        if self.trusted or self.project_file() or self.has_spend():
+        if self.trusted or self.project_file() or self.has_spend(context):
             return True
-        return _is_forges(self.state_dir) and not _is_home(self.root, context)
+        return _is_forges(self.state_dir, context) and not _is_home(self.root, context)
 
-    def has_spend(self) -> bool:
+    def has_spend(self, context: Context) -> bool:
         """Return whether anything has been recorded here, even if a cleaning has removed it."""
         vault = self.vault_dir
-        return _holds_spend(self.state_dir) or bool(vault and os.path.isdir(vault / "timeline"))
+        if vault and os.path.isdir(vault / "timeline"):
+            return True
+        return _holds_spend(supplied_state(self.state_dir, context))
 
     def outer_policy(self) -> Path | None:
         """Return the forge.toml of a project around this one, whose ceilings do not apply here."""
@@ -105,7 +108,7 @@ def project_around(folder: Path, context: Context) -> Project:
     project = _project(next(roots, folder))
     if worktree and project.root == worktree.top and not project.project_file():
         outer = worktree.superproject()
-        if outer and not project.has_spend():
+        if outer and not project.has_spend(context):
             return project_around(worktree.main_top.parent, context)
     project = with_trusted_policy(project, context)
     return _trusted_root(folder, project) if project.trusted else project
@@ -153,7 +156,7 @@ def _marks_root(folder: Path, worktree: Worktree | None, context: Context) -> bo
         return True
     if worktree and os.path.isdir(_vault_dir(worktree, folder) / "timeline"):
         return True
-    return _is_forges(folder / ".forge") and not _is_home(folder, context)
+    return _is_forges(folder / ".forge", context) and not _is_home(folder, context)
 
 
 @lru_cache(maxsize=64)
@@ -162,21 +165,23 @@ def _vault_dir(worktree: Worktree, root: Path) -> Path:
     return worktree.forge_dir / ("store" if inside == "." else f"store-{folder_name(inside)}")
 
 
-def _is_forges(state_dir: Path) -> bool:
-    """Return whether a `.forge/` is Forge's own. Other tools use that name too."""
+def _is_forges(state_dir: Path, context: Context) -> bool:
+    """Return whether Forge made a `.forge/`. Other tools use that name, and a clone may too."""
+    supplied = supplied_state(state_dir, context)
     try:
-        if not os.listdir(state_dir) or _holds_spend(state_dir):
+        if supplied.is_own(".") and (not os.listdir(state_dir) or _holds_spend(supplied)):
             return True
-        return b"/index.sqlite" in (state_dir / ".gitignore").read_bytes()
+        ignore = state_dir / ".gitignore"
+        return supplied.is_own(ignore.name) and b"/index.sqlite" in ignore.read_bytes()
     except PermissionError:  # An unreadable store must give a fault, and not be passed over.
         return True
     except OSError:
         return False
 
 
-def _holds_spend(state_dir: Path) -> bool:
+def _holds_spend(supplied: SuppliedState) -> bool:
     patterns = ("timeline/????-??.jsonl", "changes/*/budget.yaml", "outbox/*.json")
-    return os.path.isdir(state_dir) and any(any(state_dir.glob(each)) for each in patterns)
+    return any(any(supplied.own_files(pattern)) for pattern in patterns)
 
 
 def _is_home(folder: Path, context: Context) -> bool:

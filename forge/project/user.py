@@ -4,6 +4,7 @@ import os
 from functools import cache
 from pathlib import Path
 
+from forge import files
 from forge.core.context import Context
 from forge.core.names import PROJECT_FILE
 from forge.core.paths import path_of
@@ -21,6 +22,13 @@ def personal_policy_path(context: Context) -> Path:
     """Return where the user's personal policy is, whether or not they have one."""
     folder = context.env.get("XDG_CONFIG_HOME") or path_of(context.home(), ".config")
     return path_of(folder, "forge-budget", PROJECT_FILE)
+
+
+def keep_private(context: Context) -> None:
+    """Close Forge's personal folders to other users, since they name projects and hold secrets."""
+    files.make_private(state_folder(context))
+    if os.path.isdir(folder := personal_policy_path(context).parent):
+        files.make_private(folder)
 
 
 def user_name(context: Context) -> str:

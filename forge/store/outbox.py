@@ -48,7 +48,7 @@ class Outbox:
         """Store a parcel durably, and return its file."""
         if not os.path.isdir(self.path):
             self._folder.prepare()
-            self.path.mkdir(exist_ok=True)
+            files.make_folder(self.path)
             files.sync_folder(self._folder.path)
         entries = [entry_to_json(entry) for entry in parcel.entries]
         content = json.dumps({"format": _FORMAT, **parcel._asdict(), "entries": entries}).encode()

@@ -1,4 +1,4 @@
-"""Posts alerts to `FORGE_WEBHOOK_URL`. The URL is a secret, so no note holds it."""
+"""Posts alerts to web addresses. An address is a secret, so no note holds it."""
 
 import html
 import json
@@ -22,24 +22,25 @@ DEADLINE_SECONDS = 2.0
 _LEAST_SECONDS = 0.4
 
 
-def post_alerts(url: str, alerts: Sequence[Event], context: Context) -> None:
-    """Post each alert to the webhook, within a deadline. A failure only adds a note."""
+def post_alerts(posts: Sequence[tuple[str, Event, str]], context: Context) -> None:
+    """Post alerts, each with its address and that address's source. A failure only adds a note."""
     seconds = max(_LEAST_SECONDS, context.seconds_left(DEADLINE_SECONDS))
     deadline = time.monotonic() + seconds
-    outcomes: list[str | None] = []
+    failures: list[str | None] = ["no answer in time"] * len(posts)
 
-    def send(alert: Event) -> None:
-        outcomes.append(_post(url, alert, seconds))
+    def send(number: int) -> None:
+        url, alert, _ = posts[number]
+        failures[number] = _post(url, alert, seconds)
 
     # Threads are used because a socket timeout bounds neither name lookup nor a slow answer.
-    senders = [threading.Thread(target=send, args=[alert], daemon=True) for alert in alerts]
+    senders = [threading.Thread(target=send, args=[n], daemon=True) for n in range(len(posts))]
     for sender in senders:
         sender.start()
     for sender in senders:
         sender.join(deadline - time.monotonic())
-    late = "no answer in time" if len(outcomes) < len(alerts) else None
-    if failure := next(filter(None, outcomes), late):
-        context.note(f"an alert was not posted ({failure}). Check FORGE_WEBHOOK_URL")
+    for (_, _, source), failure in zip(posts, list(failures), strict=True):
+        if failure:
+            context.note(f"an alert was not posted ({failure}). Check {source}")
 
 
 def _post(url: str, alert: Event, seconds: float) -> str | None:

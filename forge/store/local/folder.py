@@ -1,43 +1,41 @@
 """The `.forge/` folder: what is in it, its lock and its `.gitignore`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from forge import files
 from forge.core.context import Context
+from forge.core.names import OWN_FILES
 from forge.core.paths import path_of
 from forge.store.local.ledgers import Ledgers
 from forge.store.local.timeline import Timeline
-from forge.store.local.vault import Vault
+from forge.store.local.vault import Vault, link
 
 LOCK_TIMEOUT_SECONDS = 20.0
-
-# Listed one by one, because other tools keep files in `.forge/` too.
-OWN_FILES = (
-    "/.gitignore",
-    "/changes/*/budget.yaml*",
-    "/timeline/",
-    "/index.sqlite*",
-    "/lock",
-    "/rates.json*",
-    "/outbox/",
-    "/joined*",
-    "/had-policy",
-    "/sessions/",
-    "/holds.json*",
-)
 
 
 class Folder:
     """The folder in which one budget keeps its files."""
 
     def __init__(
-        self, path: Path, context: Context, vault: Path | None = None, former: Path | None = None
+        self,
+        path: Path,
+        context: Context,
+        vault: Path | None = None,
+        former: Path | None = None,
+        *,
+        earlier_timeline: Sequence[Path] = (),
+        committed_ledgers: Collection[str] = (),
     ) -> None:
-        """Describe a folder. `former` is where an earlier version kept some of its ledgers."""
-        self.path, self.context = path, context
+        """Describe a folder.
+
+        A ledger that is missing here is looked for in `former`, and the files of `earlier_timeline`
+        are taken in if they are missing. `committed_ledgers` names the folders that git tracks.
+        """
+        self.path, self.context, self._earlier_timeline = path, context, earlier_timeline
+        self.committed_ledgers = committed_ledgers
         self.vault = Vault(vault, path) if vault else None
         self.timeline = Timeline(path_of(path, "timeline"))
         self.ledgers = Ledgers(
@@ -47,7 +45,7 @@ class Folder:
     def readable(self) -> "Folder":
         """Return this folder, or its vault if a cleaning has removed history from here."""
         if self.vault and self.vault.is_ahead():
-            return Folder(self.vault.path, self.context)
+            return Folder(self.vault.path, self.context, committed_ledgers=self.committed_ledgers)
         return self
 
     def keep_file(self, path: Path) -> None:
@@ -113,6 +111,9 @@ class Folder:
         )
 
     def _restore(self) -> None:
+        for path in self._earlier_timeline:
+            if not self.timeline.path(path.name).exists():
+                link(path, self.timeline.path(path.name))
         if self.vault and self.vault.is_ahead():
             self.vault.restore()
             self.context.note(

@@ -73,7 +73,7 @@ class Ledgers:
         try:
             files.replace(path, _render(spend), sync=sync)
         except FileNotFoundError:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            files.make_folder(path.parent)
             files.replace(path, _render(spend), sync=sync)
         self._written(path)
 

@@ -96,11 +96,11 @@ class Timeline:
 
     def begin_file(self, name: str, names: Sequence[str]) -> None:
         """Close the newest of the files `names`, and create an empty one after it."""
-        self.folder.mkdir(exist_ok=True)
+        files.make_folder(self.folder)
         for previous in names[-1:]:
             with open(self.path(previous), "r+b", buffering=0) as file:
                 _cut_unfinished_line(file)
-        self.path(name).touch()
+        open(self.path(name), "ab", opener=files.open_like_folder).close()
 
     def append(self, name: str, lines: Sequence[str], *, sync: bool) -> int:
         """Add all of `lines` or none, and return the file's new size. The caller holds the lock."""

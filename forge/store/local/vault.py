@@ -37,14 +37,14 @@ class Vault:
         """Put the files back in `.forge/`. The newest comes last, so a crash leaves it to do."""
         for name in (*_SINGLE_FILES, *_ledger_names(self.path)):
             with suppress(FileNotFoundError):
-                _link(self.path / name, self._store / name)
+                link(self.path / name, self._store / name)
         for name in self._kept.names():
             relation = self._relation(name)
             if relation == "restarted":
                 lines = [line.decode().rstrip("\n") for line in self._working.lines(name)]
                 self._kept.append(name, lines, sync=True)
             if relation != "current":
-                _link(self._kept.path(name), self._working.path(name))
+                link(self._kept.path(name), self._working.path(name))
 
     def keep(self) -> None:
         """Make the vault match `.forge/`. Files that a person has deleted there go here too."""
@@ -58,7 +58,7 @@ class Vault:
             self._kept.path(name).unlink()
         for name in _SINGLE_FILES:
             try:
-                _link(
+                link(
                     path_of(self._store, name),
                     path_of(self.path, name),
                     may_copy=name == "had-policy",
@@ -69,7 +69,7 @@ class Vault:
     def keep_file(self, path: Path) -> None:
         """Keep one file of `.forge/` that has just been written, if git's folder allows that."""
         with suppress(OSError):
-            _link(path, self.path / path.relative_to(self._store))
+            link(path, self.path / path.relative_to(self._store))
 
     def _relation(self, name: str) -> _Relation:
         kept, working = self._kept.path(name), self._working.path(name)
@@ -100,24 +100,24 @@ def _agree_up_to(size: int, first: Path, second: Path) -> bool:
 def _mirror_timeline(working: Path, kept: Path) -> None:
     """Link a timeline file. Where the file system allows no link, copy what it has gained."""
     try:
-        _link(working, kept, may_copy=False)
+        link(working, kept, may_copy=False)
     except OSError:
         if not (kept.exists() and _agree_up_to(kept.stat().st_size, working, kept)):
-            _link(working, kept)
+            link(working, kept)
             return
         with open(working, "rb") as source, open(kept, "ab") as target:
             source.seek(target.tell())
             target.writelines(source)
 
 
-def _link(source: Path, target: Path, *, may_copy: bool = True) -> None:
+def link(source: Path, target: Path, *, may_copy: bool = True) -> None:
     """Make `target` another name for `source`, replacing it atomically."""
     found = os.stat(source)
     try:
         if os.path.samestat(found, os.stat(target)):
             return
     except FileNotFoundError:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        files.make_folder(target.parent)
     temporary = f"{target}.{os.urandom(4).hex()}.tmp"
     try:
         os.link(source, temporary)
