@@ -4,6 +4,7 @@ from forge.budget import delivery
 from forge.budget.budgets import Budgets, Request
 from forge.budget.faults import storage_faults
 from forge.budget.outcome import Fault, Outcome, combined
+from forge.budget.renames import spend_to_follow
 from forge.budget.totals import ScopeTotals
 from forge.budget.workspace import Workspace
 from forge.core.errors import PolicyError, StoreError
@@ -44,6 +45,8 @@ def current_totals(budgets: Budgets, workspace: Workspace, request: Request) -> 
     totals = ScopeTotals(
         workspace.store, policy, request.subject(), now, knows_session=knows_session
     )
+    followed = spend_to_follow(workspace, request.change, totals.change_total)
+    totals.add(followed, {"change": request.change}, spent_at="")  # Periods have counted it.
     if parcels:
         delivery.add_undelivered(totals, workspace, parcels)
     if parcels and workspace.shared_url:

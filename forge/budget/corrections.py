@@ -3,6 +3,7 @@
 from forge.budget import delivery
 from forge.budget.budgets import Budgets
 from forge.budget.faults import storage_faults
+from forge.budget.renames import follow_renames
 from forge.budget.workspace import Workspace
 from forge.core import events, keys
 from forge.core.entries import labels
@@ -48,6 +49,7 @@ def reset(
     workspace = budgets.main
     with Outlet(workspace.context) as outlet:
         deliver_waiting_spend(budgets, outlet)
+        follow_renames(workspace, change, outlet)
         with workspace.writing(outlet) as writer:
             try:
                 ledger, damaged = writer.transaction.totals(change).ledger, False

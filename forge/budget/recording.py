@@ -1,6 +1,6 @@
 """Records spend in every budget that applies."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from forge.budget import run_link
@@ -33,13 +33,13 @@ def try_record(
     entries: Sequence[Entry],
     outlet: Outlet,
     *,
-    announcements: Sequence[Event] = (),
+    announcements: Mapping[str, Sequence[Event]] | None = None,
     repeatable: bool = False,
 ) -> Outcome:
     """Store the spend in every budget that can take it, and report the faults of the others.
 
-    `announcements` are further events to log. `repeatable` says that the caller will report the
-    same spend again after a failure, so that none of it needs to wait in an outbox.
+    `announcements` are further events to log in each budget. `repeatable` says that the caller will
+    report the same spend again after a failure, so that none of it needs to wait in an outbox.
     """
     actor = {"actor": request.actor or budgets.main.actor}
     entries = [e if "actor" in e.labels else e._replace(labels=actor | e.labels) for e in entries]
@@ -48,7 +48,7 @@ def try_record(
         side.prepare(entries, outlet)
     with ExitStack() as locks:
         for side in sides:
-            side.open(locks, entries, announcements, outlet)
+            side.open(locks, entries, (announcements or {}).get(side.workspace.name, ()), outlet)
         admitted = record_together(
             [s.decision for s in sides if s.decision], entries_to_count(sides, entries)
         )

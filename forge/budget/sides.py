@@ -7,6 +7,7 @@ from forge.budget import delivery
 from forge.budget.budgets import Request
 from forge.budget.decision import Decision
 from forge.budget.faults import storage_faults
+from forge.budget.renames import follow_renames
 from forge.budget.totals import ScopeTotals
 from forge.budget.workspace import Workspace, Writer
 from forge.core.entries import Entry
@@ -47,6 +48,7 @@ class Side:
         with self.noting_failure():
             workspace.prepare_prices(entries)
             delivery.deliver(workspace, outlet, self.policy)
+            follow_renames(workspace, self._request.change, outlet)
 
     def open(
         self,

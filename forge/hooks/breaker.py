@@ -38,6 +38,8 @@ class Breaker:
         self.habits = dict(habits) if self._configs and not call.from_person else {}
         #: The fields of a `breaker.tripped` event, if this call has tripped the breaker.
         self.event_fields: Event | None = None
+        #: Whether it was the personal policy's breaker that this call has tripped.
+        self.is_personal = False
 
     @property
     def tripped(self) -> str | None:
@@ -75,6 +77,7 @@ class Breaker:
                 limit = config.table("breaker").get(rule)
                 if limit is not None and times >= limit and not _is_ignored(tool_call, config):
                     self._trip(tool_call, rule, limit, cause, config.source("breaker"))
+                    self.is_personal = config.personal
                     return False
         return True
 

@@ -123,7 +123,8 @@ class Meter:
         if not news.reading.reports_usage:
             self._context.note(_NO_USAGE)
         announcements = self._announcements(request, news)
-        if news.entries or announcements or any(each.undelivered() for each in budgets.all):
+        is_waiting = any(each.undelivered() for each in budgets.all)
+        if news.entries or any(announcements.values()) or is_waiting:
             outcome = recording.try_record(
                 budgets, request, news.entries, outlet, announcements=announcements
             )
@@ -147,19 +148,19 @@ class Meter:
         session.state = state._replace(policies=memory.files if memory else None)
         return outcome._replace(judgement=judgement)
 
-    def _announcements(self, request: Request, news: _News) -> list[Event]:
-        """Return the events besides spend that this call has to log."""
-        drafts, source = [], {"session": self._session.name, "host": self._host.name}
-        if any(each.name not in request.announced_in for each in self._budgets.all):
-            drafts.append(
-                events.draft(events.SESSION_STARTED, request.change)
-                | source
-                | news.baseline._asdict()
-            )
+    def _announcements(self, request: Request, news: _News) -> dict[str, list[Event]]:
+        """Return the events besides spend that this call has to log, by the name of each budget."""
+        source = {"session": self._session.name, "host": self._host.name}
+        drafts: dict[str, list[Event]] = {each.name: [] for each in self._budgets.all}
+        if drafts.keys() - request.announced_in:
+            start = events.draft(events.SESSION_STARTED, request.change) | source
+            drafts = {name: [start | news.baseline._asdict()] for name in drafts}
         if news.breaker.event_fields:
             attempt, trip = self._context.attempt, events.draft(events.TRIPPED, request.change)
             trip["id"] = attempt.entry_id(_TRIP_NUMBER) if attempt else new_id()
-            drafts.append(trip | source | news.breaker.event_fields)
+            # A personal alert must not reach the address that a project's alerts go to.
+            for name in ["personal"] if news.breaker.is_personal else drafts:
+                drafts[name].append(trip | source | news.breaker.event_fields)
         return drafts
 
 

@@ -1,17 +1,37 @@
-"""Asks git which branches are finished, so that their changes can be closed."""
+"""Asks git what has become of branches: which are finished, and which have been renamed."""
 
+import os
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NamedTuple
 
+from forge.core import clock
 from forge.core.context import Context
 from forge.core.errors import InputError
+from forge.core.text import checksum, storable
 from forge.project.git import Worktree, git
+
+_RENAME = re.compile(r"(\d+) [-+]\d{4}\}?\tBranch: renamed refs/heads/(\S+) to refs/heads/(\S+)")
+#: How a branch's reflog words a commit that was made on it, and a jump that leaves those behind.
+_OWN_COMMIT = re.compile(r"(commit|cherry-pick|revert|am)\b|.*: Merge made by")
+_JUMP = re.compile(r"(reset|branch): ")
+
+
+class Rename(NamedTuple):
+    """One `git branch -m`."""
+
+    former: str
+    #: The end of the second in which it happened.
+    done_by: str
+    #: An event id that is the same whenever this rename is read.
+    id: str
 
 
 class Branches(NamedTuple):
     """What one clone knows about the branches of its repository."""
 
-    #: The branches that exist here or on a remote.
+    #: The branches that exist here or on a remote, also under the names that they used to have.
     existing: set[str]
     #: Those whose commits are all in the default branch, and that no worktree has checked out.
     merged: set[str]
@@ -34,12 +54,40 @@ def read_branches(worktree: Worktree, context: Context) -> Branches:
     checkouts = [worktree, *worktree.others()]
     in_use = {default, *(each.branch(context) for each in checkouts)}
     for ref, (name, commit) in refs.items():
-        if ref in unmerged or (commit in trunk and _is_unstarted(worktree, ref, context)):
+        local = f"refs/heads/{name}"
+        if ref in unmerged:
             in_use.add(name)
+        elif ref == local or local not in refs:
+            # A branch with no commit of its own only looks merged.
+            history = _history(worktree, ref, context) if ref == local else []
+            is_from_remote = not history or history[-1].endswith(f"/{name}")
+            if not (_has_own_commit(history) or (is_from_remote and commit not in trunk)):
+                in_use.add(name)
     reflogs = "\n".join(git(context, each.top, "reflog", "--format=%gs") for each in checkouts)
     moves = re.findall(r"(?m)^checkout: moving from (\S+) to \S+$", reflogs)
     existing = {name for name, _ in refs.values()}
-    return Branches(existing, existing - in_use, set(moves))
+    former = {each.former for name in existing for each in renames_of(worktree, name, context)}
+    return Branches(existing | former, existing - in_use, set(moves))
+
+
+def renames_of(worktree: Worktree, branch: str, context: Context) -> list[Rename]:
+    """Return the renames that led to a local branch's present name, oldest first."""
+    log = ""
+    if os.path.isdir(worktree.common_dir / "reftable"):  # Only git reads this format.
+        arguments = "reflog", "--date=raw", "--format=%gd%x09%gs", f"refs/heads/{branch}", "--"
+        log = "\n".join(reversed(git(context, worktree.top, *arguments).split("\n")))
+    elif ".." not in branch:
+        path = os.fsencode(worktree.common_dir) + f"/logs/refs/heads/{branch}".encode()
+        with suppress(OSError), open(path, "rb") as file:
+            log = file.read().decode(errors="surrogateescape")
+    renames: list[Rename] = []
+    for seconds, former, later in reversed(_RENAME.findall(log) if "renamed" in log else ()):
+        if storable(later) != branch:  # The branch is a copy, and was given the other's log.
+            break
+        branch, done_by = storable(former), datetime.fromtimestamp(int(seconds) + 1, UTC)
+        event_id = f"{int(seconds):012x}{checksum(f'{former} {later}')}"
+        renames.insert(0, Rename(branch, clock.stamp(done_by), event_id))
+    return renames
 
 
 def _refs(worktree: Worktree, context: Context, *options: str) -> dict[str, tuple[str, str]]:
@@ -50,8 +98,11 @@ def _refs(worktree: Worktree, context: Context, *options: str) -> dict[str, tupl
     return {ref: (re.sub(r"^refs/(heads|remotes/[^/]+)/", "", ref), commit) for ref, commit in rows}
 
 
-def _is_unstarted(worktree: Worktree, ref: str, context: Context) -> bool:
-    """Return whether a local branch has had no commit yet. It only looks merged then."""
-    if not ref.startswith("refs/heads/"):
-        return False
-    return len(git(context, worktree.top, "reflog", "--format=%h", ref, "--").split()) < 2
+def _history(worktree: Worktree, ref: str, context: Context) -> list[str]:
+    """Return what git remembers of a branch's moves, newest first."""
+    return git(context, worktree.top, "reflog", "--format=%gs", ref, "--").splitlines()
+
+
+def _has_own_commit(history: list[str]) -> bool:
+    decisive = (line for line in history if _OWN_COMMIT.match(line) or _JUMP.match(line))
+    return bool(_OWN_COMMIT.match(next(decisive, "")))
