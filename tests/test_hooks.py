@@ -371,8 +371,9 @@ def test_outside_a_forge_project_a_hook_does_nothing(repository, host):
     Path("forge.toml").unlink()
     kind = next(each for each in Session.__subclasses__() if each.host == host)
     for payload in (kind(start=False).payload("PreToolUse"), "garbage"):
-        reply = '{"allowsOnError": true}\n' if host in ("opencode", "pi") else ""
-    assert forge(f"hooks run {host}", stdin=payload.encode()) == (0, reply, "")
+        is_plugin = host in ("opencode", "pi") and payload != "garbage"
+        reply = '{"allowsOnError": true}\n' if is_plugin else ""
+        assert forge(f"hooks run {host}", stdin=payload.encode()) == (0, reply, "")
     assert (os.listdir(), os.listdir(Path.home())) == ([".git"], [])
 
 
