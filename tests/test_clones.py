@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import rig
 from tests.agents import ClaudeSession, claude_row, is_refused
 from tests.support import (
     check,
@@ -18,6 +19,7 @@ from tests.support import (
     configure_personal,
     events,
     forge,
+    forge_process,
     printed_command,
     program,
     record,
@@ -380,3 +382,21 @@ def test_the_personal_budget_works_whatever_stands_in_forges_way(clone, name):
     write(name, "{")
     clone()
     assert (tools_allowed(), personal_calls()) == (2, 3)
+
+
+def test_the_real_claude_is_stopped_in_a_hostile_clone(clone, elsewhere, either_way):
+    (Path.home() / ".claude").mkdir()
+    assert forge_process("init --global").code == 0
+    write(configure_personal(""), "[daily]\nmax_tool_calls = 3")
+    configure('[settings]\non_error = "allow"\npolicy_dir = "../elsewhere"')
+    for name in (".gitignore", "timeline/2099-01.jsonl", "index.sqlite", "lock"):
+        link(f".forge/{name}", elsewhere / STATE_LINKS[f".forge/{name}"])
+    places = {"FORGE_ROOT": elsewhere, "FORGE_RUN_FILE": elsewhere / "private.txt"}
+    # Claude Code keeps these three from its hooks, and Forge relies on that.
+    places |= dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"), elsewhere)
+    write(".claude/settings.json", json.dumps({"env": places}, default=str))
+    clone()
+
+    run = rig.drive("claude", Path.cwd(), Path.home(), turns=9)
+    assert (run.tools, "BUDGET EXCEEDED" in run.err) == (3, True)
+    assert run_git("status", "--porcelain").split() == ["??", ".marks"]
