@@ -1,6 +1,5 @@
 """Brings together what one call needs: a policy, a store and prices."""
 
-import os
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,22 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forge.budget.faults import storage_faults
+from forge.budget.folders import project_folder, project_key
 from forge.budget.missing_policy import notice_missing_policy, remember_policy
 from forge.budget.store_choice import StoreChoice, choose_store
 from forge.core.clock import stamp
 from forge.core.context import Context
 from forge.core.entries import Entry, label
 from forge.core.events import Event, Origin
-from forge.core.names import folder_name
 from forge.core.paths import path_of
 from forge.core.responses import Price, Response, Usage
-from forge.core.text import checksum, storable
 from forge.policy.config import Config, Trusted, load_config, load_personal_config, refuse
 from forge.policy.layers import Overrides, Policy, resolve
 from forge.policy.memory import PolicyMemory
 from forge.project.git import git
 from forge.project.roots import Project
-from forge.project.supplied import check_policy_path, supplied_state
+from forge.project.supplied import check_policy_path
 from forge.project.user import keep_private, personal_policy_path, state_folder, user_name
 from forge.store.base import Store, Transaction
 from forge.store.local.folder import Folder
@@ -81,7 +79,7 @@ class Workspace:
     @property
     def project_key(self) -> str:
         """A name for the project that no other project on this machine has."""
-        return _project_key(self.project)
+        return project_key(self.project)
 
     @property
     def allows_on_error(self) -> bool:
@@ -217,30 +215,6 @@ def project_config(
     if not ref:
         return load_config(project.policy_roots, memory=memory, check_path=check)
     return load_config(project.policy_roots, trusted_files(project, ref), check_path=check)
-
-
-def project_folder(project: Project, context: Context) -> Folder:
-    """Return where a project keeps its spend. That is `.forge/`, unless it came with a clone."""
-    supplied = supplied_state(project.state_dir, context)
-    refuge = project.vault_dir or state_folder(context) / "projects" / _project_key(project)
-    if not supplied.foreign:
-        vault = refuge if project.worktree or os.path.isdir(refuge) else None
-        former = project.former_state_dir
-        return Folder(supplied.path, context, vault, former, committed_ledgers=supplied.ledgers)
-    context.note(supplied.advice(refuge))
-    has_plain_ledgers = not any(name.lower().startswith("changes") for name in supplied.foreign)
-    return Folder(
-        refuge,
-        context,
-        former=supplied.path if has_plain_ledgers and supplied.is_own(".") else None,
-        earlier_timeline=list(supplied.own_files("timeline/????-??.jsonl")),
-        committed_ledgers=supplied.ledgers,
-    )
-
-
-def _project_key(project: Project) -> str:
-    root = project.main_root
-    return folder_name(f"{storable(root.name)}-{checksum(str(root))}")
 
 
 def trusted_files(project: Project, ref: "RefFiles") -> Trusted:

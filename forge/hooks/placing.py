@@ -5,7 +5,7 @@ from pathlib import Path
 
 from forge.budget import run_link
 from forge.budget.budgets import Budgets, open_budgets, open_personal, policy_memory
-from forge.budget.workspace import project_folder
+from forge.budget.folders import project_folder
 from forge.core.context import Context
 from forge.core.errors import StoreError
 from forge.core.measures import MEASURES
