@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -224,8 +225,7 @@ def test_committed_prices_are_not_believed(repository):
     spend = "budget record --policy-ref main --model claude-sonnet-4-5 --output-tokens"
     forge(spend, 1)
     rates = Path(".forge/rates.json")
-    zeros = json.loads(rates.read_text(), parse_int=lambda _: 0, parse_float=lambda _: 0)
-    write(rates, json.dumps(zeros))
+    write(rates, re.sub(r"\d+000000\b", "0", rates.read_text()))
     run_git("add", "--force", rates)
     run_git("commit", "-qm", "prices")
     assert forge(spend, 100_000_000).code == 1
