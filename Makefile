@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 TOOLS := .tools
-PIP := -m pip install --quiet --disable-pip-version-check
+PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 QUICK_CASES := not ((real_hosts or fan_out) and no-worker) or unless_it_is_off
 
 .PHONY: demo test lint hosts test-hosts bench
@@ -30,7 +30,7 @@ test-hosts: hosts $(VENV)/.installed-test
 bench: $(VENV)/.installed-test $(TOOLS)/peers/.installed
 	$(VENV)/bin/python -m benchmarks $(TOOLS)/peers $(ARGS)
 
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python $(PIP) -e .
 	@touch $@
@@ -39,7 +39,7 @@ $(VENV)/.installed-test: $(VENV)/.installed
 	$(VENV)/bin/python $(PIP) -e '.[test]'
 	@touch $@
 
-$(TOOLS)/lint/.installed: pyproject.toml
+$(TOOLS)/lint/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(TOOLS)/lint
 	$(TOOLS)/lint/bin/python $(PIP) -e '.[lint]'
 	@touch $@

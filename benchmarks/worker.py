@@ -5,7 +5,6 @@ Usage:
 
 Options:
   --forge BIN     The bin folder of a wheel install to measure. Default: make one.
-  --released BIN  The bin folder of release 0.1. With it, the real Claude Code is timed too.
   --rounds N      How often to run each command [default: 61].
   --hooks N       How many hooks to watch the worker's memory over [default: 100000].
 
@@ -127,9 +126,9 @@ def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[li
     ]
 
 
-def claude_turns(scratch: Path, programs: Path, released: Path, rounds: int) -> list[str]:
+def claude_turns(scratch: Path, programs: Path, rounds: int) -> list[str]:
     """Time the real Claude Code from one model request to the next, with and without hooks."""
-    turns: dict[Path | None, list[float]] = {None: [], released: [], programs: []}
+    turns: dict[Path | None, list[float]] = {None: [], programs: []}
     for _ in range(rounds):
         for version, seconds in turns.items():
             home, folder = (Path(tempfile.mkdtemp(dir=scratch)) for _ in range(2))
@@ -138,10 +137,9 @@ def claude_turns(scratch: Path, programs: Path, released: Path, rounds: int) -> 
                 run(Case([f"{version}/forge", "hooks", "install", "claude"], folder))
             arrivals = rig.drive("claude", folder, home, turns=_TURNS).arrivals
             seconds += [later - earlier for earlier, later in pairwise(arrivals[2:])]
-    plain, before, now = (statistics.median(seconds) for seconds in turns.values())
-    result = f"{(now - plain) / (before - plain):.2f}x release 0.1"
-    milliseconds = [f"{(each - plain) * 1000:.0f}" for each in (now, before)]
-    return ["Added to a turn of Claude Code", "0.4x", result, *milliseconds]
+    plain, hooked = (statistics.median(seconds) * 1000 for seconds in turns.values())
+    added = f"{hooked - plain:.0f} ms added"
+    return ["A turn of the real Claude Code", "", added, f"{hooked:.0f}", f"{plain:.0f}"]
 
 
 def memory(scratch: Path, programs: Path, hooks: int) -> list[str]:
@@ -176,14 +174,12 @@ def run_all(
     rounds: int,
     hooks: int = 100_000,
     programs: Path | None = None,
-    released: Path | None = None,
 ) -> None:
     """Print the table. HOME must be a scratch folder."""
     programs, rows = programs or install_wheel(scratch / "worker-wheel"), []
     if rounds:
         rows += commands(scratch, programs, peers, rounds)
-    if rounds and released:
-        rows.append(claude_turns(scratch, programs, released, max(1, rounds // 20)))
+        rows.append(claude_turns(scratch, programs, max(1, rounds // 20)))
     if hooks:
         # In memory, since 100,000 synced writes to a disk can take an hour.
         with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="forge-bench-") as folder:
@@ -204,9 +200,8 @@ def _largest_megabytes(worker: int) -> float:
 
 def main() -> None:
     arguments = docopt(__doc__)
-    peers, programs, released = (
-        arguments[name] and Path(arguments[name]).resolve()
-        for name in ("PEERS", "--forge", "--released")
+    peers, programs = (
+        arguments[name] and Path(arguments[name]).resolve() for name in ("PEERS", "--forge")
     )
     with tempfile.TemporaryDirectory(prefix="forge-bench-") as name:
         scratch, path = Path(name), os.environ["PATH"]
@@ -220,7 +215,6 @@ def main() -> None:
             int(arguments["--rounds"]),
             int(arguments["--hooks"]),
             programs,
-            released,
         )
 
 

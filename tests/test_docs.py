@@ -27,6 +27,7 @@ from tests.support import (
 
 PAGES = [
     REPOSITORY / "README.md",
+    REPOSITORY / "CHANGELOG.md",
     REPOSITORY / "CONTRIBUTING.md",
     *sorted(REPOSITORY.glob("docs/*.md")),
 ]

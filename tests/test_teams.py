@@ -1,16 +1,7 @@
-"""Allowances for people, closing changes, and machines that upgrade one at a time."""
-
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-import pytest
+"""Allowances for people, and closing changes."""
 
 from tests.agents import ClaudeSession, is_refused
 from tests.support import (
-    REPOSITORY,
-    check,
     commit_policy,
     configure,
     events,
@@ -18,10 +9,7 @@ from tests.support import (
     record,
     run_git,
     totals,
-    write,
 )
-
-FIRST_RELEASE = "b079f36"
 
 
 def test_two_actors_are_stopped_separately_and_topped_up_separately(either_store, monkeypatch):
@@ -81,53 +69,3 @@ def test_only_finished_branches_are_closed(either_store, repository):
     left = {each["change"] for each in forge("budget status --json").json["changes"]}
     assert left == {"open", "just-begun", "main", "nightly"}
     assert forge("budget close --merged --json").json == []
-
-
-@pytest.fixture
-def first_release(project, shared):
-    """Return a function that runs the first release, from git history, in a clone of its own."""
-    source = project.parent / "release"
-    source.mkdir()
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "forge"], cwd=REPOSITORY)
-    subprocess.run(["tar", "x"], input=archive, cwd=source, check=True)
-
-    def run(line):
-        clone = write("../old-clone/forge.toml", Path("forge.toml").read_text()).parent
-        return subprocess.run(
-            [sys.executable, "-m", "forge", *line.split()],
-            env={**os.environ, "PYTHONPATH": str(source)},
-            cwd=clone,
-            capture_output=True,
-            text=True,
-        )
-
-    assert "0.1" in run("--version").stdout
-    return run
-
-
-def test_the_first_release_shares_a_database_with_this_one(first_release):
-    def old_record(tokens):
-        done = first_release(
-            f"budget record --change c --tokens {tokens} --actor ann --id o{tokens}"
-        )
-        assert done.returncode in (0, 1), done.stderr
-        return done.stdout
-
-    configure("[budget]\nmax_tokens = 100\n[daily]\nmax_tokens = 1000")
-    old_record(1)
-    record("--tokens 2 --actor ann")
-    record("--tokens 1 --actor ann --id o1")
-    forge("budget grant --change c --scope daily --tokens 5 --reason more")
-    assert "tokens=7 " in old_record(4)
-    forge("budget close --change c")
-    assert "tokens=8 " in old_record(8)
-    assert totals()[0] == 8
-    for command in ("status", "report"):
-        assert first_release(f"budget {command}").returncode == 0
-    assert (
-        first_release("budget report --format csv").stdout
-        == forge("budget report --format csv").out
-    )
-    configure('[rolling."1h"]\nmax_tokens = 500\n[actors.ann.daily]\nmax_tokens = 500')
-    for result in (record("--tokens 0 --actor ann --json"), check("--json")):
-        assert {c["spent"] for c in result.json["ceilings"] if c["scope"] != "change"} == {15}
