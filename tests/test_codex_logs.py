@@ -9,7 +9,8 @@ import pytest
 from forge.core import clock
 from forge.core.context import Context
 from forge.hooks.tracking import CallTracker
-from forge.hosts.codex.log import FORMAT
+from forge.hosts.claude.usage import parse as parse_claude
+from forge.hosts.codex.usage import FORMAT
 from forge.hosts.log_files import LogFiles
 from forge.hosts.logs import LogReader
 from tests import test_real_hosts
@@ -228,6 +229,16 @@ def test_a_command_may_end_in_a_later_write_to_it():
     ends = [(item.key, item.failed) for item in items if item.ended]
     assert ends == [("tool:c", True), ("tool:w", None)]
     assert {item.folder for item in items} == {"/shop"}
+
+
+def test_a_response_that_version_0_2_had_begun_to_count_keeps_its_time():
+    """Under a gateway's id, a later row with a time of its own would count as a new response."""
+    seen = [OLD, True, "row-1", None, 0, None, [5, 1, 0, 0, 0, 0], 0]
+    state = {"responses": {"m": seen}}
+    rows = [claude_row("m", 5) | {"uuid": f"row-{n}", "apiBlockIndex": 1} for n in (2, 3)]
+    items = [item for each in rows for item in parse_claude(each, state, Path())]
+    times = [OLD, rows[1]["timestamp"]]
+    assert [(item.timestamp, item.shares_key) for item in items] == [(at, True) for at in times]
 
 
 def test_the_parsers_state_stays_small():

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from forge.hosts.json_hooks.commands import program_of
+from forge.hosts import HOSTS
+from forge.hosts.install.commands import programs_of
+from tests.agents import ClaudeSession
 from tests.support import configure, forge, forge_process, record, run_git, snapshot, write
 
 #: The hosts whose hooks go in a file of Forge's own are in test_own_files.py.
@@ -133,6 +136,25 @@ def test_settings_that_cannot_be_merged_are_left_alone(content):
     assert path.name in result.err
 
 
+@pytest.mark.parametrize("command", ["install", "uninstall", "run"])
+def test_the_help_names_every_host(command):
+    listed = re.search(r"HOST is ([^.]*)", forge(f"hooks {command} --help").out)[1]
+    assert tuple(re.split(", | or ", listed)) == HOSTS
+
+
+def test_a_hook_loads_no_installer_and_no_other_hosts_reader():
+    configure("")
+    payload = ClaudeSession().payload(
+        "PreToolUse", tool_name="Bash", tool_input={"command": "rm a"}
+    )
+    script = (
+        "import sys, forge.cli; forge.cli.main(['hooks', 'run', 'claude']); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], input=payload, text=True)
+    assert "forge.hosts.pi.protocol" in loaded
+    assert re.findall(r"forge\.hosts\.(install|\w+\.usage|\w+\.setup)", loaded) == ["claude.usage"]
+
+
 def test_a_scope_that_the_host_lacks_is_refused():
     assert "--scope project or user" in forge("hooks install codex --scope local").err
 
@@ -195,7 +217,7 @@ def narrow_hook(event):
 def use_program(script):
     program = write(Path.home() / "forge-budget", script)
     program.chmod(0o755)
-    edit_settings(program_of(commands(FILES["claude"])[0]), str(program))
+    edit_settings(programs_of(commands(FILES["claude"]))[0], str(program))
 
 
 @pytest.mark.parametrize(
@@ -289,7 +311,7 @@ def shell_hook(command):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the worker runs only on Linux")
 @pytest.mark.parametrize("form", ["released", "launcher has moved"])
-def test_slower_hooks_still_stop_and_the_doctor_offers_the_faster_form(claude_version, form):
+def test_slower_hooks_still_stop_and_install_replaces_them(claude_version, form):
     claude_version("2.1.358")
     forge("init")
     forge("hooks install claude")
@@ -299,9 +321,7 @@ def test_slower_hooks_still_stop_and_the_doctor_offers_the_faster_form(claude_ve
         edit_settings(command, released if form == "released" else command.replace(".py", "2.py"))
 
     assert shell_hook(commands(FILES["claude"])[0]) == shell_hook(fast[0]) == (0, False)
-    code, found = problems()
-    assert code == 0
-    assert found.endswith("a faster form of them -> forge hooks install claude --scope local")
+    assert problems() == (0, "")
     forge("hooks install claude")
     assert (commands(FILES["claude"]), problems()) == (fast, (0, ""))
 
@@ -365,6 +385,7 @@ def test_comments_added_after_install_outlive_forges_hooks():
         ("codex", "{ // a\n}", "remove its comments"),
         ("gemini", '{ // a\n"b": 1,\n}', "line 3"),
         ("gemini", '{"b": NaN}', "NaN"),
+        ("gemini", "{} /* never closed", "line 1"),
     ],
 )
 def test_what_the_host_rejects_is_refused(host, content, words):
@@ -461,9 +482,9 @@ def test_a_settings_file_is_never_wider_than_its_mode(monkeypatch, mode):
     path, seen, real_open = write(FILES["claude"], "{}"), [], os.open
     path.chmod(mode)
 
-    def watching_open(name, *arguments):
-        descriptor = real_open(name, *arguments)
-        if path.name in str(name):
+    def watching_open(name, flags, *arguments):
+        descriptor = real_open(name, flags, *arguments)
+        if path.name in str(name) and flags & os.O_CREAT:
             seen.append(os.fstat(descriptor).st_mode & 0o777)
         return descriptor
 
@@ -503,7 +524,7 @@ def test_the_status_line_comes_and_goes_with_the_hooks(scope):
     path = folder / (FILES["claude"] if scope == "local" else ".claude/settings.json")
     forge(f"hooks install claude --scope {scope} --strict --statusline")
     assert "Already" in forge(f"hooks install claude --scope {scope} --strict").out
-    program = program_of(commands(path)[0])
+    (program,) = programs_of(commands(path))
     assert settings_of(path)["statusLine"] == {
         "type": "command",
         "command": f"{program} statusline",

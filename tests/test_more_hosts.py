@@ -9,7 +9,7 @@ import pytest
 
 from forge.core.context import Context
 from forge.hosts import host_named
-from forge.hosts.copilot.host import STAND_IN
+from forge.hosts.copilot.protocol import STAND_IN
 from tests.agents import CopilotSession, OpenCodeSession, PiSession, store_rows
 from tests.support import REPOSITORY, configure, events, forge, totals, write
 

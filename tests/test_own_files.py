@@ -10,8 +10,19 @@ import pytest
 
 from forge.core.context import Context
 from forge.hosts import host_named
+from forge.hosts.install.diagnosis import diagnose
+from forge.hosts.install.installer import Installer
 from forge.project.roots import find_project
-from tests.support import commit_policy, configure, forge, program, run_git, totals, write
+from tests.support import (
+    REPOSITORY,
+    commit_policy,
+    configure,
+    forge,
+    program,
+    run_git,
+    totals,
+    write,
+)
 
 FILES = {
     "opencode": (".opencode/plugins/forge-budget.js", ".config/opencode/plugins/forge-budget.js"),
@@ -25,9 +36,10 @@ CALLS = """
 const { ForgeBudget } = await import(process.argv[1]);
 const client = { session: { get: async () => ({ data: {} }) }, tui: { showToast: async () => {} } };
 const hooks = await ForgeBudget({ client, directory: process.cwd() });
-const call = { tool: "bash", sessionID: "s", callID: "c" };
+const call = { tool: "bash", sessionID: "s" };
 for (let left = Number(process.argv[2]); left; left--) {
-  await hooks["tool.execute.before"](call, { args: { command: "$(touch injected)" } })
+  await hooks["tool.execute.before"](
+    { ...call, callID: `c${left}` }, { args: { command: "$(touch injected)" } })
     .catch((error) => console.log(error.message));
 }
 """
@@ -35,8 +47,12 @@ for (let left = Number(process.argv[2]); left; left--) {
 
 def failures(host):
     context = Context.of_process()
-    findings = host_named(host).installer(find_project(context), context).diagnose()
+    findings = diagnose(Installer(host_named(host), find_project(context), context))
     return " ".join(finding.text for finding in findings if finding.level == "failure")
+
+
+def released_plugin(host):
+    return (REPOSITORY / f"tests/formats/0c93d3d/hooks/shop/dot-{FILES[host][0][1:]}").read_text()
 
 
 def trust(folder):
@@ -120,7 +136,7 @@ def test_only_pi_misses_the_projects_hooks_from_a_subfolder(repository, monkeypa
     ("host", "file", "content", "cause"),
     [
         ("pi", ".pi/settings.json", '{"extensions": ["!*.js"]}', "switches the extension off"),
-        ("pi", ".pi/settings.json", "{", "is not JSON"),
+        ("pi", ".pi/settings.json", "{", "is not valid JSON"),
         ("copilot", ".github/copilot/settings.json", '{"disableAllHooks": true,}', "disableAll"),
     ],
 )
@@ -130,6 +146,23 @@ def test_the_doctor_finds_settings_that_switch_forge_off(repository, host, file,
     assert cause in failures(host)
     context = Context.of_process()
     assert repository / file in host_named(host).protected_files(find_project(context), context)
+
+
+@pytest.mark.parametrize("host", ["opencode", "pi"])
+def test_the_doctor_only_warns_of_a_released_plugin_unless_it_was_edited(repository, host):
+    trust(repository)
+    path = write(FILES[host][0], released_plugin(host))
+    assert not failures(host)
+    assert "comes from an earlier Forge" in forge("doctor").out
+    write(path, path.read_text().replace("PreToolUse", "Other"))
+    assert "was edited" in failures(host)
+
+
+def test_a_released_plugin_still_obeys_forge(tmp_path):
+    configure("[budget]\nmax_tool_calls = 1")
+    module = write(tmp_path / "plugin.mjs", released_plugin("opencode"))
+    command = [program("node"), "--input-type=module", "-e", CALLS, module, "2"]
+    assert subprocess.check_output(command, text=True).count("BUDGET EXCEEDED") == 1
 
 
 def test_the_doctor_fails_an_opencode_that_would_skip_the_plugin(tmp_path, monkeypatch):

@@ -8,7 +8,8 @@ from forge.cli.arguments import Arguments, choice
 from forge.cli.console import Console
 from forge.core.text import printable
 from forge.hosts import HOSTS, host_named
-from forge.hosts.installer import FileEdit, Installer, Memo
+from forge.hosts.install.installer import Installer
+from forge.hosts.install.setup import FileEdit, Memo
 from forge.project.roots import find_project
 from forge.project.supplied import refuse_to_write_through_link
 from forge.project.user import keep_private
@@ -19,7 +20,7 @@ def chosen_installer(arguments: Arguments, workspace: Workspace) -> tuple[Instal
     host, scope = host_named(choice(arguments["host"], HOSTS, "HOST")), arguments["scope"]
     if scope is not None:
         scope = choice(scope, ("local", "project", "user"), "--scope")
-    installer = host.installer(workspace.project, workspace.context)
+    installer = Installer(host, workspace.project, workspace.context)
     scope = installer.chosen_scope(scope)
     if scope != "user":
         refuse_to_write_through_link(installer.paths[scope], workspace.context)

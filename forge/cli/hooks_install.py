@@ -20,9 +20,9 @@ from forge.cli.arguments import Arguments
 from forge.cli.common import open_workspace
 from forge.cli.console import Console, Exit
 from forge.cli.hook_edits import carry_out, chosen_installer
-from forge.hosts.installer import Memo
-from forge.hosts.json_hooks.commands import PROGRAM
-from forge.hosts.programs import find_program
+from forge.hosts.install.commands import PROGRAM
+from forge.hosts.install.diagnosis import find_program
+from forge.hosts.install.setup import Choices
 
 
 def run(arguments: Arguments, console: Console) -> int:
@@ -30,11 +30,8 @@ def run(arguments: Arguments, console: Console) -> int:
     workspace = open_workspace(console)
     installer, scope = chosen_installer(arguments, workspace)
     path, policy_dir = installer.paths[scope], workspace.config.settings.policy_dir.strip("/")
-    plan = installer.plan_install
-    if arguments["statusline"]:
-        plan = installer.plan_install_with_status_line
-    edits = plan(scope, policy_dir, strict=arguments["strict"])
-    edits.append(Memo(installer.memo_path(scope), ""))
+    choices = Choices(scope, policy_dir, arguments["strict"], arguments["statusline"])
+    edits = installer.plan_install(choices)
     carry_out(
         edits, console, dry_run=arguments["dry_run"], unchanged=f"Already installed in {path}"
     )

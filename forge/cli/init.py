@@ -24,8 +24,9 @@ from forge.core.errors import InputError, describe
 from forge.core.names import PROJECT_FILE
 from forge.core.text import printable, storable
 from forge.hosts import HOSTS, host_named
-from forge.hosts.installer import Memo
-from forge.hosts.programs import find_program
+from forge.hosts.install.diagnosis import find_program
+from forge.hosts.install.installer import Installer
+from forge.hosts.install.setup import Choices
 from forge.policy.config import Settings
 from forge.policy.values import parse_zone
 from forge.policy.writing import personal_starter_file, starter_file
@@ -88,14 +89,13 @@ def _connect_hosts(console: Console) -> int:
     context, code, connected = console.context, Exit.OK, False
     home = Project(context.home(), context.home(), None)
     for host in map(host_named, HOSTS):
-        installer = host.installer(home, context)
+        installer = Installer(host, home, context)
         path = installer.paths["user"]
         has_history = host.usage().usual_places(context)
         if not (find_program(host.name, context) or has_history or path.parent.exists()):
             continue
         try:
-            edits = installer.plan_install("user", Settings().policy_dir, strict=False)
-            for edit in (*edits, Memo(installer.memo_path("user"), "")):
+            for edit in installer.plan_install(Choices("user", Settings().policy_dir)):
                 edit.apply()
         except (InputError, OSError) as error:
             console.note(f"error: {host.title} is not connected: {describe(error)}")

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from forge.core.context import Context
 from forge.hosts import HOSTS, host_named
-from forge.hosts.installer import Finding, Installer
-from forge.hosts.programs import find_program
+from forge.hosts.install.diagnosis import diagnose, find_program
+from forge.hosts.install.installer import Installer
+from forge.hosts.install.setup import Finding
 from forge.project.roots import Project
 
 
@@ -13,11 +14,9 @@ def examine_hosts(project: Project, context: Context) -> Iterator[tuple[str, Fin
     """Yield each finding about a host, together with that host's name."""
     connected, unconnected = False, []
     for name in HOSTS:
-        installer = host_named(name).installer(project, context)
-        for finding in installer.diagnose():
-            yield name, finding
+        installer = Installer(host_named(name), project, context)
         lost = list(_lost_hooks(installer))
-        for finding in lost:
+        for finding in (*diagnose(installer), *lost):
             yield name, finding
         if installer.is_connected():
             connected = True

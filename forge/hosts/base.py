@@ -2,20 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from forge.core.context import Context
 from forge.hosts.calls import Answer, HookCall, Payload, Reply
 from forge.hosts.usage import UsageSource
 from forge.project.roots import Project
 
-if TYPE_CHECKING:
-    from forge.hosts.installer import Installer
-
 
 class Host(ABC):
-    """Knows how to answer one host, where it reports usage, and how to install Forge into it."""
+    """Knows how to answer one host, and where that host keeps its files."""
 
     #: The name on Forge's command line, which is also the name of the host's own program.
     name: str
@@ -45,9 +42,10 @@ class Host(ABC):
     def after_stop(self, call: HookCall, context: Context) -> None:  # noqa: B027
         """Do whatever else it takes to stop this host. It is called after the reply is sent."""
 
-    @abstractmethod
     def usage(self) -> UsageSource:
-        """Return the reader for the place where this host reports its model responses."""
+        """Return the reader of this host's usage. It is loaded only now, to keep hooks quick."""
+        source: UsageSource = import_module(f"forge.hosts.{self.name}.usage").USAGE
+        return source
 
     @abstractmethod
     def hook_files(self, project: Project, context: Context) -> Mapping[str, Path]:
@@ -56,7 +54,3 @@ class Host(ABC):
     def protected_files(self, project: Project, context: Context) -> list[Path]:
         """Return the files that an agent must not change, because that could switch hooks off."""
         return list(self.hook_files(project, context).values())
-
-    @abstractmethod
-    def installer(self, project: Project, context: Context) -> "Installer":
-        """Return what installs, removes and diagnoses this host's hooks for a project."""

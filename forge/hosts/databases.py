@@ -10,8 +10,7 @@ from pathlib import Path
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.text import counted
-from forge.hosts.logs import MAX_RESPONSE_TOKENS, size_of
-from forge.hosts.usage import Logged, Passage
+from forge.hosts.usage import BAD_ROW, Logged, Passage, checked
 
 _BUSY_SECONDS = 1.0
 _PASSAGE_ROWS = 500
@@ -43,18 +42,14 @@ def has_table(database: sqlite3.Connection, name: str) -> bool:
     return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchone())
 
 
-def parsed(rows: Iterable[sqlite3.Row], parse: RowParser) -> tuple[list[Logged], list[int]]:
+def _parsed(rows: Iterable[sqlite3.Row], parse: RowParser) -> tuple[list[Logged], list[int]]:
     """Return the items in some rows, and the `number` of each row that is damaged."""
     items, damaged = [], []
     for row in rows:
         try:
-            item = parse(row)
-            if item.response and max(item.response.usage) > MAX_RESPONSE_TOKENS:
-                raise ValueError
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
+            items.append(checked(parse(row)))
+        except BAD_ROW:
             damaged.append(row["number"])
-        else:
-            items.append(item)
     return items, damaged
 
 
@@ -62,7 +57,7 @@ def live_items(
     rows: Iterable[sqlite3.Row], parse: RowParser, path: Path, context: Context
 ) -> list[Logged]:
     """Return the items in a live session's rows, and tell the person of any damaged ones."""
-    items, damaged = parsed(rows, parse)
+    items, damaged = _parsed(rows, parse)
     if damaged:
         context.note(
             f"{path} has {counted(len(damaged), 'damaged row')}, from row {damaged[0]}. "
@@ -75,7 +70,7 @@ def passages(rows: Iterator[sqlite3.Row], parse: RowParser, path: Path) -> Itera
     """Yield the items in a query's rows, a few hundred at a time."""
     damaged: list[int] = []
     while batch := list(islice(rows, _PASSAGE_ROWS)):
-        items, more_damaged = parsed(batch, parse)
+        items, more_damaged = _parsed(batch, parse)
         damaged += more_damaged
         yield Passage(items, 0)
-    yield Passage((), size_of(path) or 0, damaged)
+    yield Passage((), path.stat().st_size, damaged)

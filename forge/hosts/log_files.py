@@ -10,7 +10,7 @@ from forge.core import clock
 from forge.core.context import Context
 from forge.core.text import checksum, counted
 from forge.hosts.calls import HookCall
-from forge.hosts.logs import Bookmark, LogFile, LogFormat, LogReader, size_of
+from forge.hosts.logs import LogFile, LogFormat, LogReader
 from forge.hosts.usage import (
     Baseline,
     BaselineLookup,
@@ -75,11 +75,10 @@ class LogFiles(UsageSource):
                 items.append(_by_key_alone(item) if baseline.predates(item) else item)
             if len(items) >= _PASSAGE_ITEMS:
                 # An offset in an archive's content says nothing of how much of the file is read.
-                reached = 0 if log.compression else offset
+                reached = offset if log.stored == log.plain else 0
                 yield Passage(items, reached - reported)
                 items, reported = [], reached
-        reached = (size_of(log.stored) or 0) if log.compression else reader.offset
-        yield Passage(items, reached - reported, reader.damaged_lines)
+        yield Passage(items, os.stat(log.stored).st_size - reported, list(reader.damaged))
 
 
 class _LiveReading:
@@ -90,7 +89,7 @@ class _LiveReading:
     ) -> None:
         self._format, self._baseline, self._context = log_format, baseline, context
         self._known_logs: list[str] = cursor.get("logs", [])
-        self._bookmarks = {log: Bookmark(**at) for log, at in cursor.get("bookmarks", {}).items()}
+        self._bookmarks = dict(cursor.get("bookmarks", {}))
         self._items: list[Logged] = []
         self._waiting_calls: dict[str, str] = {}
         self._complete = True
@@ -101,35 +100,32 @@ class _LiveReading:
         named = list(dict.fromkeys([*self._known_logs, *call.logs]))
         for path in _with_related(self._format, named, call.session):
             reader = LogReader(self._format, path, self._bookmarks.get(str(path)))
-            if reader.has_news():
+            if reader.tail.has_news():
                 self._read_log(reader)
             self._waiting_calls |= reader.waiting_calls()
         if call.logs:
             reports_usage = not call.awaits_log or os.path.exists(call.logs[0])
         else:
             reports_usage = not call.gates_tool
-        cursor = {
-            "logs": named,
-            "bookmarks": {log: at._asdict() for log, at in self._bookmarks.items()},
-        }
         return Reading(
             self._items,
-            cursor,
+            {"logs": named, "bookmarks": self._bookmarks},
             complete=self._complete,
             reports_usage=reports_usage,
             waiting_calls=self._waiting_calls,
         )
 
     def _read_log(self, reader: LogReader) -> None:
-        path, earlier_bytes = reader.path, _earlier_bytes(self._baseline, reader.path)
-        reader.was_rewritten |= reader.log.size() < earlier_bytes
-        if not reader.was_rewritten:
+        path, tail = reader.log.plain, reader.tail
+        earlier_bytes = _earlier_bytes(self._baseline, path)
+        tail.was_rewritten |= reader.log.size() < earlier_bytes
+        if not tail.was_rewritten:
             reader.skip_to(earlier_bytes)
         for offset, item in reader.read(pause=lambda: self._must_pause(path)):
-            if self._is_new(item, offset >= earlier_bytes, by_time=reader.was_rewritten):
+            if self._is_new(item, offset >= earlier_bytes, by_time=tail.was_rewritten):
                 self._items.append(item)
         self._bookmarks[str(path)] = reader.bookmark()
-        self._note_damage(reader, since=0 if reader.was_rewritten else earlier_bytes)
+        self._note_damage(reader, since=0 if tail.was_rewritten else earlier_bytes)
 
     def _is_new(self, item: Logged, is_past_baseline: bool, *, by_time: bool) -> bool:
         """Return whether an item was spent after Forge first saw its session.
@@ -146,8 +142,7 @@ class _LiveReading:
 
     def _note_damage(self, reader: LogReader, since: int) -> None:
         """Tell the person of the damaged lines from an offset on. Earlier ones cost nothing."""
-        places = zip(reader.damaged_lines, reader.damaged_offsets, strict=True)
-        damaged = [(line, offset) for line, offset in places if offset >= since]
+        damaged = [(line, offset) for line, offset in reader.damaged.items() if offset >= since]
         if damaged:
             line, offset = damaged[0]
             place = f"byte {offset}" if reader.has_gap else f"line {line}"

@@ -12,9 +12,15 @@ from forge.core import clock
 from forge.core.context import Context
 from forge.core.events import Event
 from forge.core.responses import Response
+from forge.core.wording import ESCALATE
 from forge.hosts.calls import HookCall
+from forge.pricing.reported import nanos_of
 
 UNKNOWN_MODEL = "unknown"
+#: What reading a row of the wrong shape raises. The row then counts as damaged.
+BAD_ROW = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+#: Far more than any context window holds, so a row that claims it is damaged.
+_MAX_RESPONSE_TOKENS = 10**10
 
 #: Says how far a session has been read. It can be stored as JSON, and only its source reads it.
 Cursor = Mapping[str, Any]
@@ -37,7 +43,7 @@ class Logged(NamedTuple):
     #: Whether a call that ended has failed. It is None if the host does not say.
     failed: bool | None = None
     #: Whether other items may have the same key, so that it takes `timestamp` to tell them apart.
-    #: Set it if the key fails `looks_unique`, or has been seen on another item.
+    #: `identity.py` sets it.
     shares_key: bool = False
     #: Whether a response's usage is the provider's last word, and so corrects an earlier estimate.
     final: bool = False
@@ -127,3 +133,25 @@ class UsageSource(ABC):
 def tool_key(call_id: str) -> str:
     """Return the key under which a tool call is counted."""
     return f"tool:{call_id}"
+
+
+def checked(item: Logged) -> Logged:
+    """Return an item, or raise ValueError if only a damaged row could give it."""
+    if not item.key or (item.response and max(item.response.usage) > _MAX_RESPONSE_TOKENS):
+        raise ValueError("the row has no id, or more tokens than any response")
+    return item
+
+
+def was_refused(result: object) -> bool:
+    """Return whether a tool's result is one of Forge's refusals."""
+    return ESCALATE in str(result)
+
+
+def host_cost(dollars: object, *, from_provider: bool = False) -> int | None:
+    """Return a host's figure in nano-dollars, or None if Forge should price the response itself.
+
+    A host writes 0 for a model that it has no price for, so only a provider's own 0 means free.
+    """
+    # Sums of floats end in stray digits, which would otherwise be rounded up.
+    nanos = nanos_of(round(dollars, 12) if isinstance(dollars, float) else dollars)
+    return nanos if nanos or from_provider else None

@@ -4,35 +4,29 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from forge.core.commands import FOR_PEOPLE
-from forge.hosts.installer import Finding, Installer
-from forge.hosts.json_hooks.commands import PROGRAM
-from forge.hosts.json_hooks.settings import HOOK_TIMEOUT_SECONDS, Settings, Setup
+from forge.hosts.install.commands import NAMES
+from forge.hosts.install.merged_json import MergedJson
+from forge.hosts.install.settings import Settings
+from forge.hosts.install.setup import Choices, Finding, Installed, Setup, Site, Version
 from forge.project.git import Worktree, find_worktree
+from forge.project.roots import Project
+from forge.timeouts import HOST_HOOK_SECONDS
 
-_UPDATE = "update it: claude update"
+_TESTED_VERSION = (2, 1, 358)
 
 
 def _entry_fields(event: str, gates: bool) -> Settings:
-    return {"timeout": HOOK_TIMEOUT_SECONDS} | ({"onFailure": "block"} if gates else {})
+    return {"timeout": HOST_HOOK_SECONDS} | ({"onFailure": "block"} if gates else {})
 
 
-def _deny_rules(scope: str, policy_dir: str) -> list[str]:
+def _deny_rules(choices: Choices) -> list[str]:
     # A rule starts with the program, so that a command which only mentions it is not refused.
-    rules = [f"Bash({name} {words} *)" for words in FOR_PEOPLE for name in ("forge", PROGRAM)]
-    return rules + _path_rules(scope, policy_dir)
-
-
-def _released_rules(scope: str, policy_dir: str) -> list[str]:
-    commands = ("budget reset", "budget void", "policy set", "hooks uninstall")
-    return [f"Bash(*forge*{command}*)" for command in commands] + _path_rules(scope, policy_dir)
-
-
-def _path_rules(scope: str, policy_dir: str) -> list[str]:
-    if scope == "user":  # A path rule there would reach into projects that do not use Forge.
-        return []
-    paths = ["forge.toml", f"{policy_dir}/**/*.toml", ".claude/settings*.json"]
+    rules = [f"Bash({name} {words} *)" for words in FOR_PEOPLE for name in NAMES]
+    if choices.scope == "user":  # A path rule there would reach into projects without Forge.
+        return rules
+    paths = ["forge.toml", f"{choices.policy_dir}/**/*.toml", ".claude/settings*.json"]
     paths += [".forge/changes/*/budget*", ".forge/timeline/**", ".forge/index.sqlite*"]
-    return [f"Edit(/{path})" for path in paths]
+    return rules + [f"Edit(/{path})" for path in paths]
 
 
 def _loaded_from(folder: Path) -> list[Path]:
@@ -48,8 +42,7 @@ def _repository_top(worktree: Worktree | None) -> Path | None:
     return worktree.top if worktree and worktree.git_dir == worktree.common_dir else None
 
 
-def _misses(installer: Installer, scope: str) -> str:
-    project = installer.project
+def _misses(project: Project, scope: str) -> str:
     if scope == "local" and project.root == _repository_top(project.worktree):
         return "when it starts in a submodule, or in another repository inside this one"
     if project.worktree:
@@ -57,26 +50,35 @@ def _misses(installer: Installer, scope: str) -> str:
     return "when it starts in a subfolder"
 
 
-def _inspect(installer: Installer, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
-    for path, values in settings.items():
-        if values.get("disableAllHooks"):
+def _inspect(site: Site, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
+    for path, installed in loaded.items():
+        if installed.settings.get("disableAllHooks"):
             yield Finding("failure", f"{path} sets disableAllHooks", "remove that key")
 
 
+def _version_fault(version: Version) -> Finding | None:
+    if version < (2, 1, 120):
+        return Finding("failure", "lacks PostToolBatch, so it ignores these hooks")
+    if version < _TESTED_VERSION:
+        return Finding("warning", "may stop a request late, and miss subagents' output tokens")
+    return None
+
+
 SETUP = Setup(
-    gating_events=("UserPromptSubmit", "PreToolUse", "PostToolBatch", "PreCompact"),
-    other_events=(
-        "SessionStart",
-        "ConfigChange",
-        "Stop",
-        "StopFailure",
-        "SubagentStop",
-        "SessionEnd",
+    editor=MergedJson(
+        gating_events=("UserPromptSubmit", "PreToolUse", "PostToolBatch", "PreCompact"),
+        other_events=(
+            "SessionStart",
+            "ConfigChange",
+            "Stop",
+            "StopFailure",
+            "SubagentStop",
+            "SessionEnd",
+        ),
+        entry_fields=_entry_fields,
+        deny_rules=_deny_rules,
+        status_line_key="statusLine",
     ),
-    entry_fields=_entry_fields,
-    deny_rules=_deny_rules,
-    released_rules=_released_rules,
-    status_line_key="statusLine",
     loaded_from=_loaded_from,
     misses=_misses,
     next_steps=[
@@ -84,13 +86,7 @@ SETUP = Setup(
         "--bare and --safe-mode skip hooks, and so the budget.",
     ],
     inspect=_inspect,
-    version_limits=(
-        ("2.1.120", Finding("failure", "lacks PostToolBatch, so it ignores these hooks", _UPDATE)),
-        (
-            "2.1.358",
-            Finding(
-                "warning", "may stop a request late, and miss subagents' output tokens", _UPDATE
-            ),
-        ),
-    ),
+    tested_version=_TESTED_VERSION,
+    update="claude update",
+    version_fault=_version_fault,
 )

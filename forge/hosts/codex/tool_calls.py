@@ -10,12 +10,14 @@ from contextlib import suppress
 from typing import TypedDict
 
 from forge.core.entries import label
-from forge.core.keys import looks_unique
 from forge.core.text import parse_json
 from forge.hosts.calls import text_of
-from forge.hosts.codex.reused_ids import told_apart
-from forge.hosts.logs import Row, State, was_refused
-from forge.hosts.usage import Logged, tool_key
+from forge.hosts.identity import RecentIds, fingerprint_of
+from forge.hosts.logs import Row, State
+from forge.hosts.usage import Logged, tool_key, was_refused
+
+#: This many recent ids are kept, to notice when a gateway uses one again.
+REMEMBERED_IDS = 32
 
 _SHELL = "Bash"
 _SHELL_NAMES = (None, "exec_command", "shell", "shell_command", "local_shell", "container.exec")
@@ -64,9 +66,11 @@ def _begin(row: Row, item: Logged, calls: list[_Call], recent: State) -> Iterato
     call_id, name = text_of(payload, "call_id"), text_of(payload, "name")
     key, tool = _key(call_id), _SHELL if name in _SHELL_NAMES else label(name)
     # Rows that have no identity of their own can be alike and still be two calls.
-    has_identity = "ordinal" in row or "id" in payload or looks_unique(key)
-    begun = told_apart(item._replace(key=key, tool=tool), row if has_identity else None, recent)
-    if begun is None:
+    fingerprint = fingerprint_of(row, key, is_distinct="ordinal" in row or "id" in payload)
+    begun, repeated = RecentIds(recent, REMEMBERED_IDS).identify(
+        item._replace(key=key, tool=tool), fingerprint, has_own_time=item.copied is False
+    )
+    if repeated:
         return
     # Hooks would take this call for an open one with its id, so that one is given up on.
     for running in [call for call in calls if call["key"] == key and call["process"]]:

@@ -8,14 +8,12 @@ from pathlib import Path
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.measures import MEASURES
-from forge.hosts.gemini.host import HOST, user_folder
-from forge.hosts.installer import Finding, Installer
-from forge.hosts.json_hooks.settings import (
-    HOOK_TIMEOUT_SECONDS,
-    Settings,
-    Setup,
-    read_settings,
-)
+from forge.hosts.gemini.protocol import HOST, user_folder
+from forge.hosts.install.merged_json import MergedJson
+from forge.hosts.install.settings import Settings, read_settings
+from forge.hosts.install.setup import Finding, Installed, Setup, Site
+from forge.project.roots import Project
+from forge.timeouts import HOST_HOOK_SECONDS
 
 _TRUST = "start gemini here and trust the folder, or set GEMINI_CLI_TRUST_WORKSPACE=true"
 _SYSTEM_FOLDERS = {
@@ -25,8 +23,6 @@ _SYSTEM_FOLDERS = {
 _TRUST_LEVELS = ("TRUST_FOLDER", "TRUST_PARENT", "DO_NOT_TRUST")
 #: These values make Gemini distrust every folder, whatever else is set.
 _DISTRUSTING = {"GEMINI_RESTRICTED_MODE": "true", "GEMINI_CLI_TRUST_WORKSPACE": "false"}
-
-
 #: Under GitHub Actions, Gemini hides these from its hooks, as it always does a URL with a password.
 _HIDDEN_VARIABLES = (
     *(
@@ -44,29 +40,27 @@ _HIDDEN_VARIABLES = (
 def _entry_fields(event: str, gates: bool) -> Settings:
     # Gemini fills in each $NAME when it loads its settings, so the file never holds a value.
     passed_on = {HOST.kept_prefix + name: f"${name}" for name in _HIDDEN_VARIABLES}
-    return {"timeout": HOOK_TIMEOUT_SECONDS * 1000, "env": passed_on}
+    return {"timeout": HOST_HOOK_SECONDS * 1000, "env": passed_on}
 
 
-def _read(path: Path) -> Settings:
-    return read_settings(path, allows_comments=True)
-
-
-def _misses(installer: Installer, scope: str) -> str:
-    worktrees = ", in a worktree that lacks the file," if installer.project.worktree else ""
+def _misses(project: Project, scope: str) -> str:
+    worktrees = ", in a worktree that lacks the file," if project.worktree else ""
     return f"when it starts in a subfolder{worktrees} or with --skip-trust in an untrusted folder"
 
 
-def _inspect(installer: Installer, settings: Mapping[Path, Settings]) -> Iterator[Finding]:
-    defaults, system = _system_files(installer.context)
-    ranked = {path: _read(path) for path in (system, installer.paths["user"], defaults)}
-    for path, values in {**ranked, **settings}.items():
+def _inspect(site: Site, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
+    defaults, system = _system_files(site.context)
+    ranked = {
+        path: read_settings(path, "comments") for path in (system, site.paths["user"], defaults)
+    }
+    for path, values in (ranked | {path: each.settings for path, each in loaded.items()}).items():
         switches = values.get("hooksConfig")
         if isinstance(switches, dict) and (
             switches.get("enabled") is False or "forge-budget" in str(switches.get("disabled"))
         ):
             yield Finding("failure", f"{path} disables the hooks", "remove hooksConfig from it")
-    has_user_hooks = "hooks run gemini" in str(ranked[installer.paths["user"]])
-    yield _check_trust(installer.context, ranked.values(), has_user_hooks=has_user_hooks)
+    has_user_hooks = bool(loaded[site.paths["user"]].commands)
+    yield _check_trust(site.context, ranked.values(), has_user_hooks=has_user_hooks)
 
 
 def _system_files(context: Context) -> tuple[Path, Path]:
@@ -109,7 +103,7 @@ def _trust_level(context: Context) -> str | None:
     """Return the level of the longest rule that covers the caller's folder, if any does."""
     moved, here = context.env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH"), context.cwd()
     path = here / moved if moved else user_folder(context) / "trustedFolders.json"
-    rules = _read(path)
+    rules = read_settings(path, "comments")
     for folder, level in rules.items():
         if level not in _TRUST_LEVELS:
             raise InputError(f"{path} gives {folder} a trust level that Gemini does not know")
@@ -121,22 +115,16 @@ def _trust_level(context: Context) -> str | None:
 
 
 SETUP = Setup(
-    gating_events=("BeforeAgent", "BeforeModel", "BeforeTool"),
-    other_events=("AfterTool", "AfterAgent", "SessionEnd"),
-    entry_fields=_entry_fields,
+    editor=MergedJson(
+        gating_events=("BeforeAgent", "BeforeModel", "BeforeTool"),
+        other_events=("AfterTool", "AfterAgent", "SessionEnd"),
+        entry_fields=_entry_fields,
+        dialect="comments",
+    ),
     loaded_from=lambda folder: [folder / ".gemini/settings.json"],
     misses=_misses,
     next_steps=["Gemini runs hooks only in a folder that it trusts, so say yes when it asks."],
     inspect=_inspect,
-    version_limits=(
-        (
-            "0.72.0",
-            Finding(
-                "warning",
-                "is older than any version known to obey these hooks",
-                "update it: npm install -g @google/gemini-cli",
-            ),
-        ),
-    ),
-    allows_comments=True,
+    tested_version=(0, 72, 0),
+    update="npm install -g @google/gemini-cli",
 )

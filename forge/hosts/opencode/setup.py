@@ -1,47 +1,45 @@
-"""Says when OpenCode loads Forge's plugin, and when it does not."""
+"""Says when OpenCode loads Forge's plugin, and when it does not. It asks for no trust."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from forge.hosts.installer import Finding
-from forge.hosts.plugins.installing import PluginInstaller
+from forge.hosts.install.own_file import OwnFile, plugin
+from forge.hosts.install.setup import Finding, Installed, Setup, Site, Version
+from forge.hosts.opencode.protocol import PROJECT_PLUGIN
+from forge.project.git import find_worktree
+
+_INSTALL = "npm install -g opencode-ai@1"
 
 
-class OpenCodeInstaller(PluginInstaller):
-    """Installs the plugin into OpenCode, which asks for no trust."""
+def _loaded_from(folder: Path) -> list[Path]:
+    """OpenCode looks upwards from its folder, as far as the top of the repository."""
+    worktree = find_worktree(folder)
+    top = worktree.top if worktree else folder.anchor
+    return [each / PROJECT_PLUGIN for each in (folder, *folder.parents) if each.is_relative_to(top)]
 
-    tested_version = "1.18.33"
-    package = "opencode-ai"
 
-    def next_steps(self, scope: str) -> Sequence[str]:
-        """Return what the person must know or do after installing."""
-        steps = ["Restart OpenCode. With --pure it skips plugins, and so the budget."]
-        if scope == "project":
-            steps += self.what_a_project_misses("in a submodule, or in a worktree that lacks it")
-        return steps
+def _inspect(site: Site, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
+    switches = ["OPENCODE_PURE"]
+    if not loaded[site.paths["user"]].commands:
+        switches.append("OPENCODE_DISABLE_PROJECT_CONFIG")
+    for name in switches:
+        if site.context.env.get(name, "").lower() in ("1", "true"):
+            text = f"{name} is set, so OpenCode does not load the plugin"
+            yield Finding("failure", text, f"unset {name}")
 
-    def obstacles(self, scopes: list[str]) -> Iterator[Finding]:
-        """Yield the variables and the folders that keep OpenCode from loading the plugin."""
-        only_project = "user" not in scopes
-        switches = ["OPENCODE_PURE", *(["OPENCODE_DISABLE_PROJECT_CONFIG"] if only_project else [])]
-        for name in switches:
-            if self.context.env.get(name, "").lower() in ("1", "true"):
-                text = f"{name} is set, so OpenCode does not load the plugin"
-                yield Finding("failure", text, f"unset {name}")
-        if only_project and not self._finds_project():
-            yield self.out_of_reach()
 
-    def check_version(self) -> Finding:
-        """Check the version. OpenCode 2 has another kind of plugin, which is not tested."""
-        finding = super().check_version()
-        if finding.level == "ok" and not re.search(r" 1\.\d+\.\d+", finding.text):
-            text = "this plugin is written for OpenCode 1, and may not stop a later version"
-            return Finding("failure", text, f"npm install -g {self.package}@1, or upgrade Forge")
-        return finding
+def _version_fault(version: Version) -> Finding | None:
+    text = "may not be stopped, because this plugin is written for OpenCode 1"
+    return Finding("failure", text, f"{_INSTALL}, or upgrade Forge") if version >= (2,) else None
 
-    def _finds_project(self) -> bool:
-        """OpenCode looks upwards from its folder, as far as the top of the repository."""
-        for folder in (self.here(), *self.here().parents):
-            if folder == self.project.root or (folder / ".git").exists():
-                return folder == self.project.root
-        return False
+
+SETUP = Setup(
+    editor=OwnFile(plugin),
+    loaded_from=_loaded_from,
+    misses=lambda project, scope: "in a submodule, or in a worktree that lacks the file",
+    next_steps=["Restart OpenCode. With --pure it skips plugins, and so the budget."],
+    inspect=_inspect,
+    tested_version=(1, 18, 33),
+    update=_INSTALL,
+    version_fault=_version_fault,
+)

@@ -1,0 +1,103 @@
+"""Installs Forge into any host, and takes it out, as that host's `Setup` describes."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+
+from forge.core.context import Context
+from forge.core.errors import InputError
+from forge.hosts.base import Host
+from forge.hosts.install.commands import is_strict
+from forge.hosts.install.setup import Choices, FileEdit, Installed, Memo, Setup, Site
+from forge.project.git import find_worktree, git
+from forge.project.roots import Project
+
+
+class Installer(Site):
+    """Connects one host to Forge, for one project or for all of a user's."""
+
+    def __init__(self, host: Host, project: Project, context: Context) -> None:
+        super().__init__(host, project, context)
+        self.setup: Setup = import_module(f"forge.hosts.{host.name}.setup").SETUP
+
+    def chosen_scope(self, scope: str | None) -> str:
+        """Return the scope that a person named, or else the host's default one."""
+        if scope and scope not in self.paths:
+            raise InputError(
+                f"{self.host.title} has no {scope} settings. Give --scope {' or '.join(self.paths)}"
+            )
+        return scope or next(iter(self.paths))
+
+    def plan_install(self, choices: Choices) -> list[FileEdit]:
+        """Return the edits that are still needed to install the hooks in a scope."""
+        editor, scope = self.setup.editor, choices.scope
+        if choices.status_line and not editor.may_set_status_line(self, self.known_files()):
+            choices = choices._replace(status_line=False)
+        if scope != "project":
+            choices = choices._replace(strict=False)
+        elif not choices.strict and is_strict(
+            self.read(self.paths[scope]).commands, self.host.name
+        ):
+            self.context.note("the hooks stay strict. To change that, uninstall them first")
+            choices = choices._replace(strict=True)
+        return [*editor.plan_install(self, choices), Memo(self.memo_path(scope), "")]
+
+    def plan_uninstall(self, choices: Choices) -> list[FileEdit]:
+        """Return the edits that take Forge out of a scope, and keep everything else."""
+        edits = self.setup.editor.plan_uninstall(self, choices)
+        return [*edits, Memo(self.memo_path(choices.scope), None)]
+
+    def read(self, path: Path) -> Installed:
+        """Return what one of the host's files holds of Forge."""
+        return self.setup.editor.read(self, path)
+
+    def installed_scopes(self) -> list[str]:
+        """Return the scopes whose file can be read and calls Forge."""
+        return [scope for scope, path in self.paths.items() if self.read(path).commands]
+
+    def lost_scopes(self) -> list[str]:
+        """Return the scopes whose hooks have gone, although nobody uninstalled them."""
+        installed = self.installed_scopes()
+        absent = [scope for scope in self.paths if scope not in installed]
+        return [scope for scope in absent if os.path.exists(self.memo_path(scope))]
+
+    def is_connected(self) -> bool:
+        """Return whether any file calls Forge, here or elsewhere in the repository."""
+        return any(self.read(path).commands for path in self.known_files())
+
+    def loaded_files(self) -> list[Path]:
+        """Return the files that the host would load if it started in the caller's folder."""
+        return [*self.setup.loaded_from(self.context.cwd()), self.paths["user"]]
+
+    def known_files(self) -> list[Path]:
+        """Return every file whose hooks a person may expect to hold here, loaded or not."""
+        project, paths = self.project, [*self.paths.values(), *self.loaded_files()]
+        for root in (project.main_root, project.worktree.top) if project.worktree else ():
+            there = project._replace(root=root, worktree=find_worktree(root))
+            paths += self.host.hook_files(there, self.context).values()
+        return list(dict.fromkeys(paths))
+
+    def next_steps(self, scope: str) -> list[str]:
+        """Return what the person must know or do after installing."""
+        return [*self.setup.next_steps, *self.gaps(scope)]
+
+    def gaps(self, scope: str) -> list[str]:
+        """Return sentences that say what the hooks of a scope miss, and how to avoid that."""
+        if self.paths[scope] == self.paths["user"]:
+            return []
+        misses = self.setup.misses(self.project, scope)
+        sentences = [f"{self.host.title} does not load {scope} hooks {misses}."]
+        if self.project.worktree:
+            until = "" if scope == "local" else " until they are committed"
+            sentences.append(f"git clean -fdx and git stash --all remove them{until}.")
+        command = f"forge hooks install {self.host.name} --scope user"
+        return [*sentences, f"For hooks that load in every folder and stay there, run: {command}"]
+
+    def keep_out_of_git(self, path: Path) -> None:
+        """Have git ignore a personal file, because it names this machine's copy of Forge."""
+        worktree, root = self.project.worktree, self.project.root
+        if worktree and not git(self.context, root, "check-ignore", "--no-index", str(path)):
+            exclude = worktree.common_dir / "info/exclude"
+            exclude.parent.mkdir(exist_ok=True)
+            with open(exclude, "ab") as file:
+                file.write(os.fsencode(f"\n/{path.relative_to(worktree.top).as_posix()}\n"))

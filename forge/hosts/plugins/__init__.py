@@ -1,1 +1,0 @@
-"""What the hosts share that load a JavaScript plugin."""
