@@ -32,7 +32,7 @@ _STILL_RUNNING = re.compile(r"(?m)^Process running with session ID (\d{1,20})$")
 _MAX_OPEN_CALLS = 128
 
 
-class _Call(TypedDict):
+class _OpenCall(TypedDict):
     """A call that has yet to end, or whose output has yet to come."""
 
     key: str
@@ -48,7 +48,7 @@ def tool_calls(row: Row, item: Logged, state: State) -> Iterator[Logged]:
     """Yield the calls that a row begins or ends. `item` holds what all of the row's items share."""
     payload = row["payload"]
     kind = payload.get("type")
-    calls: list[_Call] = state.setdefault("open_calls", [])
+    calls: list[_OpenCall] = state.setdefault("open_calls", [])
     if kind in _CALL_TYPES and payload.get("name") != _SCRIPT_TOOL:
         yield from _begin(row, item, calls, state.setdefault("call_ids", {}))
     elif kind in _OUTPUT_TYPES:
@@ -60,7 +60,7 @@ def tool_calls(row: Row, item: Logged, state: State) -> Iterator[Logged]:
         yield from _take_completion(completion, item, calls)
 
 
-def _begin(row: Row, item: Logged, calls: list[_Call], recent: State) -> Iterator[Logged]:
+def _begin(row: Row, item: Logged, calls: list[_OpenCall], recent: State) -> Iterator[Logged]:
     """Yield the call that a row asks for, and remember it as open."""
     payload = row["payload"]
     call_id, name = text_of(payload, "call_id"), text_of(payload, "name")
@@ -77,12 +77,14 @@ def _begin(row: Row, item: Logged, calls: list[_Call], recent: State) -> Iterato
         yield _end(running, None, item, calls)
     if call_id:  # The hook of a call with no id has no key under which the call could end.
         writes_to = _process_named(payload.get("arguments")) if name == "write_stdin" else None
-        calls.append(_Call(key=key, tool=tool, has_ended=False, process=None, writes_to=writes_to))
+        calls.append(
+            _OpenCall(key=key, tool=tool, has_ended=False, process=None, writes_to=writes_to)
+        )
         del calls[:-_MAX_OPEN_CALLS]
     yield begun
 
 
-def _take_output(payload: Row, item: Logged, calls: list[_Call]) -> Iterator[Logged]:
+def _take_output(payload: Row, item: Logged, calls: list[_OpenCall]) -> Iterator[Logged]:
     """Yield the calls that end with a tool's output."""
     key, output = _key(payload.get("call_id")), payload.get("output")
     call = next((each for each in calls if each["key"] == key and not each["process"]), None)
@@ -102,7 +104,7 @@ def _take_output(payload: Row, item: Logged, calls: list[_Call]) -> Iterator[Log
         yield _end(call, exit_code if call["tool"] == _SHELL else None, item, calls)
 
 
-def _take_completion(completion: Row, item: Logged, calls: list[_Call]) -> Iterator[Logged]:
+def _take_completion(completion: Row, item: Logged, calls: list[_OpenCall]) -> Iterator[Logged]:
     """Yield the call that ends with a completion. No other row shows a call made by a script."""
     call_id, kind = str(completion.get("id")), str(completion.get("type"))
     key, is_command = _key(call_id), kind == "CommandExecution"
@@ -120,7 +122,7 @@ def _take_completion(completion: Row, item: Logged, calls: list[_Call]) -> Itera
         yield item._replace(key=key, tool=tool, ended=True, failed=_has_failed(exit_code))
 
 
-def _end(call: _Call, exit_code: object, item: Logged, calls: list[_Call]) -> Logged:
+def _end(call: _OpenCall, exit_code: object, item: Logged, calls: list[_OpenCall]) -> Logged:
     """Return the item that ends a call. The call is kept for as long as its output is to come."""
     call["has_ended"] = True
     if call["process"]:

@@ -172,7 +172,7 @@ class MergedJson(Editor):
         return {each / name: text for each in folders for name, text in self.extra_files.items()}
 
 
-class _Entry(NamedTuple):
+class _HookEntry(NamedTuple):
     """One hook in a settings file, whoever wrote it."""
 
     event: str
@@ -180,22 +180,22 @@ class _Entry(NamedTuple):
     command: str
 
 
-def _hooks(settings: Settings) -> Iterator[_Entry]:
+def _hooks(settings: Settings) -> Iterator[_HookEntry]:
     """Yield each hook in some settings, whatever shape they are in."""
     for event, groups in _groups_by_event(settings).items():
         for group in groups:
             for entry in _inside(group, "hooks", list):
-                yield _Entry(event, group.get("matcher"), _command(entry))
+                yield _HookEntry(event, group.get("matcher"), _command(entry))
 
 
-def _bare_hooks(hooks: Sequence[_Entry], host: str, path: Path) -> Iterator[Finding]:
+def _bare_hooks(hooks: Sequence[_HookEntry], host: str, path: Path) -> Iterator[Finding]:
     for event, _, command in hooks:
         if bare := _BARE_RECORD.search(command):
             text = f"the {event} hook in {path} runs `budget {bare[2]}`, which cannot stop {host}"
             yield Finding("failure", text, f"delete it, and run: forge hooks install {host}")
 
 
-def _narrowed_hooks(own: Sequence[_Entry], host: str, path: Path) -> Iterator[Finding]:
+def _narrowed_hooks(own: Sequence[_HookEntry], host: str, path: Path) -> Iterator[Finding]:
     wide = {hook.event for hook in own if hook.matcher in _MATCH_ALL}
     for event in sorted({hook.event for hook in own if "Tool" in hook.event} - wide):
         text = f"the {event} hook in {path} has a matcher, so some calls get past it"
