@@ -8,7 +8,7 @@ import pytest
 
 from forge.core import clock
 from forge.core.context import Context
-from forge.hooks.tracking import CallTracker
+from forge.hooks.tool_calls import CallTracker
 from forge.hosts.claude.usage import parse as parse_claude
 from forge.hosts.codex.usage import FORMAT
 from forge.hosts.log_files import LogFiles

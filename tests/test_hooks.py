@@ -102,7 +102,7 @@ def test_parallel_hooks_admit_exactly_k_calls(either_store):
 
 def test_a_hook_that_runs_out_of_time_refuses_the_tool(monkeypatch):
     session = ClaudeSession()
-    monkeypatch.setattr("forge.hooks.allowance.DEADLINE_SECONDS", 0.05)
+    monkeypatch.setattr("forge.timeouts.HOOK_SECONDS", 0.05)
     with files.locked(Path(".forge/lock"), 1):
         reply = session.tool()
     assert (is_refused(reply), "timed out" in reply["stopReason"]) == (True, True)
@@ -113,7 +113,7 @@ def test_a_hook_with_nothing_to_record_keeps_its_deadline_without_an_index(monke
     session.tool()
     Path(".forge/index.sqlite").unlink()
     monkeypatch.setattr("forge.store.local.stretches.BATCH_LINES", 1)
-    monkeypatch.setattr("forge.hooks.allowance.DEADLINE_SECONDS", 0)
+    monkeypatch.setattr("forge.timeouts.HOOK_SECONDS", 0)
     assert "far behind the timeline" in session.hook("UserPromptSubmit")["stopReason"]
 
 
@@ -123,7 +123,7 @@ def test_a_hook_does_not_wait_for_git_past_its_deadline(monkeypatch, tmp_path):
     write(tmp_path / "bin/git", "#!/bin/sh\nexec sleep 600").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
     monkeypatch.setattr("forge.project.git._GIT_SECONDS", 600)
-    monkeypatch.setattr("forge.hooks.allowance.DEADLINE_SECONDS", 0.05)
+    monkeypatch.setattr("forge.timeouts.HOOK_SECONDS", 0.05)
     assert "git did not answer in time" in session.tool()["stopReason"]
 
 

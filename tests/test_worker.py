@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 from forge import files, timeouts
-from forge.hooks import allowance, hook
+from forge.hooks import hook
 from forge.worker import client, control
 from forge.worker.address import Address
 from tests.agents import claude_row
@@ -52,11 +52,8 @@ def test_the_first_hook_starts_the_worker_and_later_ones_load_next_to_nothing(ag
     assert not {"os", "typing", "re", "json", "socket", "contextlib", "site"} & set(second.imports)
 
 
-def test_the_clients_limits_are_the_hooks():
-    assert (timeouts.HOOK_SECONDS, client.MAX_HOOK_BYTES) == (
-        allowance.DEADLINE_SECONDS,
-        hook.MAX_PAYLOAD_BYTES,
-    )
+def test_the_clients_limit_on_input_is_the_hooks():
+    assert client.MAX_HOOK_BYTES == hook.MAX_PAYLOAD_BYTES
 
 
 def test_each_time_limit_allows_for_the_waits_inside_it():

@@ -15,7 +15,8 @@ import pytest
 
 from forge import files
 from forge.core.context import Context
-from forge.hooks.allowance import BUSY_EXTRA_SECONDS, Allowance
+from forge.hooks.hook import HookDeadline
+from forge.timeouts import BUSY_EXTRA_SECONDS
 from tests.agents import claude_row
 from tests.support import (
     configure,
@@ -170,9 +171,9 @@ def test_a_handler_on_a_busy_machine_is_given_the_time_that_it_asks_for(agent, d
 
 def test_a_second_try_long_after_the_deadline_gets_no_time_of_its_own():
     context = Context.of_process()._replace(deadline=time.monotonic() - BUSY_EXTRA_SECONDS)
-    allowance = Allowance(context)
-    assert allowance.is_machine_busy()
-    assert allowance.context.with_more_time(BUSY_EXTRA_SECONDS).out_of_time()
+    deadline = HookDeadline(context)
+    assert deadline.is_machine_busy()
+    assert deadline.context.with_more_time(BUSY_EXTRA_SECONDS).out_of_time()
 
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL])

@@ -17,7 +17,6 @@ from forge.budget import checking
 from forge.budget.budgets import Request
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit, is_terminal
-from forge.hooks.placing import session_budgets
 from forge.hooks.session import Session
 from forge.hosts.calls import UNKNOWN_SESSION, label_of, text_of
 from forge.project.changes import DEFAULT_CHANGE, find_change
@@ -45,8 +44,8 @@ def _line(status: object, console: Console) -> str:
     )
     context = console.context.with_own_notes()._replace(folder=folder or console.context.folder)
     name = label_of(status, "session_id")
-    session = Session("claude", name or UNKNOWN_SESSION, context)
-    budgets = session_budgets(session, context)
+    session = Session(context, "claude", name or UNKNOWN_SESSION)
+    budgets = session.budgets()
     if not budgets:
         return ""
     change = find_change(budgets.main.project, budgets.context, session.state.change)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from forge.core.entries import labels
 from forge.core.events import Event
 from forge.core.text import checksum, printable
-from forge.hooks.tracking import Tracked
+from forge.hooks.tool_calls import Tracked
 from forge.hosts.calls import HookCall, ToolCall
 from forge.policy.config import Config
 
 _REMEMBERED_COMMANDS = 200
 
 
-class Habits(NamedTuple):
+class BreakerCounts(NamedTuple):
     """What the breaker knows about one agent. It holds checksums, and no tool input."""
 
     #: The signature of the agent's last call, and how often it has made that call in a row.
@@ -30,12 +30,12 @@ class Breaker:
     """Watches the agents of one session, by the `[breaker]` table of each budget."""
 
     def __init__(
-        self, habits: Mapping[str, Habits], call: HookCall, configs: Sequence[Config]
+        self, by_agent: Mapping[str, BreakerCounts], call: HookCall, configs: Sequence[Config]
     ) -> None:
         self._configs = [config for config in configs if config.table("breaker")]
         self._call, self._agent = call, call.agent or ""
-        #: Each agent's habits, by its id. The main agent's id is empty.
-        self.habits = dict(habits) if self._configs and not call.from_person else {}
+        #: Each agent's counts, by its id. The main agent's id is empty.
+        self.by_agent = dict(by_agent) if self._configs and not call.from_person else {}
         #: The fields of a `breaker.tripped` event, if this call has tripped the breaker.
         self.event_fields: Event | None = None
         #: Whether it was the personal policy's breaker that this call has tripped.
@@ -44,28 +44,28 @@ class Breaker:
     @property
     def tripped(self) -> str | None:
         """Why the calling agent is stopped, if it is."""
-        return self.habits.get(self._agent, Habits()).tripped
+        return self.by_agent.get(self._agent, BreakerCounts()).tripped
 
     def take_results(self, results: Iterable[tuple[Tracked, bool]]) -> None:
         """Count the commands that have failed, and forget the failures of those that succeeded."""
         for tracked, failed in results if self._configs else ():
             agent = tracked.agent or ""
-            habits = self.habits.get(agent, Habits())
-            failures = dict(habits.failures or {})
+            counts = self.by_agent.get(agent, BreakerCounts())
+            failures = dict(counts.failures or {})
             before = failures.pop(tracked.command, 0)
             if failed and tracked.command:
                 failures[tracked.command] = before + 1
             recent = dict(list(failures.items())[-_REMEMBERED_COMMANDS:])
-            self.habits[agent] = habits._replace(failures=recent)
+            self.by_agent[agent] = counts._replace(failures=recent)
 
     def admits(self, tool_call: ToolCall) -> bool:
         """Take note of a new call, and return whether the agent may make it."""
         if not self._configs or self.tripped:
             return not self.tripped
-        habits = self.habits.get(self._agent, Habits())
-        repeats = habits.repeats if tool_call.signature == habits.signature else 0
-        failures = (habits.failures or {}).get(checksum(tool_call.command), 0)
-        self.habits[self._agent] = habits._replace(
+        counts = self.by_agent.get(self._agent, BreakerCounts())
+        repeats = counts.repeats if tool_call.signature == counts.signature else 0
+        failures = (counts.failures or {}).get(checksum(tool_call.command), 0)
+        self.by_agent[self._agent] = counts._replace(
             signature=tool_call.signature, repeats=repeats + 1
         )
         tool = printable(tool_call.name)
@@ -83,7 +83,7 @@ class Breaker:
 
     def _trip(self, tool_call: ToolCall, rule: str, limit: int, cause: str, source: str) -> None:
         message = f"{cause}, which is {rule} under {source}"
-        self.habits[self._agent] = self.habits[self._agent]._replace(tripped=message)
+        self.by_agent[self._agent] = self.by_agent[self._agent]._replace(tripped=message)
         self.event_fields = {
             "rule": rule,
             "limit": limit,

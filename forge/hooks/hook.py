@@ -1,8 +1,11 @@
 """Answers one hook call of a host."""
 
 import json
+import time
 from importlib import import_module
+from typing import TYPE_CHECKING
 
+from forge import timeouts
 from forge.budget import run_link
 from forge.budget.budgets import Budgets
 from forge.budget.faults import explain
@@ -11,17 +14,39 @@ from forge.budget.workspace import prepare_to_write
 from forge.core import wording
 from forge.core.context import Context
 from forge.core.errors import InputError
+from forge.core.names import OWN_FILES, PROJECT_FILE
+from forge.core.paths import path_of
 from forge.core.text import printable
-from forge.hooks.allowance import BUSY_EXTRA_SECONDS, Allowance
+from forge.core.verdict import Judgement, Standing
 from forge.hooks.meter import Meter
-from forge.hooks.placing import session_budgets, session_context
-from forge.hooks.session import Session
-from forge.hooks.warnings import warning_for_model, warning_for_person
+from forge.hooks.session import Session, session_context
+from forge.hosts import HOSTS, host_named
 from forge.hosts.base import Host
 from forge.hosts.calls import UNKNOWN_SESSION, Answer, HookCall, Reply
+from forge.project.roots import Project
+from forge.project.user import personal_policy_path, state_folder
 from forge.timeline.outlet import Outlet
 
+if TYPE_CHECKING:
+    from forge.guard import Protected
+
 MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
+#: A hook that has lost this much of its time to waiting, before any lock, is on a busy machine.
+_BUSY_AFTER_SECONDS = 0.5
+
+
+class HookDeadline:
+    """Counts a hook's time from when its client began, so that a second try gets no more."""
+
+    def __init__(self, context: Context) -> None:
+        #: The context with the usual deadline.
+        self.context = context.with_deadline(timeouts.HOOK_SECONDS)
+        self._cpu_seconds = time.thread_time()
+
+    def is_machine_busy(self) -> bool:
+        """Return whether the hook has had to wait for a processor, or for the worker."""
+        gone = timeouts.HOOK_SECONDS - self.context.seconds_left(timeouts.HOOK_SECONDS)
+        return gone - (time.thread_time() - self._cpu_seconds) > _BUSY_AFTER_SECONDS
 
 
 class Hook:
@@ -29,8 +54,8 @@ class Hook:
 
     def __init__(self, host: Host, context: Context) -> None:
         self._host = host
-        self._allowance = Allowance(context.with_own_notes())
-        self._context = self._allowance.context
+        self._deadline = HookDeadline(context.with_own_notes())
+        self._context = self._deadline.context
         #: The notes that the session has not been shown before.
         self.notes: list[str] = []
         self._call: HookCall | None = None
@@ -54,8 +79,8 @@ class Hook:
             session, budgets = self._open(call.session, call.cwd)
             if budgets:
                 _get_ready(budgets, call)
-            if budgets and self._allowance.is_machine_busy():
-                self._context = self._context.with_more_time(BUSY_EXTRA_SECONDS)
+            if budgets and self._deadline.is_machine_busy():
+                self._context = self._context.with_more_time(timeouts.BUSY_EXTRA_SECONDS)
                 session, budgets = self._open(call.session, call.cwd)
             if not budgets:
                 return self._host.reply(call, Answer(allows_on_error=True), self._context)
@@ -101,8 +126,8 @@ class Hook:
 
     def _open(self, name: str, cwd: str | None) -> tuple[Session, Budgets | None]:
         self._context = session_context(self._host, self._context, cwd)
-        session = Session(self._host.name, name, self._context)
-        return session, session_budgets(session, self._context)
+        session = Session(self._context, self._host.name, name)
+        return session, session.budgets()
 
     def _judge(self, budgets: Budgets, session: Session, call: HookCall) -> Answer:
         if call.objection:
@@ -112,7 +137,7 @@ class Hook:
             self._report = run_link.report_of(project.root, outcome.judgement, call.session)
             answer = self._answer_for(outcome, session, call)
             shown = set(self._context.notes)
-        # Posting an alert comes last, and may have something to add.
+        # Saving the state and posting an alert come last, and may have something to add.
         late = [note for note in self._context.notes if note not in shown]
         self.notes += late
         return answer._replace(to_person=_joined(answer.to_person, _for_person(*late)))
@@ -131,8 +156,8 @@ class Hook:
         if stop:
             return Answer(stop, to_person=_for_person(*self.notes), over_budget=True)
         return Answer(
-            to_model=warning_for_model(session, outcome, call),
-            to_person=_for_person(warning_for_person(session, outcome), *self.notes),
+            to_model=_warning_for_model(session, judgement, call),
+            to_person=_for_person(_warning_for_person(session, judgement), *self.notes),
         )
 
     def _unchecked(self, call: HookCall, error: Exception, *, allows: bool) -> Answer:
@@ -169,9 +194,65 @@ def _joined(*lines: str | None) -> str | None:
     return "\n".join(filter(None, lines)) or None
 
 
+def _warning_for_person(session: Session, judgement: Judgement) -> str | None:
+    """Return the warnings that the person has not yet seen in this session."""
+    near = _new_warnings(session, judgement, "person")
+    return f"budget warning for {printable(judgement.change)}: {near}" if near else None
+
+
+def _warning_for_model(session: Session, judgement: Judgement, call: HookCall) -> str | None:
+    """Return the warnings that the calling agent has not yet seen, if it can be told now."""
+    near = _new_warnings(session, judgement, f"agent {call.agent}") if call.can_tell_model else ""
+    if not near:
+        return None
+    return (
+        f"Budget warning: {near}. You will be stopped at the ceiling, so wrap up: finish "
+        "or save the work in hand, and say what remains."
+    )
+
+
+def _new_warnings(session: Session, judgement: Judgement, listener: str) -> str:
+    def notice(standing: Standing) -> str:
+        limit, change = standing.limit, judgement.change
+        ceiling = f"{standing.title()} {limit.measure.name} {limit.amount}"
+        return f"{listener}: {change} {standing.bucket.name} {ceiling}"
+
+    near = {notice(standing): standing for standing in judgement.having("warning")}
+    return ", ".join(str(near[each]) for each in session.take_new_notices(list(near)))
+
+
 def _refusal(budgets: Budgets, call: HookCall) -> str | None:
+    """Return why a pending tool call must not run, if it would lift a budget."""
     if not (call.gates_tool and any(each.command or each.edits for each in call.tool_calls)):
         return None
-    from forge.hooks.guarding import guard_refusal
+    from forge.guard import refusal
 
-    return guard_refusal(budgets, call)
+    tool_call, context = call.tool_calls[0], budgets.context
+    cwd = call.cwd or str(budgets.main.project.root)
+    return refusal(
+        lambda: _protected(budgets),
+        command=tool_call.command,
+        edits=tool_call.edits,
+        cwd=cwd,
+        env=context.env,
+    )
+
+
+def _protected(budgets: Budgets) -> "Protected":
+    """Return the files that hold a session's budgets and hooks."""
+    from forge.guard import Protected
+
+    context, config, project = budgets.context, budgets.main.config, budgets.main.project
+    files, policy_folders, stores = [personal_policy_path(context), state_folder(context)], [], []
+    if config.personal:  # Outside a Forge project, only the user's own hooks matter.
+        project = Project(context.home(), context.home(), None)
+    else:
+        files += [path_of(root, PROJECT_FILE) for root in project.policy_roots]
+        files += [project.worktree.forge_dir] if project.worktree else []
+        policy_folders = [
+            str(path_of(root, config.settings.policy_dir)) for root in project.policy_roots
+        ]
+        stores = [str(project.state_dir)]
+    for name in HOSTS:
+        files += host_named(name).protected_files(project, context)
+    return Protected([str(path) for path in files], policy_folders, stores, OWN_FILES)

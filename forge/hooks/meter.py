@@ -1,8 +1,7 @@
 """Meters one live session. It reads what the session has spent since last time, and records it."""
 
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from forge.budget import checking, recording
@@ -15,13 +14,14 @@ from forge.core.events import Event
 from forge.hooks.breaker import Breaker
 from forge.hooks.collecting import Collector
 from forge.hooks.session import Session
-from forge.hooks.tracking import CallTracker
+from forge.hooks.tool_calls import CallTracker
 from forge.hosts.base import Host
 from forge.hosts.calls import HookCall
 from forge.hosts.usage import Baseline, Reading
 from forge.project.changes import DEFAULT_CHANGE, find_change
 from forge.store.local.sessions import SessionHistory, session_history
 from forge.timeline.outlet import Outlet
+from forge.timeouts import wait_until
 
 #: A response reaches Claude Code's log within 0.1 s of the end of its last tool.
 LOG_WAIT_SECONDS = 1.0
@@ -54,14 +54,20 @@ class Meter:
     @contextmanager
     def settled(self, outlet: Outlet, request: Request | None = None) -> Iterator[Outcome]:
         """Record what is new, and give the block the outcome while the session is still locked."""
-        give_up_at = time.monotonic() + LOG_WAIT_SECONDS
-        while True:
-            with self._session.locked(self._budgets.main):
+        with ExitStack() as lock:
+
+            def complete_news() -> _News | None:
+                lock.enter_context(self._session.locked(self._budgets.main))
+                if not self._must_wait(news := self._read()):
+                    return news
+                lock.close()  # The session's other hooks go on while this one waits for the log.
+                return None
+
+            news = wait_until(complete_news, LOG_WAIT_SECONDS, _LOG_POLL_SECONDS)
+            if not news:
+                lock.enter_context(self._session.locked(self._budgets.main))
                 news = self._read()
-                if not self._must_wait(news) or time.monotonic() > give_up_at:
-                    yield self._record(request or Request(self._change()), news, outlet)
-                    return
-            time.sleep(_LOG_POLL_SECONDS)
+            yield self._record(request or Request(self._change()), news, outlet)
 
     def _read(self) -> _News:
         baseline, call = self._baseline(), self._call
@@ -142,10 +148,9 @@ class Meter:
             admitted = judgement.status != "exceeded" and not outcome.blocking_faults
             calls = news.tracker.calls(admitted=admitted)
             state = state._replace(
-                cursor=news.reading.cursor, calls=calls, habits=news.breaker.habits
+                cursor=news.reading.cursor, calls=calls, habits=news.breaker.by_agent
             )
-        memory = budgets.main.config.memory
-        session.state = state._replace(policies=memory.files if memory else None)
+        session.state = state
         return outcome._replace(judgement=judgement)
 
     def _announcements(self, request: Request, news: _News) -> dict[str, list[Event]]:
@@ -168,6 +173,6 @@ def survey(budgets: Budgets, host: Host, request: Request) -> Outcome:
     """Meter the session of a request between its hooks, to catch spend that fires none."""
     name, context = request.session or "", budgets.context
     call = HookCall(event="", session=name, cwd=None, logs=(), agent=None, payload={})
-    meter = Meter(budgets, host, Session(host.name, name, context), call)
+    meter = Meter(budgets, host, Session(context, host.name, name), call)
     with Outlet(context) as outlet, meter.settled(outlet, request) as outcome:
         return outcome

@@ -1,29 +1,42 @@
-"""Keeps what the hooks of one agent session must remember from one call to the next."""
+"""Keeps what one agent session must remember between its hooks, and finds its budgets."""
 
 import json
 import os
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from forge import files
+from forge.budget import run_link
+from forge.budget.budgets import Budgets, open_budgets, open_personal, policy_memory
+from forge.budget.folders import project_folder
 from forge.budget.workspace import Workspace
 from forge.core.context import Context
+from forge.core.errors import StoreError, describe
+from forge.core.measures import MEASURES
 from forge.core.names import folder_name
 from forge.core.paths import path_of
-from forge.hooks.breaker import Habits
-from forge.hooks.tracking import Calls, Tracked
+from forge.hooks.breaker import BreakerCounts
+from forge.hooks.tool_calls import Calls, Tracked
+from forge.hosts.base import Host
 from forge.hosts.calls import UNKNOWN_SESSION
 from forge.hosts.usage import Baseline, Cursor
-from forge.policy.memory import GoodFile
+from forge.policy.memory import GoodFile, PolicyMemory
+from forge.project.git import find_worktree
+from forge.project.roots import Project, find_project
+from forge.project.supplied import file_that_sets
 from forge.project.user import state_folder
-from forge.store.local.folder import LOCK_TIMEOUT_SECONDS, Folder
+from forge.store.local.sessions import session_history
+from forge.timeouts import LOCK_SECONDS
 
-_KEEP_SECONDS = 30 * 24 * 3600
+_DAYS_KEPT = 30
 _MAX_STATE_BYTES = 16 * 1024 * 1024
+#: Any of these variables makes a folder a Forge project.
+_PROJECT_VARIABLES = ("FORGE_ROOT", *(measure.variable for measure in MEASURES))
+#: These name a place that Forge writes to.
+_PLACE_VARIABLES = ("FORGE_ROOT", run_link.VARIABLE)
 
 
 class SessionState(NamedTuple):
@@ -43,7 +56,8 @@ class SessionState(NamedTuple):
     policies: Mapping[str, GoodFile] | None = None
     cursor: Cursor | None = None
     calls: Calls = Calls()
-    habits: Mapping[str, Habits] | None = None
+    #: The breaker's counts for each agent.
+    habits: Mapping[str, BreakerCounts] | None = None
     #: The warnings and notes that it has already been shown.
     notices: Sequence[str] = ()
 
@@ -58,24 +72,59 @@ class SessionState(NamedTuple):
         recent, *others = fields["calls"]
         fields["calls"] = Calls([Tracked(*each) for each in recent], *others)
         fields["baseline"] = fields["baseline"] and Baseline(**fields["baseline"])
-        for name, kind in (("policies", GoodFile), ("habits", Habits)):
+        for name, kind in (("policies", GoodFile), ("habits", BreakerCounts)):
             fields[name] = {key: kind(*each) for key, each in (fields[name] or {}).items()}
         return cls(**fields)
 
 
 class Session:
-    """Owns one session's state. The state lives outside the project, so it outlasts a cleaning."""
+    """Owns one session's state, which is private because it holds a copy of the personal policy.
 
-    def __init__(self, host: str, name: str, context: Context) -> None:
+    The state is read before any budget is opened, since it says which budgets the session has.
+    """
+
+    def __init__(self, context: Context, host: str = "", name: str = UNKNOWN_SESSION) -> None:
         self.name, self._context = name, context
         self._file_name = folder_name(f"{host}-{name}")
-        # Calls that name no session may come from any project, so they share no state.
-        self._folder = (
-            None if name == UNKNOWN_SESSION else path_of(state_folder(context), "sessions")
-        )
         # The file is read again under the lock, and has then seldom changed.
         self._parse = lru_cache(maxsize=1)(SessionState.from_json)
-        self.state = self._load()
+        self.state = SessionState()
+        if name != UNKNOWN_SESSION:
+            self.state, _ = self._load(self._folders())
+
+    def budgets(self) -> Budgets | None:
+        """Return the budgets that apply to the session, or None if there are none."""
+        project, context, memory = self.place(self._context)
+        was_project = self.state.in_project and self._began_in(project)
+        has_variable = any(name in context.env for name in _PROJECT_VARIABLES)
+        if was_project or has_variable or project.uses_forge(context):
+            return open_budgets(project, context, memory)
+        personal = open_personal(project, context, memory)
+        return Budgets((personal,)) if personal else None
+
+    def place(self, context: Context) -> tuple[Project, Context, PolicyMemory]:
+        """Return the session's project, its context there, and its last good policy files."""
+        state = self.state
+        has_lost_root = state.in_project and state.root and not os.path.isdir(state.root)
+        if has_lost_root and not context.env.get("FORGE_ROOT"):
+            project, context = self._successor(context)
+        else:
+            project = find_project(context, state.root) if state.root else self._project_here
+        policies = state.policies if self._began_in(project) else None
+        return project, context, policy_memory(project, context, policies)
+
+    def settle_in(self, workspace: Workspace) -> None:
+        """Remember the place and the policy files of the session's main budget."""
+        state, project, memory = self.state, workspace.project, workspace.config.memory
+        if state.main_root != str(project.main_root):
+            state = state._replace(
+                root=str(project.root),
+                main_root=str(project.main_root),
+                announced_in=[name for name in state.announced_in if name == "personal"],
+            )
+        self.state = state._replace(
+            in_project=not workspace.config.personal, policies=memory.files if memory else None
+        )
 
     @contextmanager
     def locked(self, workspace: Workspace) -> Iterator[None]:
@@ -83,18 +132,15 @@ class Session:
 
         The hooks of one session run side by side, so they take turns here.
         """
-        folder = self._writable_folder(workspace.folder)
-        wait = self._context.seconds_left(LOCK_TIMEOUT_SECONDS)
-        with files.locked(self._file(folder, "lock"), wait):
-            saved = self._load()
-            self.state = _placed(saved, workspace)
+        with self._lock(workspace):
+            self.state, source = self._load(self._folders(workspace))
+            saved = self.state
+            self.settle_in(workspace)
             try:
                 yield
             finally:
                 if self.state != saved:
-                    # If this fails, the next hook reads the logs again and skips what is counted.
-                    with suppress(OSError):
-                        self._save(folder, is_new=saved.baseline is None)
+                    self._save(workspace, source)
 
     def take_new_notices(self, notices: Sequence[str]) -> list[str]:
         """Return the notices that this session has not been shown yet, and mark them as shown."""
@@ -103,54 +149,141 @@ class Session:
             self.state = self.state._replace(notices=[*self.state.notices, *new])
         return new
 
-    def _file(self, folder: Path, ending: str) -> Path:
+    @cached_property
+    def _project_here(self) -> Project:
+        return find_project(self._context)
+
+    def _began_in(self, project: Project) -> bool:
+        state = self.state
+        return state.main_root == str(project.main_root) or state.root == str(project.root)
+
+    def _successor(self, context: Context) -> tuple[Project, Context]:
+        """Return the project that the session goes on in once its first folder has gone."""
+        state = self.state
+        if context.folder and os.path.isdir(context.folder):
+            here = find_project(context)
+            folder = project_folder(here, context)
+            if self._began_in(here) or session_history(folder, self.name, may_write=False).started:
+                return here, context
+        if state.main_root and os.path.isdir(state.main_root):
+            # The main worktree is on another branch, whose ceilings were never this session's.
+            env = {"FORGE_CHANGE": state.change or "", **context.env}
+            return find_project(context, state.main_root), context._replace(env=env)
+        raise StoreError(
+            f"the folder {state.root}, whose budget this session had, has been moved or "
+            "removed. Start a new session in the project's present folder"
+        )
+
+    def _folders(self, workspace: Workspace | None = None) -> Iterator[Path]:
+        """Yield the folders that may hold the state. Those that outlast a cleaning come first."""
+        # Calls that name no session may come from any project, so each store has its own state.
+        is_named = self.name != UNKNOWN_SESSION
+        if is_named:
+            yield path_of(state_folder(self._context), "sessions")
+        project = workspace.project if workspace else self._project_here
+        if is_named and project.worktree:
+            yield project.worktree.forge_dir / "sessions"
+        quiet = self._context.with_own_notes()
+        yield (workspace.folder if workspace else project_folder(project, quiet)).path / "sessions"
+
+    def _prepare(self, folder: Path, workspace: Workspace) -> None:
+        if folder.is_relative_to(personal := state_folder(self._context)):
+            files.make_private(personal)
+        elif folder.parent == workspace.folder.path:
+            workspace.folder.prepare()  # This makes git ignore the folder.
+        files.make_private(folder)
+
+    def _file(self, folder: Path, ending: str = "json") -> Path:
         return path_of(folder, f"{self._file_name}.{ending}")
 
-    def _writable_folder(self, store_folder: Folder) -> Path:
-        if self._folder:
+    def _lock(self, workspace: Workspace) -> ExitStack:
+        """Take the lock in the first folder that can hold it."""
+        lock, failures = ExitStack(), []
+        for folder in self._folders(workspace):
+            try:
+                self._prepare(folder, workspace)
+                wait = self._context.seconds_left(LOCK_SECONDS)
+                lock.enter_context(files.locked(self._file(folder, "lock"), wait))
+                return lock
+            except OSError as error:
+                failures.append(error)
+        raise failures[-1]
+
+    def _load(self, folders: Iterable[Path]) -> tuple[SessionState, Path | None]:
+        """Return the saved state, and the folder in which it was found."""
+        found: tuple[SessionState, Path | None] = SessionState(), None
+        for folder in folders:
+            with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
+                if content := files.read_bytes(self._file(folder), _MAX_STATE_BYTES):
+                    found = self._parse(content), folder
+                    if os.access(folder, os.W_OK):  # Otherwise a newer state may be further on.
+                        break
+        return found
+
+    def _save(self, workspace: Workspace, source: Path | None) -> None:
+        """Save the state in the first folder that takes it, and remove it from where it was."""
+        content, failures = self.state.to_json().encode(), []
+        for folder in self._folders(workspace):
+            try:
+                if folder != source:
+                    self._prepare(folder, workspace)
+                files.replace(self._file(folder), content, sync=False, mode=0o600)
+            except OSError as error:
+                failures.append(error)
+                continue
             with suppress(OSError):
-                files.make_private(self._folder.parent)
-                files.make_folder(self._folder)
-        if not self._folder or not os.access(self._folder, os.W_OK):
-            store_folder.prepare()
-            self._folder = store_folder.path / "sessions"
-            files.make_private(self._folder)  # The state holds a copy of the personal policy.
-        return self._folder
-
-    def _load(self) -> SessionState:
-        if not self._folder:
-            return SessionState()
-        with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
-            content = files.read_bytes(self._file(self._folder, "json"), _MAX_STATE_BYTES)
-            if content is not None:
-                return self._parse(content)
-            # Version 0.1 kept only the root, in a file of its own.
-            root = os.fsdecode((self._folder / self._file_name).read_bytes())
-            return SessionState(root, in_project=True)
-        return SessionState()
-
-    def _save(self, folder: Path, *, is_new: bool) -> None:
-        files.replace(self._file(folder, "json"), self.state.to_json().encode(), sync=False)
-        if is_new:
-            _forget_old_sessions(folder)
-
-
-def _placed(state: SessionState, workspace: Workspace) -> SessionState:
-    """Return the state with the place and the policy files that the session now has."""
-    project, memory = workspace.project, workspace.config.memory
-    if state.main_root != str(project.main_root):
-        still_announced = [name for name in state.announced_in if name == "personal"]
-        state = state._replace(
-            root=str(project.root), main_root=str(project.main_root), announced_in=still_announced
+                if not source:
+                    _forget_old_sessions(folder)
+                elif source != folder:
+                    self._file(source).unlink()
+            return
+        self._context.note(
+            "this session's state cannot be saved, so the breaker is off and a deleted policy may "
+            f"go unnoticed: {describe(failures[0])}"
         )
-    return state._replace(
-        in_project=not workspace.config.personal, policies=memory.files if memory else None
-    )
 
 
 def _forget_old_sessions(folder: Path) -> None:
-    oldest = time.time() - _KEEP_SECONDS
-    for entry in os.scandir(folder):
-        in_use = entry.name.endswith(".lock") and os.path.exists(entry.path[:-4] + "json")
-        if not in_use and entry.stat().st_mtime < oldest:
-            os.unlink(entry)
+    """Keep the sessions of the latest days that had any. A wrong clock adds only one such day."""
+    days = {entry.path: entry.stat().st_mtime // (24 * 3600) for entry in os.scandir(folder)}
+    for path in days:  # A lock is never written, so it is as old as its state.
+        days[path] = days.get(f"{path.removesuffix('.lock')}.json", days[path])
+    kept = sorted(set(days.values()))[-_DAYS_KEPT:]
+    for path, day in days.items():
+        if day < kept[0]:
+            os.unlink(path)
+
+
+def session_context(host: Host, context: Context, cwd: str | None = None) -> Context:
+    """Return the context in which a host's session is judged.
+
+    Its folder is the one in which the session began. Its environment also has the variables that
+    reached the hook under the host's prefix.
+    """
+    prefix = host.kept_prefix
+    hidden = {
+        name.removeprefix(prefix): value
+        for name, value in (context.env.items() if prefix else ())
+        # A host leaves a reference such as $NAME as it is when that variable is not set.
+        if name.startswith(prefix) and not value.startswith("$")
+    }
+    hints = [hint for hint in (context.env.get(host.project_variable), cwd, context.folder) if hint]
+    folders = [os.path.join(context.folder or os.sep, hint) for hint in hints if "\0" not in hint]
+    folder = next(filter(os.path.isdir, folders), None) or next(iter(folders), None)
+    env = {**hidden, **context.env} if hidden else context.env
+    return _without_supplied_places(context._replace(env=env, folder=folder))
+
+
+def _without_supplied_places(context: Context) -> Context:
+    """Drop each variable by which a repository's settings would have Forge write outside it."""
+    for name in _PLACE_VARIABLES:
+        if not (context.env.get(name) and context.folder):
+            continue
+        folder = Path(os.path.realpath(context.folder))
+        worktree, place = find_worktree(folder), os.path.realpath(folder / context.env[name])
+        is_inside = Path(place).is_relative_to(worktree.main_top if worktree else folder)
+        is_harmless = is_inside and name == "FORGE_ROOT"
+        if not is_harmless and (source := file_that_sets(name, folder, context)):
+            context.note(f"{name} is ignored, because the repository sets it, in {source}")
+            context = context._replace(env={k: v for k, v in context.env.items() if k != name})
+    return context

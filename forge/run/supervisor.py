@@ -3,12 +3,12 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from forge.budget import checking, recording, run_link
-from forge.budget.budgets import Budgets, Request, open_budgets, policy_memory
+from forge.budget.budgets import Budgets, Request, open_budgets
 from forge.budget.outcome import Outcome
 from forge.budget.workspace import Workspace
 from forge.core.context import Context
@@ -17,11 +17,11 @@ from forge.core.measures import MEASURE_BY_KEY
 from forge.core.text import counted
 from forge.core.verdict import STATUSES, Judgement
 from forge.hooks.meter import survey
+from forge.hooks.session import Session, SessionState
 from forge.hosts import HOSTS, host_named
 from forge.policy.layers import RUN_FLAGS, Overrides
-from forge.policy.memory import GoodFile
 from forge.policy.values import format_ceiling
-from forge.project.roots import Project, with_trusted_policy
+from forge.project.roots import Project
 from forge.run.child import Child, supervised
 from forge.timeline import webhook
 from forge.timeouts import wait_until
@@ -75,7 +75,9 @@ class Run:
         self._fault: str | None = None
         self._tripped: str | None = None
         self._crossed: Judgement | None = None
-        self._good_policies: Mapping[str, GoodFile] = {}
+        # A run keeps its project and its last good policy as a session does, but only in memory.
+        self._session = Session(context)
+        self._session.state = SessionState(str(project.root), in_project=True, change=change)
         self._had_spend = False
 
     def run(self, command: Sequence[str]) -> Result:
@@ -246,11 +248,9 @@ class Run:
         return []
 
     def _budgets(self) -> Budgets:
-        context = self._context.with_own_notes()
-        project = with_trusted_policy(self._project, context)
-        memory = policy_memory(project, context, self._good_policies)
-        self._good_policies = memory.files
-        return open_budgets(project, context, memory)
+        budgets = open_budgets(*self._session.place(self._context.with_own_notes()))
+        self._session.settle_in(budgets.main)
+        return budgets
 
     def _blocks_on_error(self) -> bool:
         return not all(workspace.allows_on_error for workspace in self._budgets().all)

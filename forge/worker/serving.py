@@ -24,7 +24,7 @@ _PRELOADED = (
     "forge.cli.budget_record",
     "forge.cli.budget_check",
     "forge.cli.statusline",
-    "forge.hooks.guarding",
+    "forge.guard",
     "forge.pricing.pricer",
     "forge.timeline.pipeline",
 )

@@ -16,10 +16,11 @@ from forge.core.text import checksum
 from forge.hooks.collecting import entry_for
 from forge.hosts.calls import HookCall, ToolCall
 from forge.hosts.usage import Logged, tool_key
+from forge.timeouts import HOST_HOOK_SECONDS
 
 _REMEMBERED_CALLS = 100
 #: A host gives up on a hook after this long, so a later hook is about another call.
-_HOOK_LIFETIME = timedelta(seconds=10)
+_HOOK_LIFETIME = timedelta(seconds=HOST_HOOK_SECONDS)
 
 
 class Tracked(NamedTuple):
@@ -53,7 +54,10 @@ class CallTracker:
     def __init__(self, calls: Calls, host: str, call: HookCall, now: datetime) -> None:
         self._host, self._call, self._now = host, call, now
         self._recent, self._mentions = list(calls.recent), list(calls.mentions)
-        self._read_before = calls.read_until or {"": clock.stamp(now)}
+        self._read_before = dict(calls.read_until or {})
+        # This is when the session began, unless the clock has been put back since.
+        present = clock.stamp(now)
+        self._read_before[""] = min(self._read_before.get("", present), present)
         self._read_until = dict(self._read_before)
         #: The calls that are new, each with the entry that counts it.
         self.new_calls: list[tuple[ToolCall, Entry]] = []
@@ -102,10 +106,10 @@ class CallTracker:
             self._mentions = []
 
     def _take_pending(self, tool_call: ToolCall, key: str) -> None:
-        earliest = clock.stamp(self._now - _HOOK_LIFETIME)
         for each in self._open(key):
             same_input = (each.agent, each.signature) == (self._call.agent, tool_call.signature)
-            if same_input and each.opened_at >= earliest:
+            age = self._now - datetime.fromisoformat(each.opened_at)
+            if same_input and abs(age) <= _HOOK_LIFETIME:
                 return
         was_used = any(each.key == key for each in self._recent)
         identity: Identity = "new" if was_used or not looks_unique(key) else "key"
