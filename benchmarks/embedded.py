@@ -87,7 +87,7 @@ def reading(projects: dict[int, Path], rounds: int) -> None:
         ratio = timings["status"].ratio_to(timings["record"])
         rows.append([f"`status`, {size:,} events", *timings["status"].cells(), f"{ratio} `record`"])
         cases = {
-            "json": python(PARSE, folder, *folder.glob(".forge/timeline/*")),
+            "json": python(PARSE, folder, *folder.glob(".forge/timeline/*.jsonl")),
             "html": Case(["forge", "budget", "report", "--format", "html"], folder),
         }
         timings = interleaved(cases, 1)

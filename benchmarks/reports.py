@@ -21,13 +21,15 @@ from docopt import docopt
 
 from benchmarks import data, embedded
 from benchmarks.timing import Case, interleaved, print_table, run
-from forge.core.context import Context
 from forge.reports.breakdown import FIELDS
-from forge.store.postgres.rolling_up import roll_up_page
-from forge.store.postgres.server import Server as Target
 from tests.postgres import Server
 
 _RECORD = ("forge", "budget", "record", "--change", "change-1", "--tokens", "600")
+#: This has the next command work the tables out again from the events.
+_REPLAY = (
+    "TRUNCATE forge.totals, forge.counted;"
+    "UPDATE forge.version SET replayed_project = '', replayed_position = 0"
+)
 #: Each report's flags, and the ratio that it aims for.
 _REPORTS = {
     **{f"--by {field}": "3x" for field in FIELDS},
@@ -51,7 +53,7 @@ def run_all(scratch: Path, projects: Mapping[int, Path], only: str | None = None
 
 
 def _rebuilding(size: int, folder: Path) -> None:
-    timeline = map(str, folder.glob(".forge/timeline/*"))
+    timeline = map(str, folder.glob(".forge/timeline/*.jsonl"))
     cases = {
         "`json.loads` on every line": Case(
             [sys.executable, "-c", embedded.PARSE, *timeline], folder
@@ -92,7 +94,7 @@ def _copy_to(server: Server, project: Path, scratch: Path) -> Case:
     run(Case([*start.command, *_RECORD], clone))  # This creates the schema.
     statement = "COPY forge.events (project, id, change, event, line) FROM STDIN"
     with psycopg.connect(url) as connection, connection.cursor().copy(statement) as copy:
-        for path in sorted(project.glob(".forge/timeline/*")):
+        for path in sorted(project.glob(".forge/timeline/*.jsonl")):
             with open(path) as lines:
                 for line in lines:
                     event = json.loads(line)
@@ -100,8 +102,8 @@ def _copy_to(server: Server, project: Path, scratch: Path) -> Case:
                         ["shop", event["id"], event["change"], event["event"], line[:-1]]
                     )
     server.sql("ANALYZE", database=database)
-    while roll_up_page(Target(url, "shop", Context.of_process())):
-        pass
+    server.sql(_REPLAY, database=database)
+    run(Case([*start.command, *_RECORD], clone))
     server.sql("VACUUM ANALYZE", database=database)
     return start
 

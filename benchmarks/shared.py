@@ -11,6 +11,8 @@ from pathlib import Path
 from timeit import timeit
 from unittest import mock
 
+import psycopg
+
 from benchmarks import data
 from benchmarks.timing import print_table
 from forge import Budget
@@ -65,13 +67,17 @@ def _clone(folder: Path, project: str) -> Path:
 
 
 def _pgbench_scripts(clone: Path, scratch: Path) -> list[Path]:
-    """One record's statements: sent one by one, and fused into Forge's own two round trips."""
+    """One record's statements: sent one by one, and fused into Forge's own round trips."""
     budget = Budget("change-1", root=clone)
     budget.record(tokens=1)
     with mock.patch.object(Connection, "run", autospec=True, side_effect=Connection.run) as sent:
         budget.record(tokens=600, usd="0.01")
-    trips = [call.args[1].rstrip(";").replace(";", "\\;") + ";" for call in sent.call_args_list]
-    text = re.sub(r"'[0-9a-f]{20}'", "left(gen_random_uuid()::text, 20)", "\n".join(trips))
+    with psycopg.connect(os.environ["FORGE_STORE_URL"]) as connection:
+        bind = psycopg.ClientCursor(connection).mogrify
+        trips = [[bind(*query) for query in call.args[1]] for call in sent.call_args_list]
+    text = "\n".join("\\;".join(trip) + ";" for trip in trips)
+    # Each run of the script must store an event with an id of its own.
+    text = text.replace("SELECT project, id,", "SELECT project, left(gen_random_uuid()::text, 20),")
     scripts = {scratch / "plain.sql": text.replace("\\;", ";\n"), scratch / "fused.sql": text}
     for path, script in scripts.items():
         path.write_text(script)
@@ -108,7 +114,7 @@ def _growth(server: Server, scratch: Path, largest: int) -> None:
         history = data.history(size)
         while batch := list(islice(history, 2000)):
             with target.exchange(exclusive=True) as exchange:
-                exchange.commit(emit(batch, data.ORIGIN, ""))
+                exchange.append(emit(batch, data.ORIGIN, ""))
         server.sql("VACUUM ANALYZE", database=database)
         sizes[size] = server.sql("SELECT pg_database_size(%s)", [database])[0][0]
         budgets[size] = url, Budget("change-1", root=clone)

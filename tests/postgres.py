@@ -107,9 +107,9 @@ class Server:
             finally:
                 process.terminate()
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"db_{os.urandom(4).hex()}"
-        self.sql(f"CREATE DATABASE {name}")
+        self.sql(f"CREATE DATABASE {name} {options}")
         return name
 
     def stored_lines(self, project):
@@ -124,14 +124,23 @@ class Server:
 
 
 @contextmanager
-def faulty_proxy(server_port, fault):
-    """Yields its port. At the first write, `fault` is: lose-answer, lose-commit or go-silent."""
+def faulty_proxy(server_port, fault=None, *, known=None, delay=0):
+    """Yields its port. At the first write, `fault` is: lose-answer, lose-commit or go-silent.
+
+    Each connection waits for `delay` seconds, and goes silent once it is taken out of `known`.
+    """
     listener, finished = socket.create_server(("127.0.0.1", 0)), threading.Event()
+    known = set() if known is None else known
 
     def relay(client):
+        known.add(client)
+        finished.wait(delay)
         with client, socket.create_connection(("127.0.0.1", server_port)) as server:
             while data := (source := select.select([client, server], [], [])[0][0]).recv(65536):
-                if b"INSERT INTO forge.events" not in data:
+                if client not in known:
+                    finished.wait()
+                    return
+                if not fault or b"INSERT INTO forge.events" not in data:
                     (server if source is client else client).sendall(data)
                     continue
                 if fault == "lose-answer":

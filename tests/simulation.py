@@ -14,7 +14,7 @@ import sys
 import tempfile
 import threading
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest import mock
@@ -193,11 +193,15 @@ class World:
             without = {k: tokens for k, tokens in self.ledgers[change].items() if k != key}
             self.all_or_nothing(change, void, without)
             return
+        # It is voided already, or a reset has cleared it. Either way the ledger must not move.
+        with suppress(InputError):
+            void()
+        self.verify(change)
         try:
             void()
         except InputError:
             return
-        raise AssertionError(f"{key} was voided twice, or from before a reset")
+        raise AssertionError(f"{key} was voided twice")
 
     def import_log(self, change):
         for _ in range(self.rng.randint(0, 3)):

@@ -1,45 +1,38 @@
-"""A process that keeps the index open, and lets it fall a few events behind."""
+"""A process that keeps the index open from one write to the next."""
 
 import os
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from forge import Budget
-from forge.core.context import Context
 from forge.store.local import replay
-from forge.store.local.folder import Folder
-from forge.store.projection import Query
-from tests.simulation import simulate
+from forge.store.local.index import Index
 from tests.support import configure, forge, forge_process, in_parallel, timeline_file, totals, write
 
 INDEX = Path(".forge/index.sqlite")
 
 
-@pytest.fixture(autouse=True)
-def frequent_commits(monkeypatch):
-    monkeypatch.setattr(replay, "EVENTS_IN_A_COMMIT", 4)
-
-
 def lines_behind():
-    indexed = replay.read_indexed(Folder(Path(".forge").absolute(), Context.of_process()), Query())
+    with closing(Index(INDEX.absolute(), writable=False)) as index:
+        _, indexed = index.select((), ())
     lines = sum(path.read_bytes().count(b"\n") for path in Path(".forge/timeline").iterdir())
     return lines - sum(position.lines for position in indexed.positions.values())
 
 
 @pytest.fixture
 def budget():
-    """A budget with seven tokens, of which the index lacks the last two."""
+    """A budget with seven tokens, whose index is still open."""
     configure("[daily]\nmax_tokens = 1000")
     budget = Budget("c")
     for number in range(7):
         budget.record(tokens=1, id=str(number))
-    assert lines_behind() == 2
     return budget
 
 
@@ -47,7 +40,7 @@ def daily(verdict):
     return next(each.spent for each in verdict.ceilings if each.scope == "daily")
 
 
-def test_the_ledger_the_totals_and_the_ids_are_current_all_the_same(budget):
+def test_the_ledger_the_totals_and_the_ids_are_current(budget):
     assert Path(".forge/changes/c/budget.yaml").read_text().startswith("tokens: 7\n")
     assert daily(budget.check()) == daily(budget.record(tokens=1, id="6")) == 7
     assert forge_process("budget record --change c --tokens 1 --id 6 --json").json["tokens"] == 7
@@ -59,9 +52,8 @@ def test_another_process_may_write_in_between(budget):
     assert daily(budget.record(tokens=1)) == daily(budget.check()) == 108
 
 
-def test_the_index_never_falls_far_behind(budget):
-    behind = [budget.record(tokens=1) and lines_behind() for _ in range(6)]
-    assert behind == [3, 0, 1, 2, 3, 0]
+def test_every_write_reaches_the_index(budget):
+    assert [budget.record(tokens=1) and lines_behind() for _ in range(6)] == [0] * 6
 
 
 def test_a_policy_edit_holds_at_once(budget):
@@ -83,8 +75,8 @@ def test_the_open_index_leaves_the_journal_of_its_successor_alone(budget):
     dies_in_a_commit = (
         f"import os, sqlite3; db = sqlite3.connect('{INDEX}')\n"
         "db.execute('PRAGMA cache_size = 1')\n"
-        "db.execute('UPDATE sums SET tokens = 0')\n"
-        "db.execute('INSERT INTO texts VALUES (1, zeroblob(1000000))'); os._exit(0)"
+        "db.execute('UPDATE totals SET tokens = 0')\n"
+        "db.execute('INSERT INTO last_sessions VALUES (1, zeroblob(1000000))'); os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", dies_in_a_commit], check=True)
     assert daily(budget.record(tokens=1)) == 108
@@ -97,7 +89,6 @@ def test_a_removed_store_is_not_remembered(budget):
 
 def test_a_reset_outlives_its_month_also_if_the_next_months_first_write_dies(budget, set_clock):
     forge("budget reset --change c")
-    assert lines_behind() == 3
     closed = timeline_file()
     set_clock("2099-01-01T12:00Z")
     dying = mock.patch.object(replay.IndexWriter, "add_events", side_effect=SystemExit)
@@ -118,10 +109,10 @@ def test_ledgers_are_levelled_also_if_a_failed_write_has_begun_the_next_month(bu
     assert budget.check().tokens == 7
 
 
-def test_any_reader_or_writer_reports_a_cut_among_the_lines_that_the_index_lacks(budget):
+def test_any_reader_or_writer_reports_a_cut(budget):
     lines = timeline_file().read_text().splitlines(keepends=True)
     timeline_file().write_text("".join(lines[:-1]))
-    assert "than the timeline (tokens=7" in forge_process("budget check --change c").err
+    assert "was edited or cut short" in forge_process("budget check --change c").err
     assert "it held tokens=7" in forge_process("budget record --change c --tokens 0").err
 
 
@@ -132,8 +123,7 @@ def test_threads_share_the_open_index(budget):
 
 
 BURSTING = """
-import os, sys, forge, forge.store.local.replay as replay
-replay.EVENTS_IN_A_COMMIT = 4
+import os, sys, forge
 budget = forge.Budget("c")
 def burst():
     for _ in range(50):
@@ -161,7 +151,3 @@ def test_few_indexes_stay_open(project):
         return len(os.listdir("/dev/fd"))
 
     assert open_files_after(range(10)) >= open_files_after(range(10, 30))
-
-
-def test_the_fault_simulation_holds_in_bursts():
-    assert simulate(400, 7)["crash"] > 0

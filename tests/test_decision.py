@@ -13,27 +13,31 @@ from forge.core.entries import Entry
 from forge.core.errors import InputError
 from forge.core.measures import TOKENS
 from forge.core.responses import Price, Response, Usage
-from forge.core.spend import Counted, Ledger, Spend
+from forge.core.spend import Counted, Spend
 from forge.core.verdict import Limit, judge
 from forge.policy.config import load_config
 from forge.policy.layers import resolve
-from forge.store.base import Totals
+from forge.store.base import Reader
 from tests.support import write
 
 NOW = datetime(2027, 3, 10, 12, tzinfo=UTC)
 
 
-class Figures:
+class Figures(Reader):
     """A store that holds only the figures that a test gives it."""
 
     def __init__(self, change=0, elsewhere=0, keys=()):
-        self.ledger, self.elsewhere, self.keys = Ledger(Spend(change)), elsewhere, dict(keys)
+        self.rows = {
+            "ledgers": {("c",): (*Spend(change), 0, "ok")},
+            "totals": {(): Spend(elsewhere)},
+            "counted": {(key,): (*spend, *usage) for key, (spend, usage) in dict(keys).items()},
+        }
 
-    def totals(self, change, spans=(), listed=()):
-        return Totals(self.ledger, [Spend(self.elsewhere) for _ in spans], {})
+    def select(self, *selects):
+        return [self.rows.get(each.table.name, {}) for each in selects]
 
-    def seen(self, keys):
-        return {key: self.keys[key] for key in keys if key in self.keys}
+    def holds(self):
+        return []
 
 
 def tokens(amount, spent_at=None, **labels):

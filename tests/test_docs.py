@@ -141,7 +141,9 @@ def test_the_rsyslog_recipe_ships_every_line_untouched_and_once(project, tmp_pat
     def ship(month):
         set_clock(f"2027-{month}-01T00:00Z")
         forge("budget record --change c --usd 1 --note", "é\n" * 400)
-        written = "".join(path.read_text() for path in sorted(Path(".forge/timeline").iterdir()))
+        written = "".join(
+            path.read_text() for path in sorted(Path(".forge/timeline").glob("*.jsonl"))
+        )
         deadline = time.time() + 30
         while time.time() < deadline and not (sink.exists() and sink.read_text() == written):
             time.sleep(0.05)

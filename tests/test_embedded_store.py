@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,8 @@ from forge.budget.budgets import Budgets, Request
 from forge.budget.workspace import Workspace
 from forge.core.context import Context
 from forge.project.roots import find_project
-from forge.store.local.replay import read_indexed
-from forge.store.projection import Query
+from forge.store.local.index import Index
+from tests.agents import append_rows, claude_row
 from tests.support import (
     check,
     events,
@@ -116,6 +117,57 @@ def test_deleting_old_timeline_files_never_lowers_a_total(set_clock):
     assert "tokens=7" in record("--tokens 1", "active").out
 
 
+def import_month(set_clock, month, change, *days):
+    set_clock(f"2027-{month}-20T00:00Z")
+    rows = [claude_row(day, 100, row={"timestamp": f"2027-{day}T00:00:00.000Z"}) for day in days]
+    return forge(f"budget import claude --change {change}", append_rows("log.jsonl", *rows))
+
+
+@pytest.mark.parametrize("change", ["c", "other"])
+def test_logs_count_once_after_their_timeline_file_and_the_index_are_gone(set_clock, change):
+    import_month(set_clock, "01", "c", "01-05")
+    import_month(set_clock, "02", "other", "02-01")
+    Path(".forge/timeline/2027-01.jsonl").unlink()
+    INDEX.unlink()
+    assert "spend from 2027-01 and before was left out" in import_month(set_clock, "02", change).err
+    import_month(set_clock, "02", "new", "02-02")
+    assert [totals(each)[0] for each in ("c", "other", "new")] == [100, 100, 100]
+
+
+def test_old_logs_are_still_imported_while_the_index_knows_the_deleted_file(set_clock):
+    import_month(set_clock, "01", "c", "01-05")
+    import_month(set_clock, "02", "c", "02-01")
+    Path(".forge/timeline/2027-01.jsonl").unlink()
+    assert "left out" not in import_month(set_clock, "02", "c", "01-06").err
+    assert totals()[0] == 300
+
+
+@pytest.mark.parametrize("with_ledger_file", [True, False])
+@pytest.mark.parametrize("digit", "19")
+def test_a_running_total_that_does_not_follow_is_named_as_damage(digit, with_ledger_file):
+    for usd in (10, 10, 4):
+        record(f"--usd {usd}")
+    total = '"total_usd_nanos":{}4000000000'.format
+    timeline_file().write_text(timeline_file().read_text().replace(total(2), total(digit)))
+    for path in [INDEX] if with_ledger_file else [INDEX, LEDGER]:
+        path.unlink()
+    for result in (check("--max-usd 20"), record("--usd 0 --max-usd 20")):
+        assert "usd 24.00/20.00" in result.out
+        assert f"{timeline_file().name} line 3 is damaged" in result.err
+    INDEX.unlink()
+    assert (totals()[1], check("--max-usd 20").err) == (24 * 10**9, "")
+
+
+def test_a_line_that_is_deleted_from_the_middle_lowers_no_ledger():
+    for usd in (1, 2, 4, 8):
+        record(f"--usd {usd}")
+    first, _, *rest = timeline_file().read_text().splitlines(keepends=True)
+    timeline_file().write_text("".join([first, *rest]))
+    result = record("--usd 0")
+    assert ("usd=15.00" in result.out, "line 2 is damaged" in result.err) == (True, True)
+    assert check().err == ""
+
+
 def test_order_is_file_order_when_the_clock_goes_back(set_clock):
     set_clock("2027-02-01T00:00Z")
     record("--tokens 5")
@@ -142,7 +194,8 @@ def test_a_file_that_shrank_or_was_replaced_is_reread():
     for _ in range(3):
         record("--tokens 1")
     lines = timeline_file().read_bytes().splitlines(keepends=True)
-    timeline_file().write_bytes(b"".join(lines).replace(b'"total_tokens":3', b'"total_tokens":8'))
+    edited = lines[2].replace(b'"tokens":1', b'"tokens":6').replace(b'_tokens":3', b'_tokens":8')
+    timeline_file().write_bytes(b"".join([*lines[:2], edited]))
     assert totals()[0] == 8
     timeline_file().write_bytes(lines[0])
     assert "tokens=2 " in record("--tokens 1").out
@@ -258,15 +311,14 @@ def test_a_rebuild_commits_in_batches_and_resumes(monkeypatch):
     for _ in range(25):
         Budget("c").record(tokens=1)
     INDEX.unlink()
-    monkeypatch.setattr("forge.store.local.stretches.BATCH_LINES", 10)
+    monkeypatch.setattr("forge.store.local.replay.BATCH_LINES", 10)
     context = Context.of_process().with_deadline(0)
     hurried = Workspace(find_project(context), context)
     for lines in (10, 20):
         with pytest.raises(StoreError, match="being rebuilt"):
             recording.record(Budgets((hurried,)), Request("c"), [])
-        assert [at.lines for at in read_indexed(hurried.folder, Query()).positions.values()] == [
-            lines
-        ]
+        with closing(Index(hurried.folder.index_path, writable=False)) as index:
+            assert [at.lines for at in index.select((), ())[1].positions.values()] == [lines]
     assert recording.record(Budgets((hurried,)), Request("c"), []).judgement.spend.tokens == 25
 
 

@@ -112,7 +112,7 @@ def test_a_hook_with_nothing_to_record_keeps_its_deadline_without_an_index(monke
     session = ClaudeSession()
     session.tool()
     Path(".forge/index.sqlite").unlink()
-    monkeypatch.setattr("forge.store.local.stretches.BATCH_LINES", 1)
+    monkeypatch.setattr("forge.store.local.replay.BATCH_LINES", 1)
     monkeypatch.setattr("forge.timeouts.HOOK_SECONDS", 0)
     assert "far behind the timeline" in session.hook("UserPromptSubmit")["stopReason"]
 

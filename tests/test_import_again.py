@@ -1,4 +1,4 @@
-"""An import skips the logs that it has counted in full, and never skips spend that is missing."""
+"""An import that is repeated counts nothing twice, and never skips spend that is missing."""
 
 import os
 import shutil
@@ -6,24 +6,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import pytest
-
 from forge.hosts.log_files import LogFiles
 from tests.agents import OpenCodeSession, append_rows, claude_row
 from tests.support import forge, timeline_file, totals, write
-
-
-@pytest.fixture
-def reads(monkeypatch):
-    """The name of each log file that an import has opened."""
-    names, read_history = [], LogFiles.read_history
-
-    def noting(source, path, baseline_of):
-        names.append(path.name)
-        return read_history(source, path, baseline_of)
-
-    monkeypatch.setattr(LogFiles, "read_history", noting)
-    return names
 
 
 def aged(path):
@@ -39,19 +24,17 @@ def imported(words="claude ."):
     return forge(f"budget import {words} --change c --json").json["imported"]["tokens"]
 
 
-def test_only_new_and_changed_logs_are_read_again(reads):
+def test_only_new_spend_is_added():
     old_log()
     old_log("b.jsonl", claude_row("three", 300))
     assert imported() == 321
     old_log("b.jsonl", claude_row("four", 4000))
     append_rows("live.jsonl", claude_row("five", 50_000))
-    reads.clear()
 
     assert (imported(), imported()) == (54_000, 0)
-    assert reads == ["b.jsonl", "live.jsonl", "live.jsonl"]
 
 
-def test_a_skipped_log_is_said_to_be_counted():
+def test_a_log_with_nothing_new_is_said_to_be_counted():
     old_log()
     imported()
     assert "all of it is already counted" in forge("budget import claude . --change c").err
@@ -115,9 +98,9 @@ def test_a_personal_budget_that_is_set_up_later_still_gets_the_spend():
     assert forge("budget check --global --change c --json").json["tokens"] == 21
 
 
-def test_a_shared_budget_reads_every_log(shared, reads):
+def test_a_shared_budget_counts_a_log_once(shared):
     old_log()
-    assert (imported(), imported(), reads) == (21, 0, ["a.jsonl"] * 2)
+    assert (imported(), imported()) == (21, 0)
 
 
 def test_rows_that_an_open_database_has_not_merged_yet_are_imported():

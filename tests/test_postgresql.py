@@ -15,7 +15,7 @@ import psycopg
 import pytest
 
 from forge import Budget
-from tests.agents import ClaudeSession, claude_row
+from tests.agents import ClaudeSession, claude_row, is_refused
 from tests.postgres import PASSWORD, faulty_proxy, free_port
 from tests.support import (
     REPOSITORY,
@@ -29,6 +29,7 @@ from tests.support import (
     snapshot,
     timeline_file,
     totals,
+    unshare,
     write,
 )
 
@@ -187,6 +188,63 @@ def test_a_long_lived_budget_outlives_a_restart(shared):
     assert budget.record(tokens=1).tokens == 2
 
 
+def test_a_hook_reconnects_in_time_after_a_router_has_forgotten_its_connection(shared, monkeypatch):
+    session, known = ClaudeSession(), set()
+    with faulty_proxy(shared.port, known=known) as port:
+        monkeypatch.setenv("FORGE_STORE_URL", shared.url(port))
+        session.tool()
+        known.clear()
+        assert not is_refused(session.tool("pwd"))
+        assert (totals("default")[2], waiting(), len(known)) == (2, [], 1)
+
+
+def test_a_silent_first_host_leaves_time_for_the_second(shared, monkeypatch):
+    session = ClaudeSession()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = shared.url().replace("@", f"@127.0.0.1:{silent.getsockname()[1]},")
+        monkeypatch.setenv("FORGE_STORE_URL", url)
+        assert forge_process("budget record --change c --usd 1").code == 0
+        assert not is_refused(session.tool())
+    assert (totals()[1], totals("default")[2]) == (10**9, 1)
+
+
+def test_a_command_waits_as_long_as_connect_timeout_says(shared, monkeypatch):
+    with faulty_proxy(shared.port, delay=4.5) as port:
+        monkeypatch.setenv("FORGE_STORE_URL", shared.url(port) + "?connect_timeout=30")
+        assert forge_process("budget record --change c --usd 1").code == 0
+
+
+def test_a_name_that_the_database_cannot_hold_is_refused_and_holds_up_nothing(shared, monkeypatch):
+    url = shared.url(database=shared.new_database("ENCODING LATIN1 TEMPLATE template0"))
+    monkeypatch.setenv("FORGE_STORE_URL", shared.url(free_port()))
+    assert record("--usd 1", "日本語").code == 3
+    monkeypatch.setenv("FORGE_STORE_URL", url)
+    assert "waiting spend was refused" in record("--usd 1", "café").err
+    for result in (record("--usd 1", "日本語"), record("--usd 1 --session 日本語")):
+        assert (result.code, "the encoding UTF8" in result.err) == (2, True)
+    assert record("--usd 1 --note 日本語", "café").code == 0
+    assert (totals("café")[1], waiting()) == (2 * 10**9, [])
+
+
+def test_a_database_with_no_encoding_holds_any_name(shared, monkeypatch):
+    url = shared.url(database=shared.new_database("ENCODING SQL_ASCII TEMPLATE template0"))
+    monkeypatch.setenv("FORGE_STORE_URL", url)
+    record("--usd 1 --session 日本語", "日本語")
+    assert forge("budget status --json").json["changes"][0]["change"] == "日本語"
+
+
+@pytest.mark.parametrize("has_written", [False, True])
+def test_the_api_works_on_a_read_only_file_system(has_written):
+    if has_written:
+        record("--usd 0")
+    before = snapshot()
+    program = "import forge; print(forge.Budget('c').record(usd=2).usd)"
+    script = 'mount --bind -o ro "$PWD" "$PWD" && cd "$PWD" && python -W error -c "$0"'
+    done = subprocess.run([*unshare("m"), "sh", "-c", script, program], capture_output=True)
+    assert (done.returncode, done.stderr, totals()[1]) == (0, b"", 2 * 10**9)
+    assert snapshot() == before
+
+
 @pytest.mark.parametrize(("on_error", "tool_calls"), [("block", 0), ("allow", 1)])
 def test_a_hook_answers_when_the_server_hangs_and_keeps_the_spend(
     shared, monkeypatch, on_error, tool_calls
@@ -299,10 +357,10 @@ def test_a_newer_schema_is_refused(shared, monkeypatch, change):
     database = shared.new_database()
     monkeypatch.setenv("FORGE_STORE_URL", shared.url(database=database))
     record("--usd 1")
-    shared.sql(f"UPDATE forge.version SET version = 2; {change}", database=database)
+    shared.sql(f"UPDATE forge.version SET version = 3; {change}", database=database)
     for result in (check(), record("--usd 1")):
         assert result.code == 3
-        assert "version 2" in result.err
+        assert "version 3" in result.err
         assert "Upgrade Forge" in result.err
 
 
@@ -352,6 +410,8 @@ def test_the_documented_grants_are_enough_and_allow_no_tampering(shared, monkeyp
             forge("budget status"),
         )
     ] == [0] * 4
+    with Budget("c", session="s").reserve(usd=1) as hold:
+        assert hold.record(usd=1).ok
     with psycopg.connect(url) as client, pytest.raises(psycopg.errors.InsufficientPrivilege):
         client.execute("DELETE FROM forge.events")
 

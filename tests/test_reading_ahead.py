@@ -1,17 +1,14 @@
-"""A second process reads long logs and timelines, and gives the same result as the first would."""
+"""A second process reads long logs, and gives the same result as the first would."""
 
-import json
 import shutil
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.agents import append_rows, claude_row
-from tests.support import REPOSITORY, configure, forge, timeline_file, totals
+from tests.support import REPOSITORY, totals
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux reads ahead")
 
@@ -26,9 +23,8 @@ os.register_at_fork(after_in_parent=lambda: forks.append(1))
 COMMAND = """
 from forge import cli
 from forge.hooks import history, importing
-from forge.store.local import stretches
-history.BATCH_ENTRIES = stretches.BATCH_LINES = 3
-importing._LONG_HISTORY_BYTES = stretches.LONG_REPLAY_BYTES = 1
+history.BATCH_ENTRIES = 3
+importing._LONG_HISTORY_BYTES = 1
 print(cli.main(sys.argv[1:]), bool(forks))
 """
 
@@ -36,12 +32,6 @@ print(cli.main(sys.argv[1:]), bool(forks))
 def python(program, *arguments, processors=2):
     command = [sys.executable, "-c", SETUP.format(processors=processors) + program, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
-
-
-def index_rows():
-    with closing(sqlite3.connect(".forge/index.sqlite")) as index:
-        tables = ("ledgers", "sums", "texts", "rollups", "progress")
-        return [sorted(index.execute(f"SELECT * FROM {table}")) for table in tables]
 
 
 def test_an_import_counts_and_says_the_same():
@@ -56,26 +46,6 @@ def test_an_import_counts_and_says_the_same():
         results.append((done.stdout.splitlines()[:-1], done.stderr, totals()))
     assert results[0] == results[1]
     assert all(note in done.stderr for note in ("(line 2)", "cannot be read", "from outside"))
-
-
-@pytest.mark.damages_timeline
-def test_a_rebuild_gives_the_same_index(set_clock):
-    configure("[daily]\nmax_tokens = 100")
-    for number in range(80):
-        set_clock(f"2025-0{1 + number // 50}-15T12:{number % 50:02}Z")
-        forge(f"budget record --change c{number % 3} --tokens 7 --id {number} --session s")
-    lines = timeline_file().read_text().splitlines(keepends=True)
-    timeline_file().write_text("".join([*lines[:20], "{damaged\n", "\n", *lines[20:]]))
-    results = []
-    for processors in (1, 2):
-        Path(".forge/index.sqlite").unlink()
-        retry = ["budget", "record", "--change", "c0", "--tokens", "7", "--id", "0", "--json"]
-        done = python(COMMAND, *retry, processors=processors)
-        verdict, ending = done.stdout.splitlines()
-        assert (json.loads(verdict)["tokens"], ending) == (7 * 27, f"0 {processors > 1}")
-        results.append((done.stderr, index_rows()))
-    assert results[0] == results[1]
-    assert "line 21 is damaged" in done.stderr
 
 
 def test_an_error_arrives_after_the_items_before_it_and_with_its_traceback():

@@ -1,4 +1,4 @@
-"""Reports from roll-ups say what a plain pass over the timeline says."""
+"""Reports from a store's totals say what a plain pass over the timeline says."""
 
 import json
 import random
@@ -12,11 +12,8 @@ import pytest
 
 from forge.core import clock
 from forge.reports.breakdown import FIELDS, Breakdown
-from forge.timeline.parsing import parse_facts
-from forge.timeline.quick_parsing import parse_facts_quickly
 from tests.agents import claude_row
 from tests.support import (
-    REPOSITORY,
     events,
     forge,
     in_parallel,
@@ -47,14 +44,11 @@ def events_read(monkeypatch):
 
 
 @pytest.fixture
-def short_lag(monkeypatch):
-    """Roll-ups, pages and searches move in steps that a few events fill."""
-    monkeypatch.setattr("forge.store.local.replay.EVENTS_IN_A_COMMIT", 6)
-    monkeypatch.setattr("forge.store.postgres.rolling_up.MAX_LAG", 6)
-    for module in ("statements", "feed", "rolling_up", "server", "store"):
-        monkeypatch.setattr(f"forge.store.postgres.{module}.PAGE_EVENTS", 10)
-    for module in ("statements", "feed"):
-        monkeypatch.setattr(f"forge.store.postgres.{module}.SEARCHED_POSITIONS", 50)
+def short_pages(monkeypatch):
+    """Rebuilds, pages and searches move in steps that a few events fill."""
+    monkeypatch.setattr("forge.store.local.replay.BATCH_LINES", 3)
+    monkeypatch.setattr("forge.store.postgres.queries.PAGE_EVENTS", 10)
+    monkeypatch.setattr("forge.store.postgres.queries.SEARCHED_POSITIONS", 50)
 
 
 def report(fields="change", *flags):
@@ -150,8 +144,7 @@ def compare_some_reports(chance, zone):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_any_report_equals_a_plain_pass(either_store, short_lag, set_clock, monkeypatch, seed):
-    monkeypatch.setattr("forge.store.local.stretches.LONG_REPLAY_BYTES", 20_000)
+def test_any_report_equals_a_plain_pass(either_store, short_pages, set_clock, seed):
     chance, policy = random.Random(seed), Path("forge.toml")
     store_table = policy.read_text() if policy.exists() else ""
     moments = sorted(some_moment(chance) for _ in range(120))
@@ -164,13 +157,13 @@ def test_any_report_equals_a_plain_pass(either_store, short_lag, set_clock, monk
     assert {"budget.void", "budget.reset"} <= {event["event"] for event in events()}
 
 
-def test_a_report_reads_only_the_events_that_roll_ups_lack(either_store, short_lag, events_read):
+def test_a_report_reads_no_event(either_store, events_read):
     for number in range(30):
         record(f"--tokens 1 --session s{number % 2}")
     for fields in (*FIELDS, "actor,month", "project,change"):
         events_read.clear()
         assert sum(row[0] for row in report(fields, "--since=2020-01-01").values()) == 30
-        assert len(events_read) <= 6, fields
+        assert events_read == [], fields
 
 
 def test_a_deleted_month_leaves_reports_and_a_restored_one_returns(set_clock, events_read):
@@ -218,59 +211,18 @@ def test_every_damaged_line_is_still_named():
     assert forge("budget report").err.count("is damaged") == 2
 
 
-def test_a_damaged_event_on_the_server_is_named_and_counts_once_repaired(shared, short_lag):
+def test_a_damaged_event_on_the_server_is_named_and_stays_in_the_totals(shared):
     record("--tokens 100")
     change_line = "UPDATE forge.events SET line = {} WHERE id = %s"
     first = [events()[0]["id"]]
     shared.sql(change_line.format("'!' || line"), first)
-    for _ in range(10):
-        record("--tokens 1")
-    assert "is damaged" in forge("budget report").err
-    shared.sql(change_line.format("substr(line, 2)"), first)
+    record("--tokens 10")
+    assert "is damaged" in forge("timeline").err
     assert report()["c",][0] == 110
+    shared.sql(change_line.format("substr(line, 2)"), first)
 
 
-def test_a_released_database_is_rolled_up_a_page_with_each_write(
-    postgres_server, short_lag, events_read, monkeypatch
-):
-    database = postgres_server.new_database()
-    dump = REPOSITORY / "tests/formats/b079f36/postgresql.sql"
-    postgres_server.sql(dump.read_text(), database=database)
-    monkeypatch.setenv("FORGE_STORE_URL", postgres_server.url(database=database))
-    write("forge.toml", '[store]\nproject = "shop"')
-    counts = []
-    for _ in range(6):
-        events_read.clear()
-        assert report("host") == plain_pass(events(), ["host"], UTC, {})
-        counts.append(len(events_read))
-        record("--tokens 1")
-    assert counts[0] > 10
-    assert counts[1] == counts[0] + 1 - 10
-    assert counts[-1] <= 6
-
-
-def test_parallel_clients_roll_each_event_up_once(shared, events_read):
-    program = (
-        "import forge, forge.store.postgres.rolling_up as rolling_up\n"
-        "rolling_up.MAX_LAG = 3\n"
-        "for _ in range(50): forge.Budget('c').record(tokens=1)"
-    )
-    in_parallel(program, range(4))
+def test_parallel_clients_add_each_event_once(shared, events_read):
+    in_parallel("import forge\nfor _ in range(50): forge.Budget('c').record(tokens=1)", range(4))
     assert report()["c",][0] == totals()[0] == 200
-    assert len(events_read) < 50
-
-
-def test_the_quick_parser_agrees_with_the_plain_one():
-    forge("budget import claude --change c", REPOSITORY / "tests/captures/claude/subagent")
-    values = (None, True, -1, 2**63, 1.0, "", "x", [], "2027-02-30T00:00:00Z", "\ud800")
-    sound = 0
-    for event in events():
-        changed = [event | {name: value} for name in {*event} - {"schema"} for value in values]
-        shortened = [{k: v for k, v in event.items() if k != name} for name in event]
-        for line in (json.dumps(each).encode() for each in (event, *changed, *shortened)):
-            plain, quick = parse_facts(line), parse_facts_quickly(line)
-            assert (plain is None) == (quick is None), line
-            if plain:
-                sound += 1
-                assert [getattr(quick, name) for name in plain._fields[:-1]] == [*plain[:-1]], line
-    assert sound > 100
+    assert events_read == []

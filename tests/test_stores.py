@@ -1,10 +1,34 @@
 """One suite for both stores."""
 
+import json
+import os
+import shutil
+import subprocess
+import sys
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
-from tests.support import check, configure, events, forge, in_parallel, record, totals, write
+from forge.budget.budgets import open_budgets
+from forge.core.context import Context
+from forge.core.events import Line, total_fields
+from forge.core.spend import Spend
+from forge.project.roots import find_project
+from tests.agents import ClaudeSession
+from tests.support import (
+    REPOSITORY,
+    SCHEMA,
+    check,
+    configure,
+    events,
+    forge,
+    in_parallel,
+    record,
+    timeline_file,
+    totals,
+    write,
+)
 
 pytestmark = pytest.mark.usefixtures("either_store")
 
@@ -89,22 +113,103 @@ def test_one_wrong_record_is_voided_everywhere_and_both_events_stay():
     assert [event["usd"] for event in events() if "usd" in event] == [4, 400, -400]
 
 
-def test_void_takes_one_record_once_from_since_the_last_reset():
+def test_void_takes_one_record_once():
     record("--usd 1")
     forge("budget reset --change c")
     record("--usd 2")
     record("--usd 3")
-    earlier, reset, later, _ = (event["id"] for event in events())
+    _, reset, later, _ = (event["id"] for event in events())
     assert void(later).code == 0
     for event_id, cause in (
         (later, "already voided"),
-        (earlier, "before the last reset"),
         (reset, "only a budget.record"),
         ("nothing", "no event"),
     ):
         assert void(event_id).code == 2
         assert cause in void(event_id).err
     assert totals() == (0, 3 * 10**9, 0, 1)
+
+
+def test_a_void_after_a_reset_refunds_all_but_the_ledger():
+    configure("[daily]\nmax_usd = 100\n[session]\nmax_usd = 100")
+    record("--usd 400 --session s")
+    forge("budget reset --change c")
+    assert record("--usd 4 --session s").code == 1
+    typo = events("record")[0]["id"]
+    assert (void(typo).code, void(typo).code) == (0, 2)
+    for _ in range(2):
+        result = check("--session s --json")
+        assert [ceiling["spent"] for ceiling in result.json["ceilings"]] == [4, 4]
+        assert (result.code, result.err, totals()) == (0, "", (0, 4 * 10**9, 0, 1))
+        assert forge("budget report --json").json[0]["usd"] == 4
+        Path(".forge/index.sqlite").unlink(missing_ok=True)
+
+
+def test_appending_an_event_whose_id_is_stored_does_nothing():
+    record("--usd 1 --id k")
+    (stored,) = events()
+    new = stored | {"id": "new", "key": "l", **total_fields(Spend(0, 2 * 10**9, 0, 2), 0)}
+    context = Context.of_process()
+    store = open_budgets(find_project(context), context).main.store
+    for batch in ([stored], [stored, new, new], [new]):
+        with store.transaction() as transaction:
+            transaction.append([Line(event, json.dumps(event)) for event in batch])
+    assert store.stored_ids([stored["id"], "new", "other"]) == {stored["id"], "new"}
+    assert events() == [*map(json.loads, timeline_file().read_text().splitlines())] == [stored, new]
+    assert forge("budget report --json").json[0]["usd"] == totals()[3] == 2
+
+
+def test_a_store_knows_when_a_session_began_and_where_it_last_spent():
+    configure("[budget]\nmax_usd = 5")
+    session = ClaudeSession()
+    record(f"--usd 1 --session {session.id}", "later")
+    record("--usd 1 --session unhooked", "other")
+    context = Context.of_process()
+    store = open_budgets(find_project(context), context).main.store
+    assert store.session_history(session.id) == (events("started")[0], "later")
+    assert store.session_history("unhooked") == (None, "other")
+    assert [*map(store.latest_session, ("later", None, "none"))] == [session.id, "unhooked", None]
+
+
+WEEK_AT = """
+def week_at(moment, zone):
+    day = moment.astimezone(zone).date()
+    monday = day - timedelta(days=day.weekday())
+    return _between(f"{monday:%G-W%V}", monday, monday + timedelta(days=7), zone)
+"""
+WEEKLY = 'Scope("weekly", "weekly", "week", BY_QUARTER, week_at)'
+
+
+def test_a_weekly_scope_is_one_row_and_one_function(tmp_path, monkeypatch):
+    copy = shutil.copytree(REPOSITORY / "forge", tmp_path / "edited/forge")
+    periods, scopes = copy / "core/periods.py", copy / "core/scopes.py"
+    periods.write_text(periods.read_text() + WEEK_AT)
+    with_row = scopes.read_text().replace("SHARED_SCOPES = (", f"SHARED_SCOPES = ({WEEKLY},")
+    scopes.write_text(with_row.replace("    window_at,", "    window_at, week_at,"))
+    # The edit of the event schema is made where the tests read that.
+    added = ("tokens", "usd", "usd_nanos", "tool_calls")
+    for name in added:
+        monkeypatch.setitem(SCHEMA["properties"], f"weekly_max_{name}", {})
+    monkeypatch.setitem(SCHEMA["properties"], "scope", {})
+
+    def on(day, line):
+        program = (
+            "import datetime, sys; from forge.cli import main; from forge.core import clock\n"
+            f"clock.now = lambda: datetime.datetime.fromisoformat('2027-03-{day:02}T12:00Z')\n"
+            "sys.exit(main(sys.argv[1:]))"
+        )
+        command, env = [sys.executable, "-c", program, *line.split()], {"PYTHONPATH": copy.parent}
+        return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+
+    configure("[weekly]\nmax_usd = 10")
+    sunday, monday, last = (on(day, f"budget record --change {day} --usd 6") for day in (7, 8, 14))
+    assert (sunday.returncode, monday.returncode, last.returncode) == (0, 0, 1)
+    assert "weekly usd 12.00/10.00 (until 2027-03-15 00:00 UTC)" in last.stdout
+    assert json.loads(on(14, "budget status --json").stdout)["weekly"]["period"] == "2027-W10"
+    assert on(14, "budget grant --change c --scope weekly --usd 1 --reason r").returncode == 0
+    assert "week $12.00/13.00" in on(14, "statusline").stdout
+    assert "weekly" in on(14, "policy show --change c").stdout
+    assert on(15, "budget check --change c --json").stdout.count('"spent": 0') == 1
 
 
 def test_void_refunds_the_records_own_day(set_clock):

@@ -1,12 +1,15 @@
 """The structlog pipeline, and reading events that another version wrote."""
 
 import json
+import re
 
 import pytest
 import structlog
 
 from forge import Budget
+from forge.core.entries import new_id
 from forge.core.events import Origin, draft
+from forge.timeline.parsing import parse_event
 from forge.timeline.pipeline import emit
 from tests.support import check, events, forge, record, timeline_file, totals
 
@@ -30,10 +33,20 @@ def test_the_pipeline_stamps_attributes_bounds_and_renders():
 
 
 @pytest.mark.parametrize("note", ["plain", 'é\u2028"\n', "\ud800"])
-def test_a_bulk_write_gives_the_same_events_in_ascii(note):
-    one = draft("budget.reset", "c") | {"id": "1", "usd": 1e-9, "model": note, "limit": 2**63 - 1}
-    (alone,), bulk = emit([one], ORIGIN, NOW), emit([one] * 3000, ORIGIN, NOW)
-    assert bulk[0].text.isascii() and json.loads(bulk[0].text) == json.loads(alone.text)
+def test_any_text_is_written_in_ascii_and_read_back(note):
+    one = draft("policy.set", "c") | {"usd": 1e-9, "model": note, "limit": 2**63 - 1}
+    ((event, text),) = emit([one], ORIGIN, NOW)
+    assert text.isascii()
+    assert parse_event(text.encode()) == parse_event(f"\ufeff{text}\r\n".encode()) == event
+
+
+def test_new_ids_begin_with_the_time(monkeypatch):
+    ids = []
+    for hours in range(50):
+        monkeypatch.setattr("time.time", lambda hours=hours: 1.8e9 + 3600 * hours)
+        ids.append(new_id())
+    assert ids == sorted(ids)
+    assert all(re.fullmatch("[0-9a-f]{20}", each) for each in ids)
 
 
 def test_an_event_that_is_sent_again_is_unchanged():

@@ -109,12 +109,13 @@ def _undo(workspace: Workspace, original: Event, fields: Event, outlet: Outlet) 
 
 def _refund(original: Event, ledger: Ledger) -> Event:
     change, refund = original["change"], events.spend_of(original).negated()
-    total = ledger.spend.plus(refund)
-    if original.get("total_resets") != ledger.resets or min(total) < 0:
+    # A reset has taken the record off the ledger already, but not out of any other total.
+    is_cleared = original.get("total_resets") != ledger.resets
+    total = ledger.spend if is_cleared else ledger.spend.plus(refund)
+    if min(total) < 0:
         raise InputError(
-            f"{original['id']} is from before the last reset of {shown(change)}, and only a later "
-            "record can be voided. Its session, day and month still count it. If one of those "
-            "stops an agent, use: forge budget grant"
+            f"{original['id']} holds more than the ledger of {shown(change)} does, so it cannot be "
+            "refunded. If it stops an agent, use: forge budget grant"
         )
     event = events.draft(events.VOID, change)
     event |= refund.amount_fields() | events.total_fields(total, ledger.resets)

@@ -16,14 +16,19 @@ from forge.core.spend import Spend
 from forge.core.text import shown
 from forge.core.verdict import STATUSES, Judgement, Standing
 from forge.policy.values import table_name
-from forge.store.base import KeyReader
+from forge.store.base import Reader
+
+_FORGOTTEN = (
+    "spend from {month} and before was left out, because a timeline file that may have counted it "
+    "has been deleted. To count it anyway, delete .closed in the timeline's folder"
+)
 
 
 class Decision:
     """Works out the events that one write adds to a budget, and collects them in `drafts`."""
 
     def __init__(
-        self, reader: KeyReader, totals: ScopeTotals, now: datetime, key_prefix: str = ""
+        self, reader: Reader, totals: ScopeTotals, now: datetime, key_prefix: str = ""
     ) -> None:
         """Begin from the store's totals. `key_prefix` keeps each project's `--id`s apart."""
         self.totals, self._policy = totals, totals.policy
@@ -42,7 +47,7 @@ class Decision:
     def announce(self, draft: Event) -> None:
         """Add an event that is not spend, unless it is already logged."""
         is_start = draft["event"] == events.SESSION_STARTED
-        is_known = is_start and self._reader.seen([keys.started_key(draft["session"])])
+        is_known = is_start and self._reader.session_history(draft["session"]).started
         if not is_known and draft.get("id") not in self.stored_ids:
             self.drafts.append(labels(actor=self.totals.subject.get("actor")) | draft)
 
@@ -56,10 +61,16 @@ class Decision:
         own = [self._with_prefix(entry) for entry in entries]
         self._duplicates = Duplicates(self._reader, self._policy.change, own)
         self._price = price
+        # Only a month that has ended can have been deleted, so live spend never has to ask.
+        is_old = any((e.spent_at or "~") < self._timestamp[:7] for e in entries)
+        self._forgotten_before = self._reader.forgotten_before() if is_old else ""
 
     def add(self, entry: Entry) -> bool:
         """Draft the records for one entry, and return whether its key was new to the store."""
         if entry.id in self.stored_ids:
+            return False
+        if "host" in entry.labels and (entry.spent_at or "~") < self._forgotten_before:
+            self.notes.append(_FORGOTTEN.format(month=self._forgotten_before[:7]))
             return False
         entry = self._duplicates.with_own_key(self._with_prefix(entry))
         earlier = self._duplicates.earlier(entry)

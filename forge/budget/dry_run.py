@@ -1,6 +1,6 @@
 """Works out what recording would add, without writing anything."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from forge.budget.budgets import Budgets, Request
 from forge.budget.decision import Decision
@@ -11,8 +11,10 @@ from forge.budget.workspace import Workspace
 from forge.core import events
 from forge.core.entries import Entry
 from forge.core.events import Event
-from forge.core.spend import Counted
-from forge.store.projection import Projection
+from forge.core.holds import Hold
+from forge.store.base import Reader
+from forge.store.tables import COUNTED, Rows, Select
+from forge.store.totals import add_up
 
 
 class DryRun:
@@ -28,31 +30,41 @@ class DryRun:
         trials = [self._trials[workspace] for workspace in budgets.all]
         with storage_faults():
             records = [trial.record(entries) for trial in trials]
-        judgement = combined(self._change, [trial.totals.judgement() for trial in trials])
+        judgement = combined(self._change, [trial.spent.judgement() for trial in trials])
         return Outcome(judgement, events=records[0])
 
 
-class _Trial:
+class _Trial(Reader):
     """One budget, together with the records that it would have gained."""
 
     def __init__(self, workspace: Workspace, request: Request) -> None:
         self._workspace, self._now = workspace, workspace.context.now()
-        self._unwritten = Projection()
+        #: What the earlier batches would have counted under each key.
+        self._unwritten: Rows = {}
         policy = request.policy(workspace)
-        self.totals = ScopeTotals(workspace.store, policy, request.subject(), self._now)
+        self.spent = ScopeTotals(workspace.store, policy, request.subject(), self._now)
 
     def record(self, entries: Sequence[Entry]) -> list[Event]:
         """Add the entries to the totals, and return the records that they would give."""
-        decision = Decision(self, self.totals, self._now)
+        decision = Decision(self, self.spent, self._now)
         decision.record(entries, self._workspace.price)
         records = [draft for draft in decision.drafts if draft["event"] == events.RECORD]
-        for draft in records:
-            self._unwritten.apply({"actor": "", **draft}, self._now)
+        stamped = ({"timestamp": draft["spent_at"], **draft} for draft in records)
+        COUNTED.merge(self._unwritten, add_up(stamped, self._now)[COUNTED.name])
         return records
 
-    def seen(self, keys: Collection[str]) -> dict[str, Counted]:
-        """Return what the store and the earlier batches together have counted under each key."""
-        found = self._workspace.store.seen(keys)
-        for key, unwritten in self._unwritten.counted(keys).items():
-            found[key] = found[key].plus(unwritten) if key in found else unwritten
+    def select(self, *selects: Select) -> list[Rows]:
+        """Return the store's rows, together with what the earlier batches would have counted."""
+        found = self._workspace.store.select(*selects)
+        for select, rows in zip(selects, found, strict=True):
+            if select.table is COUNTED:
+                COUNTED.merge(rows, select.within(self._unwritten))
         return found
+
+    def holds(self) -> list[Hold]:
+        """Return the store's holds."""
+        return self._workspace.store.holds()
+
+    def forgotten_before(self) -> str:
+        """Return the time before which the store may not know what it has counted."""
+        return self._workspace.store.forgotten_before()

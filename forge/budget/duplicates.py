@@ -12,13 +12,13 @@ from forge.core.errors import InputError
 from forge.core.responses import Usage
 from forge.core.spend import Counted
 from forge.core.text import shown
-from forge.store.base import KeyReader
+from forge.store.base import Reader
 
 
 class Duplicates:
     """Knows what a store has counted under the keys of some entries."""
 
-    def __init__(self, reader: KeyReader, change: str, entries: Sequence[Entry]) -> None:
+    def __init__(self, reader: Reader, change: str, entries: Sequence[Entry]) -> None:
         self._change = change
         self._seen = reader.seen({name for entry in entries for name in self._names(entry)})
         #: For each shared key, the time of the spend that has it to itself.

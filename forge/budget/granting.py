@@ -12,13 +12,13 @@ from forge.core.entries import labels
 from forge.core.errors import InputError
 from forge.core.events import Event
 from forge.core.measures import Measure
-from forge.core.scopes import ACTOR_SCOPES, CHANGE, SESSION
+from forge.core.scopes import ACTOR_SCOPES, CHANGE, SESSION, SHARED_SCOPES
 from forge.core.verdict import Standing
 from forge.policy.config import refuse
 from forge.timeline.outlet import Outlet
 
 #: What `--scope` takes. With `--actor`, "daily" and "monthly" mean that actor's allowance.
-SCOPE_NAMES = ("change", "session", "daily", "monthly", "rolling")
+SCOPE_NAMES = (CHANGE.name, *(scope.name for scope in SHARED_SCOPES), "rolling")
 
 
 class Wish(NamedTuple):

@@ -3,42 +3,19 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from forge.core import keys
 from forge.core.amounts import MAX_TOTAL
 from forge.core.entries import labels
 from forge.core.errors import InputError, StoreError
 from forge.core.scopes import CHANGE, Subject
 from forge.core.spend import Spend
-from forge.core.verdict import Judgement, Status, Tally, judge, status_of
+from forge.core.verdict import STATUSES, Judgement, Status, judge, status_of
 from forge.policy.layers import Policy
 from forge.store.base import Reader
-from forge.store.tallies import read_tallies, with_room_times
-
-
-class _Running:
-    """A tally that is added to in place, since an import adds thousands of amounts to each."""
-
-    def __init__(self, tally: Tally) -> None:
-        self.bucket, self.grants = tally.bucket, tally.grants
-        self.tokens, self.usd_nanos, self.tool_calls, self.records = tally.spend
-
-    def spend(self) -> Spend:
-        return Spend(self.tokens, self.usd_nanos, self.tool_calls, self.records)
-
-    def add(self, spend: Spend) -> None:
-        self.tokens += spend.tokens
-        self.usd_nanos += spend.usd_nanos
-        self.tool_calls += spend.tool_calls
-        self.records += spend.records
-        if max(self.tokens, self.usd_nanos, self.tool_calls, self.records) > MAX_TOTAL:
-            raise InputError(
-                f"this amount would take the {self.bucket.scope.name} total past {MAX_TOTAL}. "
-                "Check the amount, or reset the change"
-            )
+from forge.store.windows import with_room_times
 
 
 class ScopeTotals:
-    """Holds the spend so far in each scope. It reads the store once, then adds in memory."""
+    """Holds the spend so far in each bucket. It reads the store once, then adds in memory."""
 
     def __init__(
         self,
@@ -55,51 +32,51 @@ class ScopeTotals:
         #: A broken policy has no ceilings that can be trusted.
         self.ceilings = () if policy.problems else policy.limits
         self._limits = [limit for limit in self.ceilings if limit.scope.applies_to(self.subject)]
-        scopes = list(dict.fromkeys([CHANGE, *(limit.scope for limit in self._limits)]))
-        buckets = [
-            scope.bucket(self.subject, now, policy.config.settings.timezone) for scope in scopes
-        ]
-        started = [keys.started_key(subject["session"])] if knows_session else []
-        tallies, totals = read_tallies(
-            reader, policy.change, buckets, [(key, key) for key in started]
+        scopes = dict.fromkeys([CHANGE, *(limit.scope for limit in self._limits)])
+        zone = policy.config.settings.timezone
+        buckets = [scope.bucket(self.subject, now, zone) for scope in scopes]
+        stored = reader.totals(
+            policy.change, buckets, subject["session"] if knows_session else None
         )
-        if any(key not in totals.rows for key in started):
+        if knows_session and not stored.knows_session:
             raise StoreError(
                 "the files that held this session's spend have gone. Restore them, or start a new "
                 "session to begin again from what is left"
             )
-        self.ledger = totals.ledger
-        self._running = {tally.bucket.scope: _Running(tally) for tally in tallies}
-        self._change = self._running[CHANGE]
-        standings = self.judgement().standings
-        #: Each ceiling with its grants, and the total that it limits.
-        self._in_force = [(s.limit, self._running[s.limit.scope]) for s in standings]
+        self.ledger, self._tallies = stored.ledger, stored.tallies
+        self._spent = {tally.bucket: tally.spend for tally in stored.tallies}
+        #: Each ceiling with its grants, and the bucket that it limits.
+        self._in_force = [(each.limit, each.bucket) for each in self.judgement().standings]
 
     @property
     def change_total(self) -> Spend:
         """What the change has spent, including what has been added here."""
-        return self._change.spend()
+        return self._spent[self._tallies[0].bucket]
 
     def add(self, spend: Spend, spender: Mapping[str, object], spent_at: str) -> None:
         """Add spend to every total that it belongs to, going by who spent it and when."""
-        for total in self._running.values():
-            if total.bucket.includes(spender, spent_at):
-                total.add(spend)
+        for bucket, before in self._spent.items():
+            if bucket.includes(spender, spent_at):
+                self._spent[bucket] = total = before.plus(spend)
+                if max(total) > MAX_TOTAL:
+                    raise InputError(
+                        f"this amount would take the {bucket.scope.name} total past {MAX_TOTAL}. "
+                        "Check the amount, or reset the change"
+                    )
 
     def status(self) -> Status:
         """Return only the judgement's status, which every record needs."""
-        worst: Status = "ok"
-        for limit, total in self._in_force:
-            status = status_of(limit, limit.measure.of(total))
-            if status != "ok" and worst != "exceeded":
-                worst = status
-        return worst
+        statuses = (
+            status_of(limit, limit.measure.of(self._spent[bucket]))
+            for limit, bucket in self._in_force
+        )
+        return max(statuses, key=STATUSES.index, default="ok")
 
     def judgement(self) -> Judgement:
         """Return where the totals now stand."""
         tallies = {
-            scope: Tally(total.bucket, total.spend(), total.grants)
-            for scope, total in self._running.items()
+            tally.bucket.scope: tally._replace(spend=self._spent[tally.bucket])
+            for tally in self._tallies
         }
         return Judgement(self.policy.change, self.change_total, judge(self._limits, tallies))
 

@@ -28,8 +28,8 @@ from forge.cli.console import Console, Exit, is_terminal
 from forge.core.errors import InputError
 from forge.core.text import counted
 from forge.core.verdict import Judgement
+from forge.hooks.history import Log
 from forge.hooks.importing import Import, Progress, find_logs, find_usual_logs, total_size
-from forge.hooks.receipts import Log
 from forge.hosts import HOSTS, host_named
 
 #: The change to which the personal budget bills old logs, which come from many projects.

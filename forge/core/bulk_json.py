@@ -1,4 +1,4 @@
-"""Reads and writes JSON with msgspec. Importing it takes 12 ms, which only bulk work wins back."""
+"""Reads JSON with msgspec. Importing it takes 12 ms, which only bulk work wins back."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import msgspec
 
 from forge.core import text
 
-_decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
 
 
 def parse_json(line: bytes) -> Any:
@@ -15,11 +15,3 @@ def parse_json(line: bytes) -> Any:
         return _decode(line)
     except ValueError:
         return text.parse_json(line)
-
-
-def render_json(value: object) -> str:
-    """Return one line of ASCII, like `text.render_json`, which alone can escape other text."""
-    try:
-        return _encode(value).decode("ascii")
-    except UnicodeError:
-        return text.render_json(value)

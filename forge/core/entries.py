@@ -1,6 +1,7 @@
 """Spend as it is reported, before it is priced, judged and stored."""
 
 import os
+import time
 from typing import Any, Literal, NamedTuple
 
 from forge.core.errors import InputError
@@ -43,8 +44,11 @@ class Entry(NamedTuple):
 
 
 def new_id() -> str:
-    """Return a new random id for an event."""
-    return os.urandom(10).hex()
+    """Return a new id for an event.
+
+    It begins with the time, to about four minutes, so that new ids lie together in an index.
+    """
+    return f"{int(time.time()) >> 8 & 0xFFFFFF:06x}{os.urandom(7).hex()}"
 
 
 def part_id(entry_id: str, number: int) -> str:

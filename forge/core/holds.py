@@ -19,7 +19,7 @@ class Hold(NamedTuple):
 
 
 def holds_to_json(holds: Iterable[Hold]) -> str:
-    """Return holds as both stores keep them."""
+    """Return holds as the embedded store keeps them."""
     return json.dumps([hold._asdict() | {"amount": hold.amount._asdict()} for hold in holds])
 
 

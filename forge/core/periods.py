@@ -1,4 +1,4 @@
-"""Days and months in a time zone, and rolling windows."""
+"""Days and months in a time zone, rolling windows, and the UTC periods that stores add up."""
 
 import re
 from datetime import date, datetime, time, timedelta, tzinfo
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from forge.core.clock import stamp
 
+#: Two lengths of a stored period, in minutes.
+QUARTER, DAY = 15, 24 * 60
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -58,7 +60,30 @@ def window_at(window: str, moment: datetime, zone: tzinfo) -> Period:
     return Period(window, stamp(start), stamp(end), "older spend leaves the window")
 
 
-def next_quarter(timestamp: str) -> str:
-    """Return the first quarter of an hour that begins at or after a whole minute."""
+def round_up(timestamp: str, grain: int) -> str:
+    """Return the first start of a stored period that is at or after a whole minute."""
     moment = datetime.fromisoformat(timestamp)
-    return stamp(moment + timedelta(minutes=-moment.minute % 15))
+    return stamp(moment + timedelta(minutes=-(moment.hour * 60 + moment.minute) % grain))
+
+
+def round_down(timestamp: str, grain: int) -> str:
+    """Return the start of the stored period in which a whole minute falls."""
+    moment = datetime.fromisoformat(timestamp)
+    return stamp(moment - timedelta(minutes=(moment.hour * 60 + moment.minute) % grain))
+
+
+def minute_of(timestamp: str) -> str:
+    """Return the minute in which a timestamp falls, such as "2026-01-31T23:45"."""
+    return timestamp[:16]
+
+
+def period_at(timestamp: str, grain: int) -> str:
+    """Return the stored period in which a timestamp falls: a date, or else its first minute."""
+    if grain == DAY:
+        return timestamp[:10]
+    return f"{timestamp[:14]}{int(timestamp[14:16]) // grain * grain:02}"
+
+
+def after_period(period: str, grain: int) -> str:
+    """Return a text that sorts above a stored period's timestamps, and below all later ones."""
+    return f"{period}~" if grain == DAY else f"{period[:14]}{int(period[14:]) + grain:02}"

@@ -1,16 +1,86 @@
-"""The table of scopes. A scope says whose spend a ceiling limits, and over what time."""
+"""The tables of groupings and scopes.
+
+A grouping says how a store adds spend up. A scope says whose spend a ceiling limits, and over
+what time, and it names the grouping that has its total.
+"""
 
 from collections.abc import Callable, Mapping
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from forge.core import keys
-from forge.core.keys import Span
-from forge.core.periods import Period, day_at, month_at, next_quarter, window_at
+from forge.core.periods import (
+    DAY,
+    QUARTER,
+    Period,
+    day_at,
+    month_at,
+    period_at,
+    round_down,
+    round_up,
+    window_at,
+)
 
 #: Says whose budget is being judged. It maps event fields, such as "change", to their values.
 Subject = Mapping[str, str]
+#: Spend that is older than this when it is stored is left out of the groupings for recent spend.
+RECENT = timedelta(hours=24)
+
+
+class Grouping(NamedTuple):
+    """Says which event fields one set of totals tells apart, and in periods of what length."""
+
+    name: str
+    #: The length of its periods in minutes. They follow UTC.
+    grain: int
+    #: The field by whose value a store can find totals without reading anyone else's.
+    owner: str | None = None
+    labels: tuple[str, ...] = ()
+    only_recent: bool = False
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """All the event fields that it tells apart."""
+        return (self.owner, *self.labels) if self.owner else self.labels
+
+
+# In every time zone a day is made of whole quarter-hours, so a change of zone needs no rebuild.
+BY_USE = Grouping("use", DAY, None, ("project", "host", "actor", "model", "tool"))
+BY_SESSION = Grouping("session", DAY, "session", ("project", "host", "actor"))
+BY_CHANGE = Grouping("change", DAY, "change", ("project",))
+BY_DAY = Grouping("day", DAY)
+BY_QUARTER = Grouping("quarter", QUARTER)
+BY_ACTOR = Grouping("actor", QUARTER, "actor")
+BY_MODEL = Grouping("model", QUARTER, None, ("project", "host", "actor", "model"))
+BY_MINUTE = Grouping("minute", 1)
+BY_RECENT_WORK = Grouping("recent work", 5, None, ("change", "session"), only_recent=True)
+
+#: A report takes the first that fits, so the smaller come first. Each costs a row in every write.
+#: After changing them, raise the index's version and add a migration for PostgreSQL.
+GROUPINGS = (
+    BY_DAY,
+    BY_USE,
+    BY_SESSION,
+    BY_CHANGE,
+    BY_QUARTER,
+    BY_ACTOR,
+    BY_MODEL,
+    BY_MINUTE,
+    BY_RECENT_WORK,
+)
+#: These groupings have the same totals in longer periods, so that a month is only a few rows.
+_COARSER = {BY_MINUTE: BY_QUARTER, BY_QUARTER: BY_DAY}
+
+
+class Span(NamedTuple):
+    """Selects some of one grouping's totals."""
+
+    grouping: Grouping
+    #: These are compared with the names of periods as text. `until` itself is left out.
+    since: str = ""
+    until: str = "~"
+    #: With None, everyone's totals are selected.
+    owner: str | None = None
 
 
 class Scope(NamedTuple):
@@ -22,16 +92,18 @@ class Scope(NamedTuple):
     table: str
     #: What people call one of them.
     noun: str
-    #: The event field that says whose spend it is. With None, everyone's spend counts together.
-    owner_field: str | None
+    grouping: Grouping
     #: Gives the period that is in force at a moment. With None, the scope has no end in time.
-    period_at: Callable[[datetime, tzinfo], Period] | None
-    #: Gives the stored sums that make up the total. A change has none, because it has a ledger.
-    spans: Callable[["Bucket"], tuple[Span, ...]]
+    period_at: Callable[[datetime, tzinfo], Period] | None = None
     #: Says when the scope ends, if it has no period.
     until: str = ""
     #: The length of a rolling window, such as "1h".
     window: str = ""
+
+    @property
+    def owner_field(self) -> str | None:
+        """The event field that says whose spend it is. With None, everyone's counts together."""
+        return self.grouping.owner
 
     @property
     def label(self) -> str:
@@ -66,8 +138,12 @@ class Bucket(NamedTuple):
         return " ".join(filter(None, (self.period and self.period.name, self.owner)))
 
     def spans(self) -> tuple[Span, ...]:
-        """Return the ranges of stored sums that add up to this bucket's total."""
-        return self.scope.spans(self)
+        """Return the totals that add up to this bucket's. A change has its ledger instead."""
+        scope, period = self.scope, self.period
+        if period is None:
+            return () if scope is CHANGE else (Span(scope.grouping, owner=self.owner),)
+        # A window runs on to the end of its quarter of an hour, since clocks differ a little.
+        return _covering(scope.grouping, self.owner, period.start, round_up(period.end, QUARTER))
 
     def includes(self, spender: Mapping[str, object], spent_at: str) -> bool:
         """Return whether spend belongs here, given the event fields that say who spent it."""
@@ -81,46 +157,39 @@ class Bucket(NamedTuple):
         return self.period.until if self.period else self.scope.until
 
 
-def _session_spans(bucket: Bucket) -> tuple[Span, ...]:
-    name = keys.session_key(bucket.owner)
-    return ((name, name),)
-
-
-def _calendar_spans(bucket: Bucket) -> tuple[Span, ...]:
-    return (keys.slots_between(bucket.period.start, bucket.period.end),) if bucket.period else ()
-
-
-def _actor_spans(bucket: Bucket) -> tuple[Span, ...]:
-    period = bucket.period
-    return (keys.actor_slots_between(bucket.owner, period.start, period.end),) if period else ()
-
-
-def _window_spans(bucket: Bucket) -> tuple[Span, ...]:
-    """Use minutes up to the first quarter of an hour only, so that a long window stays cheap."""
-    if not bucket.period:
-        return ()
-    first, last = next_quarter(bucket.period.start), next_quarter(bucket.period.end)
-    return keys.minutes_between(bucket.period.start, first), keys.slots_between(first, last)
-
-
-CHANGE = Scope("change", "budget", "change", "change", None, lambda bucket: ())
-SESSION = Scope(
-    "session", "session", "session", "session", None, _session_spans, until="the session ends"
-)
-DAILY = Scope("daily", "daily", "day", None, day_at, _calendar_spans)
-MONTHLY = Scope("monthly", "monthly", "month", None, month_at, _calendar_spans)
-
-ACTOR_DAILY = Scope("actor_daily", "daily", "day", "actor", day_at, _actor_spans)
-ACTOR_MONTHLY = Scope("actor_monthly", "monthly", "month", "actor", month_at, _actor_spans)
+CHANGE = Scope("change", "budget", "change", BY_CHANGE)
+SESSION = Scope("session", "session", "session", BY_SESSION, until="the session ends")
+DAILY = Scope("daily", "daily", "day", BY_QUARTER, day_at)
 
 #: Each of these has a table of its own in forge.toml. A reset does not refund them.
-SHARED_SCOPES = (SESSION, DAILY, MONTHLY)
+SHARED_SCOPES = (
+    SESSION,
+    DAILY,
+    Scope("monthly", "monthly", "month", BY_QUARTER, month_at),
+)
 #: Each of these has a table under `[actors."pattern"]`.
-ACTOR_SCOPES = (ACTOR_DAILY, ACTOR_MONTHLY)
+ACTOR_SCOPES = (
+    Scope("actor_daily", "daily", "day", BY_ACTOR, day_at),
+    Scope("actor_monthly", "monthly", "month", BY_ACTOR, month_at),
+)
 
 
 @lru_cache(maxsize=64)
 def rolling(window: str) -> Scope:
     """Return the scope of all spend within a window that ends now, such as the last "5h"."""
-    period_at = partial(window_at, window)
-    return Scope("rolling", "rolling", "last", None, period_at, _window_spans, window=window)
+    return Scope("rolling", "rolling", "last", BY_MINUTE, partial(window_at, window), window=window)
+
+
+@lru_cache(maxsize=64)
+def _covering(grouping: Grouping, owner: str, start: str, end: str) -> tuple[Span, ...]:
+    """Return the fewest totals that cover the time between two timestamps, oldest first."""
+
+    def own(since: str, until: str) -> tuple[Span, ...]:
+        bounds = period_at(since, grouping.grain), period_at(until, grouping.grain)
+        return (Span(grouping, *bounds, owner),) if since < until else ()
+
+    if coarser := _COARSER.get(grouping):
+        first, last = round_up(start, coarser.grain), round_down(end, coarser.grain)
+        if first < last:
+            return *own(start, first), *_covering(coarser, owner, first, last), *own(last, end)
+    return own(start, end)

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from forge.budget import recording
 from forge.budget.budgets import Budgets, Request
 from forge.budget.workspace import Workspace
-from forge.core import keys, wording
+from forge.core import wording
 from forge.core.errors import ForgeError, StoreError, describe
 from forge.core.events import EventFilter
+from forge.core.scopes import BY_USE, Span
 from forge.core.text import counted, shown
 from forge.doctor.hosts import examine_hosts
 from forge.hosts.installer import Finding
@@ -17,6 +18,7 @@ from forge.policy.audit import audit
 from forge.policy.layers import Policy
 from forge.policy.values import table_name
 from forge.project.changes import DEFAULT_CHANGE, find_change
+from forge.store.tables import AMOUNTS
 from forge.timeline.outlet import Outlet
 
 
@@ -152,11 +154,12 @@ def _outbox(workspace: Workspace, waited: int) -> Iterator[Finding]:
 
 def _prices(workspace: Workspace) -> Iterator[Finding]:
     try:
-        estimates = workspace.store.sums([keys.ESTIMATES])
+        sums = workspace.store.sums(Span(BY_USE), by_period=False)
     except (ForgeError, OSError):
         return  # The findings about the store already say so.
-    models = [name.removeprefix(keys.ESTIMATES[0]) for name in sorted(estimates)]
-    models = [model for model in models if not workspace.pricer.own_price_for(model)]
+    column = AMOUNTS.index("estimated_usd_nanos")
+    estimated = {each.labels["model"] or "" for each in sums if each.amounts[column]}
+    models = [model for model in sorted(estimated) if not workspace.pricer.own_price_for(model)]
     for model in models:
         fix = f"set input, output, cache_read and cache_write under [{table_name('prices', model)}]"
         yield Finding("warning", f"{shown(model)} has been priced by estimate", fix)

@@ -12,9 +12,10 @@ from forge.core.errors import InputError
 from forge.hooks.baselines import Baselines
 from forge.hooks.collecting import Collector
 from forge.hooks.folders import SessionFolders
-from forge.hooks.receipts import Log
 from forge.hosts.base import Host
 from forge.hosts.usage import Logged, Passage
+
+Log = tuple[Host, Path]
 
 #: The budget is locked for one batch at a time, so that live hooks get their turn in between.
 BATCH_ENTRIES = 2000
@@ -28,22 +29,14 @@ class Findings:
         self.damaged_lines: Sequence[int] = ()
         #: Why it could not be read, if it could not.
         self.problem: str | None = None
-        #: Whether any item was taken, and whether any was left out as another project's.
-        self.has_taken = self.has_passed_over = False
         #: The sessions that were taken although they worked in another project.
         self.foreign_sessions: set[str] = set()
         #: Whether tool calls were held back, so that each budget must read it for itself.
         self.is_disputed = False
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether the log holds spend, and all of that was taken."""
-        return self.has_taken and not (self.has_passed_over or self.damaged_lines or self.problem)
-
     def add_misses(self, later: "Findings") -> None:
         """Take in what a further reading of the same log could not take."""
         self.problem = self.problem or later.problem
-        self.has_passed_over |= later.has_passed_over
 
 
 class Step(NamedTuple):
@@ -100,9 +93,7 @@ class History:
             project = root.name if root else "unknown"
         elif root != self._main.project.main_root:
             if self._own_only:
-                findings.has_passed_over = True
                 return
             if root:
                 findings.foreign_sessions.add(str(item.session))
         collector.add(item, item.session, project)
-        findings.has_taken = True

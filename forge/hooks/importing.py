@@ -14,8 +14,7 @@ from forge.core.errors import InputError
 from forge.core.spend import Spend, total_spend
 from forge.core.text import counted
 from forge.core.verdict import Judgement
-from forge.hooks.history import Findings, History
-from forge.hooks.receipts import Log, Receipts
+from forge.hooks.history import Findings, History, Log
 from forge.hosts.base import Host
 from forge.policy.config import refuse
 from forge.reading_ahead import read_ahead
@@ -73,19 +72,10 @@ class Import:
 
     def run(self, logs: Sequence[Log], progress: Progress) -> Judgement:
         """Import the logs. `progress` is told each further number of bytes that has been read."""
-        receipts = Receipts(self._budgets, logs)
-        known = receipts.already_counted()
-        self._found_usage = bool(known)
-        progress(total_size(known))
-        unread = [log for log in logs if log not in known]
-        if unread and not self._dry_run:
-            receipts.begin()
-        self._count(unread, self._budgets, progress)
-        disputed = [(host, path) for host, path in unread if self._findings[path].is_disputed]
+        self._count(logs, self._budgets, progress)
+        disputed = [(host, path) for host, path in logs if self._findings[path].is_disputed]
         for workspace in self._budgets.all:
             self._count(disputed, Budgets((workspace,)), lambda size: None)
-        if not self._dry_run:
-            receipts.give([(host, path) for host, path in unread if self._findings[path].is_whole])
         if logs:
             self._note_result({host.name for host, _ in logs})
         return self._write([], self._budgets)

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, tzinfo
 from functools import lru_cache
+from operator import add
 
 from forge.core import clock
 from forge.core.events import Event
 from forge.reports.amounts import Amounts
-from forge.store.rollups import KINDS, packed_amounts, unpack
-from forge.timeline.facts import facts_of
+from forge.store.tables import AMOUNTS
+from forge.store.totals import KINDS, amounts_of
 
 FIELDS = ("change", "day", "week", "month", "model", "tool", "session", "actor", "project", "host")
 #: The fields that are stretches of time, and the name that each gives to a local date.
@@ -18,6 +19,7 @@ PERIODS: dict[str, Callable[[date], str]] = {
     "week": lambda day: "{:04}-W{:02}".format(*day.isocalendar()),
     "month": lambda day: day.isoformat()[:7],
 }
+_NOTHING = (0,) * len(AMOUNTS)
 
 #: The fields by which one table is broken down.
 Fields = tuple[str, ...]
@@ -31,34 +33,34 @@ class Breakdown:
 
     def __init__(self, tables: Sequence[Fields], zone: tzinfo) -> None:
         self.tables, self._zone = tables, zone
-        self._totals: dict[Fields, dict[Names, int]] = {each: defaultdict(int) for each in tables}
+        self._totals: dict[Fields, dict[Names, Sequence[int]]] = {each: {} for each in tables}
         self._has_periods = any(field in PERIODS for fields in tables for field in fields)
 
     @property
     def has_adoptions(self) -> bool:
         """Whether some totals come from a ledger file, and so have no records behind them."""
-        return unpack(self._sum())[-1] > 0
+        return self._sum()[-1] > 0
 
     def add_all(self, stream: Iterable[Event]) -> None:
         """Add the spend in a stream of events."""
         for event in stream:
             if event["event"] in KINDS:
-                facts = facts_of(event)
-                self.add(event, facts.spent_at or facts.timestamp, packed_amounts(facts))
+                self.add(event, event.get("spent_at") or event["timestamp"], amounts_of(event))
 
-    def add(self, labels: Event, spent_at: str, packed: int) -> None:
-        """Add packed amounts under some labels, to which this adds the periods."""
+    def add(self, labels: Event, spent_at: str, amounts: Sequence[int]) -> None:
+        """Add a store's `AMOUNTS` under some labels, to which this adds the periods."""
         if self._has_periods:
             labels.update(_periods_at(spent_at[:16], self._zone))
         for fields, totals in self._totals.items():
-            totals[tuple(map(labels.get, fields))] += packed
+            names = tuple(map(labels.get, fields))
+            totals[names] = [*map(add, totals.get(names, _NOTHING), amounts)]
 
     def rows(self, fields: Fields) -> list[Row]:
         """Return one table's rows, sorted by each field in turn.
 
         Periods come in order of time, and anything else dearest first.
         """
-        rows = [(names, _amounts(packed)) for names, packed in self._totals[fields].items()]
+        rows = [(names, Amounts(*amounts[:-1])) for names, amounts in self._totals[fields].items()]
         rows = [row for row in rows if any(row[1])]
         for column in reversed(range(len(fields))):
             _sort(rows, column, by_cost=fields[column] not in PERIODS)
@@ -66,14 +68,10 @@ class Breakdown:
 
     def total(self) -> Amounts:
         """Return the sum of all rows."""
-        return _amounts(self._sum())
+        return Amounts(*self._sum()[:-1])
 
-    def _sum(self) -> int:
-        return sum(self._totals[self.tables[0]].values())
-
-
-def _amounts(packed: int) -> Amounts:
-    return Amounts._make(unpack(packed)[:-1])
+    def _sum(self) -> list[int]:
+        return [*map(sum, zip(_NOTHING, *self._totals[self.tables[0]].values(), strict=True))]
 
 
 def _sort(rows: list[Row], column: int, *, by_cost: bool) -> None:

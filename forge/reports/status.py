@@ -4,22 +4,22 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from forge.core import clock, keys
+from forge.core import clock
 from forge.core.context import Context
 from forge.core.events import CLOSED
-from forge.core.grants import CHANGE_GRANTS, Grant, grants_for
+from forge.core.grants import Grant
 from forge.core.measures import Measure
-from forge.core.periods import month_at
-from forge.core.scopes import CHANGE, SESSION, SHARED_SCOPES, Bucket
+from forge.core.periods import DAY, after_period, month_at, period_at
+from forge.core.scopes import BY_RECENT_WORK, BY_USE, RECENT, SESSION, SHARED_SCOPES, Bucket, Span
 from forge.core.spend import Ledger, Spend
 from forge.core.verdict import Limit, Standing, Tally, judge, worst
 from forge.policy.config import Config
 from forge.policy.layers import actor_limits, resolve, shared_limits
-from forge.store.base import AllLedgers, Store
-from forge.store.tallies import read_tallies, with_room_times
+from forge.store.base import AllLedgers, Store, Sum, change_tally
+from forge.store.windows import with_room_times
 
 _BURN_WINDOW = timedelta(minutes=55)  # The five minutes that its start falls in count too.
-_BURN_STEP = timedelta(minutes=5)
+_BURN_STEP = timedelta(minutes=BY_RECENT_WORK.grain)
 
 
 class Line(NamedTuple):
@@ -94,13 +94,6 @@ class Status(NamedTuple):
         return [*self.changes, *self.sessions, *self.periods, *self.actors]
 
 
-class _Burn(NamedTuple):
-    #: When its five minutes began.
-    start: str
-    name: str
-    spend: Spend
-
-
 def gather(
     store: Store, config: Config, context: Context, only: str | None = None, *, closed: bool = False
 ) -> Status:
@@ -109,43 +102,46 @@ def gather(
     Closed changes are left out, unless `closed` is set or `only` names one.
     """
     now, zone = context.now(), config.settings.timezone
-    burns = _burns(store, keys.CHANGE_BURN, _BURN_WINDOW, now)
+    burns = store.sums(_last(_BURN_WINDOW, now))
     ledgers, damaged = AllLedgers({}, {}) if config.personal else store.ledgers()
     if only is None:
         names = {name for name, ledger in ledgers.items() if closed or ledger.status != CLOSED}
     else:
         names = set() if config.personal else {only} - {*damaged}
-    rates, grant_rows, changes = _hourly_rates(burns, now), store.sums([CHANGE_GRANTS]), []
+    rates, grants, changes = _hourly_rates(burns, "change", now), store.change_grants(), []
     for change in names:
         policy, ledger = resolve(config, change, {}, context), ledgers.get(change, Ledger())
-        bucket = Bucket(CHANGE, change, None, ledger.resets)
-        tally = Tally(bucket, ledger.spend, grants_for(bucket, grant_rows))
+        tally = change_tally(change, ledger, grants)
         line = _line(tally, () if policy.problems else policy.limits, rates.get(change, Spend()))
         changes.append(line._replace(problems=policy.problems, is_closed=ledger.status == CLOSED))
 
-    rate = _hourly_rates((burn._replace(name="") for burn in burns), now).get("", Spend())
-    limits, periods = _shared_limits(config), []
+    rate = _hourly_rates(burns, "", now).get(None, Spend())
+    limits, periods = list(shared_limits(config)), []
     scopes = dict.fromkeys([*SHARED_SCOPES, *(limit.scope for limit in limits)])
     buckets = [scope.bucket({}, now, zone) for scope in scopes if scope.applies_to({})]
     for tally in _tallies(store, buckets):
         line = _line(tally, limits, rate)
         periods.append(line._replace(standings=with_room_times(store, line.standings, zone)))
-    sessions, actors = recent_sessions(store, config, now, only), _actors(store, config, now)
+    sessions, actors = _sessions(store, config, now, only, burns), _actors(store, config, now)
     faults = [fault for change, fault in damaged.items() if only in (None, change)]
     return Status(_tightest_first(changes), sessions, periods, actors, now, faults, config.personal)
 
 
-def recent_sessions(store: Store, config: Config, now: datetime, only: str | None) -> list[Line]:
+def _sessions(
+    store: Store, config: Config, now: datetime, only: str | None, burns: Sequence[Sum]
+) -> list[Line]:
     """Return the sessions that lately spent on `only`, or on any change.
 
     There are none to show if sessions have no ceiling.
     """
-    limits = [limit for limit in _shared_limits(config) if limit.scope is SESSION]
+    limits = [limit for limit in shared_limits(config) if limit.scope is SESSION]
     if not limits:
         return []
-    series = keys.SESSION_BURN if only is None else keys.session_burn_on(only)
-    sessions = {burn.name for burn in _burns(store, series, keys.BURN_HISTORY, now)}
-    rates = _hourly_rates(_burns(store, keys.SESSION_BURN, _BURN_WINDOW, now), now)
+    work = [each.labels for each in store.sums(_last(RECENT, now), by_period=False)]
+    sessions = {
+        name for each in work if (name := each["session"]) and only in (None, each["change"])
+    }
+    rates = _hourly_rates(burns, "session", now)
     tallies = _tallies(store, [Bucket(SESSION, session, None) for session in sessions])
     lines = (_line(tally, limits, rates.get(tally.bucket.owner, Spend())) for tally in tallies)
     return _tightest_first(lines)
@@ -157,7 +153,8 @@ def _actors(store: Store, config: Config, now: datetime) -> list[Line]:
     if not patterns:
         return []
     month = month_at(now, zone)
-    spenders = map(keys.actor_in, store.sums([keys.actors_between(month.start, clock.stamp(now))]))
+    sums = store.sums(Span(BY_USE, period_at(month.start, DAY)), by_period=False)
+    spenders = (each.labels["actor"] or "" for each in sums if any(each.spend))
     named = (pattern for pattern in patterns if not set(pattern) & set("*?["))
     limits = {actor: actor_limits(config, actor) for actor in sorted({*spenders, *named})}
     buckets = [
@@ -169,7 +166,7 @@ def _actors(store: Store, config: Config, now: datetime) -> list[Line]:
 
 
 def _tallies(store: Store, buckets: Sequence[Bucket]) -> list[Tally]:
-    return read_tallies(store, "", buckets)[0] if buckets else []
+    return store.totals("", buckets).tallies if buckets else []
 
 
 def _line(tally: Tally, limits: Iterable[Limit], per_hour: Spend) -> Line:
@@ -178,25 +175,24 @@ def _line(tally: Tally, limits: Iterable[Limit], per_hour: Spend) -> Line:
     return Line(tally.bucket, tally.spend, standings, per_hour, tally.grants)
 
 
-def _burns(store: Store, series: str, window: timedelta, now: datetime) -> list[_Burn]:
-    sums = store.sums([keys.burn_between(series, clock.stamp(now - window), clock.stamp(now))])
-    return [_Burn(*keys.parse_burn_key(series, key), spend) for key, spend in sums.items()]
-
-
-def _shared_limits(config: Config) -> list[Limit]:
-    return list(shared_limits(config))
+def _last(window: timedelta, now: datetime) -> Span:
+    grain = BY_RECENT_WORK.grain
+    first, last = (period_at(clock.stamp(moment), grain) for moment in (now - window, now))
+    return Span(BY_RECENT_WORK, first, after_period(last, grain))
 
 
 def _tightest_first(lines: Iterable[Line]) -> list[Line]:
     return sorted(lines, key=lambda line: (-(line.share() or 0), -line.spend.usd_nanos, line.name))
 
 
-def _hourly_rates(burns: Iterable[_Burn], now: datetime) -> dict[str, Spend]:
-    recent: dict[str, tuple[str, Spend]] = {}
-    for start, name, spend in sorted(burns):
-        if any(spend):
-            first, total = recent.get(name, (start, Spend()))
-            recent[name] = first, total.plus(spend)
+def _hourly_rates(burns: Iterable[Sum], field: str, now: datetime) -> dict[str | None, Spend]:
+    """Return the rate of each change or session. With no `field`, all spend is under None."""
+    recent: dict[str | None, tuple[str, Spend]] = {}
+    for burn in sorted(burns, key=lambda burn: burn.period):
+        if any(burn.spend):
+            name = burn.labels.get(field)
+            first, total = recent.get(name, (f"{burn.period}Z", Spend()))
+            recent[name] = first, total.plus(burn.spend)
     rates = {}
     for name, (first, total) in recent.items():
         seconds = int(max(_BURN_STEP, now - datetime.fromisoformat(first)).total_seconds())

@@ -1,28 +1,50 @@
 """Every store implements this interface. Budget decisions use only these methods."""
 
+import json
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from forge.core.entries import label
 from forge.core.errors import StoreError
 from forge.core.events import Event, EventFilter, Line
+from forge.core.grants import Grant
 from forge.core.holds import Hold
-from forge.core.keys import Span
-from forge.core.spend import Counted, Ledger, Spend
-from forge.store.rollups import RollupQuery, RollupRow
+from forge.core.responses import Usage
+from forge.core.scopes import CHANGE, Bucket, Span
+from forge.core.spend import Counted, Ledger, Spend, total_spend
+from forge.core.verdict import Tally
+from forge.store import tables
+from forge.store.tables import Row, Rows, Select
 
 #: A place in a timeline, as the name of a file and an offset in it. None is its beginning.
 Place = tuple[str, int] | None
 
 
 class Totals(NamedTuple):
-    """A change's ledger, and the sums that were read at the same moment."""
+    """A change's ledger, and all else that was read at the same moment."""
 
     ledger: Ledger
-    #: The sum over each span that was asked for.
-    spans: list[Spend]
-    #: Each row within the spans that were to be listed.
-    rows: dict[str, Spend]
+    #: One for each bucket that was asked for.
+    tallies: list[Tally]
+    #: Whether the store has logged the start of the session that was asked about.
+    knows_session: bool = False
+
+
+class Sum(NamedTuple):
+    """What was spent in one period under one set of labels."""
+
+    period: str
+    #: The value of each of the grouping's fields. It is None where that was not reported.
+    labels: dict[str, str | None]
+    #: A value for each of `tables.AMOUNTS`.
+    amounts: Row
+
+    @property
+    def spend(self) -> Spend:
+        """The amounts that ceilings limit."""
+        return Spend._make(self.amounts[:4])
 
 
 class AllLedgers(NamedTuple):
@@ -33,11 +55,12 @@ class AllLedgers(NamedTuple):
     damaged: dict[str, str]
 
 
-class RolledUp(NamedTuple):
-    """The rows of a roll-up, and the events that are not in them. Together they count each once."""
+class SessionHistory(NamedTuple):
+    """Holds enough about a session for hooks to carry on after they have lost its state."""
 
-    rows: list[RollupRow]
-    later: Iterator[Event]
+    #: The `session.started` event, if hooks have seen the session.
+    started: Event | None
+    last_change: str | None
 
 
 class UnconfirmedError(StoreError):
@@ -46,42 +69,119 @@ class UnconfirmedError(StoreError):
     events: Sequence[Event] = ()
 
 
-class KeyReader(Protocol):
-    """Tells what has already been counted."""
+class Reader(ABC):
+    """Reads what a decision or a report needs. A store only has to select rows."""
 
-    def seen(self, keys: Collection[str]) -> dict[str, Counted]:
-        """Return what is recorded under those of `keys` that have been used."""
+    _ledger_table = tables.LEDGERS
 
+    @abstractmethod
+    def select(self, *selects: Select) -> list[Rows]:
+        """Return the rows of each selection, all as they were at one moment."""
 
-class Reader(KeyReader, Protocol):
-    """Reads what a decision needs."""
-
-    def totals(
-        self, change: str, spans: Sequence[Span] = (), listed: Sequence[Span] = ()
-    ) -> Totals:
-        """Return a change's ledger, the sum over each span and the listed rows, all at once."""
-
-    def sums(self, spans: Sequence[Span]) -> dict[str, Spend]:
-        """Return what is recorded under each name within `spans`."""
-
-    def stored_ids(self, ids: Collection[str], since: Place) -> set[str]:
-        """Return which of these events are stored. None of them can lie before `since`."""
-
+    @abstractmethod
     def holds(self) -> list[Hold]:
         """Return the holds that have not lapsed."""
 
+    def totals(
+        self, change: str, buckets: Sequence[Bucket] = (), session: str | None = None
+    ) -> Totals:
+        """Return a change's ledger and each bucket's spend and grants, all at once."""
+        spans = [*dict.fromkeys(span for bucket in buckets for span in bucket.spans())]
+        ledgers, sessions, *found = self.select(
+            Select(self._ledger_table, [change]),
+            Select(tables.SESSIONS, [session] if session else []),
+            *map(_select_grants, buckets),
+            *(_select_totals(span, by=()) for span in spans),
+        )
+        ledger, tallies = self._ledger(change, ledgers.get((change,))), []
+        sums = dict(zip(spans, found[len(buckets) :], strict=True))
+        for bucket, grants in zip(buckets, found, strict=False):
+            if bucket.scope is CHANGE:
+                tallies.append(change_tally(change, ledger, _grants(grants)))
+            else:
+                rows = [row for span in bucket.spans() for row in sums[span].values()]
+                spend = total_spend(Spend._make(row[:4]) for row in rows)
+                tallies.append(Tally(bucket, spend, tuple(_grants(grants))))
+        return Totals(ledger, tallies, any(started for started, *_ in sessions.values()))
 
-class Transaction(Reader, Protocol):
+    def sums(self, span: Span, *, by_period: bool = True, in_timeline: bool = False) -> list[Sum]:
+        """Return the totals within a span. Without `by_period`, all periods are added together.
+
+        `in_timeline` leaves out the spend whose timeline file has been deleted.
+        """
+        by, grouping = ("owner", "labels", "period")[: 2 + by_period], span.grouping
+        (rows,) = self.select(_select_totals(span, by)._replace(in_timeline=in_timeline))
+        all_labels, sums = json.loads(f"[{','.join(key[1] for key in rows)}]"), []
+        for ((owner, _, *period), amounts), labels in zip(rows.items(), all_labels, strict=True):
+            values = [owner or None, *labels] if grouping.owner else labels
+            named = dict(zip(grouping.fields, values, strict=True))
+            sums.append(Sum("".join(period), named, amounts))
+        return sums
+
+    def seen(self, keys: Collection[str]) -> dict[str, Counted]:
+        """Return what is recorded under those of `keys` that have been used."""
+        rows = self._look_up(tables.COUNTED, keys)
+        return {key: Counted(Spend(*row[:4]), Usage(*row[4:])) for (key,), row in rows.items()}
+
+    def stored_ids(self, ids: Collection[str], since: Place = None) -> set[str]:
+        """Return which of these events are stored. `since` makes no difference."""
+        return {event_id for (event_id,) in self._look_up(tables.EVENTS, ids)}
+
+    def forgotten_before(self) -> str:
+        """Return the time before which spend may be counted although `seen` does not know it."""
+        return ""
+
+    def change_grants(self) -> list[Grant]:
+        """Return the grants to all changes that have not been voided, oldest first for each."""
+        return _grants(self.select(Select(tables.GRANTS, equal={"scope": CHANGE.label}))[0])
+
+    def ledgers(self) -> AllLedgers:
+        """Return the ledger of every change."""
+        (rows,) = self.select(Select(self._ledger_table))
+        return AllLedgers({name: self._ledger(name, row) for (name,), row in rows.items()}, {})
+
+    def latest_session(self, change: str | None) -> str | None:
+        """Return the session that last spent on a change, or on any change with None."""
+        rows = self._look_up(tables.LAST_SESSIONS, [change or ""])
+        return next((session for (session,) in rows.values()), None)
+
+    def session_history(self, session: str) -> SessionHistory:
+        """Return when Forge first saw a session, and which change it last spent on."""
+        rows = self._look_up(tables.SESSIONS, [session])
+        started, last_change, _ = rows.get((session,), (None, None, None))
+        return SessionHistory(json.loads(started) if started else None, last_change)
+
+    def _look_up(self, table: tables.Table, keys: Collection[str]) -> Rows:
+        return self.select(Select(table, {*keys}))[0] if keys else {}
+
+    def _ledger(self, change: str, row: Row | None) -> Ledger:
+        """Return a change's ledger, given its row if it has one."""
+        return Ledger(Spend(*map(int, row[:4])), *row[4:6]) if row else Ledger()
+
+
+class Transaction(Reader):
     """Reads and appends while no one else can write."""
 
+    _new_holds: Sequence[Hold] | None = None
+
+    @abstractmethod
     def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
         """Store events durably. Call it once in a transaction, also when there are none.
 
-        `already_stored` are the events of an unconfirmed commit that proved to have succeeded.
+        An event whose id is stored is left out. `already_stored` are the events of an unconfirmed
+        commit that proved to have succeeded.
         """
 
     def set_holds(self, holds: Sequence[Hold]) -> None:
         """Have `append` replace all holds with these, once the events are stored."""
+        self._new_holds = holds
+
+    def _unstored(self, lines: Sequence[Line]) -> list[Line]:
+        by_id: dict[str, Line] = {}
+        for line in lines:
+            by_id.setdefault(line.event["id"], line)
+        stored = self.stored_ids(by_id)
+        return [line for event_id, line in by_id.items() if event_id not in stored]
 
 
 class Feed(Protocol):
@@ -91,26 +191,44 @@ class Feed(Protocol):
         """Yield the events that no earlier call has yielded, also if that call failed."""
 
 
-class Store(Reader, Protocol):
+class Store(Reader):
     """Holds one budget. Reading it takes no lock and changes no file."""
 
+    @abstractmethod
     def transaction(self) -> AbstractContextManager[Transaction]:
         """Give exclusive access to the budget, after a bounded wait."""
 
+    @abstractmethod
     def events(self, wanted: EventFilter, containing: str = "") -> Iterator[Event]:
         """Yield the selected events in the order in which they were stored.
 
         Lines without the text `containing` are passed over unparsed, which is much faster.
         """
 
-    def rolled_up(self, query: RollupQuery, wanted: EventFilter) -> RolledUp:
-        """Return the rows of a roll-up, and those of the wanted events that it lacks."""
-
+    @abstractmethod
     def feed(self, wanted: EventFilter) -> Feed:
         """Return a feed of the selected events, which begins with the oldest."""
 
-    def ledgers(self) -> AllLedgers:
-        """Return the ledger of every change."""
 
-    def latest_session(self, change: str | None) -> str | None:
-        """Return the session that last spent on a change, or on any change with None."""
+def change_tally(change: str, ledger: Ledger, grants: Sequence[Grant]) -> Tally:
+    """Return a change's spend, with those of `grants` that it has had since its last reset."""
+    bucket, owner = Bucket(CHANGE, change, None, ledger.resets), label(change)
+    own = (each for each in grants if (each.owner, each.period) == (owner, bucket.name))
+    return Tally(bucket, ledger.spend, tuple(own))
+
+
+def _select_totals(span: Span, by: tuple[str, ...]) -> Select:
+    owner = span.owner if span.grouping.owner else ""
+    equal = {"grouping": span.grouping.name} | ({} if owner is None else {"owner": owner})
+    return Select(tables.TOTALS, equal=equal, between=("period", span.since, span.until), by=by)
+
+
+def _select_grants(bucket: Bucket) -> Select:
+    """Select the grants that were given since a bucket's period began."""
+    equal = {"scope": bucket.scope.label, "owner": label(bucket.owner)}
+    since = bucket.period.start if bucket.period else ""
+    return Select(tables.GRANTS, equal=equal, between=("granted_at", since, "~"))
+
+
+def _grants(rows: Rows) -> list[Grant]:
+    return sorted(Grant._make(key + row[:-1]) for key, row in rows.items() if row[-1] is None)

@@ -1,6 +1,8 @@
 """Reads events back from timeline lines, and tells damaged lines from sound ones."""
 
+from collections.abc import Callable
 from datetime import datetime
+from functools import cache
 
 from forge.core import events
 from forge.core.amounts import MAX_TOTAL
@@ -10,17 +12,14 @@ from forge.core.events import KINDS, SCHEMA, TOTAL_FIELDS, Event, read_totals
 from forge.core.measures import MEASURES
 from forge.core.responses import Usage
 from forge.core.text import parse_json
-from forge.timeline.facts import Facts, facts_of
 
-#: This stands for an event of a kind that a later version added. Every reader passes over it.
-_UNKNOWN_EVENT: Event = {"event": "unknown"}
-_MAX_DAMAGE_NOTES = 20
+MAX_DAMAGE_NOTES = 20
 
-COMMON_FIELDS = ("event", "id", "timestamp", "change", "actor")
+_COMMON_FIELDS = ("event", "id", "timestamp", "change", "actor")
 _AMOUNT_FIELDS = tuple(measure.field for measure in MEASURES)
 _ALERT_FIELDS = ("scope", "period", "measure", "limit")
 _GRANT_FIELDS = (*_ALERT_FIELDS, "base_limit", "raised_by")
-REQUIRED = {
+_REQUIRED = {
     events.RECORD: (*_AMOUNT_FIELDS, "spent_at"),
     events.VOID: (*_AMOUNT_FIELDS, "spent_at", "voids"),
     events.WARNING: _ALERT_FIELDS,
@@ -31,22 +30,25 @@ REQUIRED = {
     events.ADOPTED: TOTAL_FIELDS,
     events.SESSION_STARTED: ("session",),
 }
-INTEGER_FIELDS = {*_AMOUNT_FIELDS, *TOTAL_FIELDS, *Usage._fields, "total_resets"}
-INTEGER_FIELDS |= {"base_limit", "raised_by"}
-INTEGER_FIELDS |= {f"max_{field}" for field in _AMOUNT_FIELDS}
-TEXT_FIELDS = {"id", "timestamp", "event", "change", "actor", "spent_at", "status", "key"}
-TEXT_FIELDS |= {"session", "model", "tool", "host", "agent", "period", "started_at", "log_sizes"}
-TEXT_FIELDS |= {"logged_at", "project", "granted_at", "granted_to", "window"}
+_INTEGER_FIELDS = {*_AMOUNT_FIELDS, *TOTAL_FIELDS, *Usage._fields, "total_resets"}
+_INTEGER_FIELDS |= {"base_limit", "raised_by"}
+_INTEGER_FIELDS |= {f"max_{field}" for field in _AMOUNT_FIELDS}
+_TEXT_FIELDS = {"id", "timestamp", "event", "change", "actor", "spent_at", "status", "key"}
+_TEXT_FIELDS |= {"session", "model", "tool", "host", "agent", "period", "started_at", "log_sizes"}
+_TEXT_FIELDS |= {"logged_at", "project", "granted_at", "granted_to", "window"}
+_TEXT_FIELDS |= {"scope", "measure", "voids"}
 _sound_shapes: set[tuple[object, ...]] = set()
 
 
 def parse_event(line: bytes) -> Event | None:
     """Return the event on a timeline line, or None if the line is damaged."""
     try:
-        event: Event = parse_json(line)
+        event = _decode(line)
         if event["event"] not in KINDS:
             _refuse_newer_schema(event)
-            return _UNKNOWN_EVENT if _has_common_fields(event) else None
+            # Every reader passes over a kind that a later version has added.
+            common = {name: event[name] for name in _COMMON_FIELDS}
+            return common if _has_common_fields(event) else None
         # Timelines hold few shapes, so each is checked once rather than a million times.
         shape = (event["event"], event["schema"], *event, *map(type, event.values()))
         if shape not in _sound_shapes:
@@ -54,8 +56,8 @@ def parse_event(line: bytes) -> Event | None:
                 return None
             _sound_shapes.add(shape)
         written, spent = event["timestamp"], event.get("spent_at")
-        if not is_timestamp(written) or not (
-            spent is None or spent == written or is_timestamp(spent)
+        if not _is_timestamp(written) or not (
+            spent is None or spent == written or _is_timestamp(spent)
         ):
             return None
         if "total_tokens" in event:
@@ -67,15 +69,9 @@ def parse_event(line: bytes) -> Event | None:
     return event
 
 
-def parse_facts(line: bytes) -> Facts | None:
-    """Return the facts of the event on a timeline line, or None if the line is damaged."""
-    event = parse_event(line)
-    return facts_of(event) if event else None
-
-
 def note_damage(context: Context, place: str) -> None:
     """Tell the person about a damaged line, unless many have been named already."""
-    if context.notes.count("damage") < _MAX_DAMAGE_NOTES:
+    if context.notes.count("damage") < MAX_DAMAGE_NOTES:
         context.note(
             f"{place} is damaged and was left out. Repair that line, or delete it and record "
             "again any spend that it held",
@@ -85,7 +81,7 @@ def note_damage(context: Context, place: str) -> None:
         context.note("more timeline lines are damaged. Repair those above, and run this again")
 
 
-def is_timestamp(text: str) -> bool:
+def _is_timestamp(text: str) -> bool:
     """Return whether text has a timestamp's form. An impossible date raises `ValueError`."""
     return (
         len(text) >= 20
@@ -95,18 +91,34 @@ def is_timestamp(text: str) -> bool:
     )
 
 
+def _decode(line: bytes) -> Event:
+    try:
+        return _decoder()(line)
+    except ValueError:  # msgspec refuses an editor's byte order mark, and half a surrogate pair.
+        event: Event = parse_json(line)
+        return event
+
+
+@cache
+def _decoder() -> Callable[[bytes], Event]:
+    """Importing msgspec is slow, and a call that finds the index current reads no event."""
+    import msgspec
+
+    return msgspec.json.decode
+
+
 def _is_sound(event: Event) -> bool:
     _refuse_newer_schema(event)
     return (
         _has_common_fields(event)
-        and all(name in event for name in REQUIRED.get(event["event"], ()))
-        and all(type(event[name]) is int for name in INTEGER_FIELDS & event.keys())
-        and all(type(event[name]) is str for name in TEXT_FIELDS & event.keys())
+        and all(name in event for name in _REQUIRED.get(event["event"], ()))
+        and all(type(event[name]) is int for name in _INTEGER_FIELDS & event.keys())
+        and all(type(event[name]) is str for name in _TEXT_FIELDS & event.keys())
     )
 
 
 def _has_common_fields(event: Event) -> bool:
-    return all(type(event.get(name)) is str for name in COMMON_FIELDS)
+    return all(type(event.get(name)) is str for name in _COMMON_FIELDS)
 
 
 def _refuse_newer_schema(event: Event) -> None:

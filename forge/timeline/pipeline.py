@@ -15,6 +15,7 @@ from forge.core.entries import MAX_LABEL_BYTES, MAX_NOTE_BYTES, new_id
 from forge.core.events import Event, Line, Origin
 
 _LEVELS = {events.WARNING: "warning", events.EXCEEDED: "error", events.TRIPPED: "error"}
+_RENDERER = JSONRenderer(serializer=lambda event, default: text.render_json(event))
 _MAX_SOURCE_CHARACTERS = 150
 #: The fields that hold free text, and the most bytes that each may take as JSON.
 _SIZE_LIMITS = {
@@ -22,16 +23,13 @@ _SIZE_LIMITS = {
     **dict.fromkeys(("tool", "agent", "voided_by", "granted_to"), MAX_LABEL_BYTES),
 }
 
-#: From this many events on, a faster JSON library is worth the time that it takes to import.
-_BULK_EVENTS = 1000
-
 
 def emit(drafts: Sequence[Event], origin: Origin, timestamp: str) -> list[Line]:
     """Send drafts through the pipeline, and return them as finished lines.
 
     A draft keeps any field that it already has, so an event that is sent again keeps its id.
     """
-    processors = (_Stamp(timestamp), _Attribute(origin), _bound, _Render(len(drafts)))
+    processors = (_Stamp(timestamp), _Attribute(origin), _bound, _render)
     return [_DraftLogger(_LineWriter, processors, draft).log() for draft in drafts]
 
 
@@ -84,19 +82,9 @@ def _bound(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
     return event
 
 
-class _Render:
-    """Renders the JSON, and hands the logger both the text and the event that it came from."""
-
-    def __init__(self, event_count: int) -> None:
-        render = text.render_json
-        if event_count >= _BULK_EVENTS:
-            from forge.core import bulk_json
-
-            render = bulk_json.render_json
-        self._renderer = JSONRenderer(serializer=lambda event, default: render(event))
-
-    def __call__(self, logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
-        return {"event": event, "text": self._renderer(logger, level, event)}
+def _render(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
+    """Render the JSON, and hand the logger both the text and the event that it came from."""
+    return {"event": event, "text": _RENDERER(logger, level, event)}
 
 
 class _LineWriter:

@@ -44,8 +44,7 @@ class LocalFeed:
             self._lines += 1
             self._last_line = line
             if event := parse_event(line):
-                if "id" in event:
-                    self._recent_ids.append(event["id"])
+                self._recent_ids.append(event["id"])
                 if self._wanted.matches(event):
                     yield event
             elif line.strip():

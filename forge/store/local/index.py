@@ -1,177 +1,141 @@
-"""A projection kept in SQLite, so that no command has to reread the timeline."""
+"""The store's tables in SQLite, so that no command has to reread the timeline."""
 
+import atexit
 import json
-import operator
 import os
 import sqlite3
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from forge.core.spend import Ledger, Spend
-from forge.store.projection import SUM_FIELDS, Position, Projection, Query
-from forge.store.rollups import AMOUNTS, RollupQuery, RollupRow
+from forge.store.local.timeline import Position
+from forge.store.tables import LEDGERS, TABLES, TOTALS, Rows, Select, Table
+from forge.store.totals import Additions
 
-_VERSION = 3
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE ledgers (
-    change TEXT PRIMARY KEY, tokens, usd_nanos, tool_calls, records, resets, status, gaps
-) WITHOUT ROWID;
-CREATE TABLE sums (name TEXT PRIMARY KEY, {", ".join(SUM_FIELDS)}) WITHOUT ROWID;
-CREATE TABLE texts (name TEXT PRIMARY KEY, value);
-CREATE TABLE rollups (
-    grouping, period, labels, file, {", ".join(AMOUNTS)},
-    PRIMARY KEY (grouping, period, labels, file)
-) WITHOUT ROWID;
-CREATE TABLE progress (positions, gaps);
-INSERT INTO progress VALUES ('{{}}', 0);
-PRAGMA user_version = {_VERSION};
-COMMIT;
-"""
-_ADD_SUMS = f"""
-INSERT INTO sums VALUES (?{", ?" * len(SUM_FIELDS)})
-ON CONFLICT (name) DO UPDATE SET {", ".join(f"{f} = {f} + excluded.{f}" for f in SUM_FIELDS)}
-"""
-_SUM_OVER = f"""
-SELECT {", ".join(f"coalesce(sum({field}), 0)" for field in Spend._fields)}
-FROM sums WHERE name BETWEEN ? AND ?
-"""
-_AMONG = "IN (SELECT value FROM json_each(?))"
-_ADD_ROLLUPS = f"""
-INSERT INTO rollups VALUES (?, ?, ?, ?{", ?" * len(AMOUNTS)})
-ON CONFLICT (grouping, period, labels, file)
-DO UPDATE SET {", ".join(f"{f} = {f} + excluded.{f}" for f in AMOUNTS)}
-"""
-_ROLLED_UP = f"""
-SELECT CASE WHEN ? THEN period ELSE '' END, labels, {", ".join(f"sum({f})" for f in AMOUNTS)}
-FROM rollups WHERE grouping = ? AND period >= ? AND period < ? AND file {_AMONG} GROUP BY 1, 2
-"""
-_BUSY_TIMEOUT_SECONDS = 2
-_REMEMBERED_ANSWERS = 64
-
+#: Here a ledger also says why it may be wrong, if it may. `replay.py` fills that in.
+CHECKED_LEDGERS = LEDGERS._replace(values=(*LEDGERS.values, "doubt"))
 #: What using a missing, foreign or corrupt index can raise.
 FAULTS = (sqlite3.Error, OSError, ValueError, TypeError, OverflowError, AttributeError, MemoryError)
+
+_VERSION = 4
+_TABLES = [CHECKED_LEDGERS if table is LEDGERS else table for table in TABLES]
+_AMONG = "IN (SELECT value FROM json_each(?))"
+_BUSY_TIMEOUT_SECONDS = 2
+#: A commit is quicker if its journal need not grow, so this much of it stays.
+_KEPT_JOURNAL_BYTES = 256 * 1024
+#: Windows cannot delete a file that is open, so there no index stays open between calls.
+_MOST_IDLE = 8 if os.name == "posix" else 0
+
+
+class Progress(NamedTuple):
+    """Says how much of the timeline an index has taken in."""
+
+    positions: Mapping[str, Position]
+    #: The files that it took in and that have been deleted since.
+    deleted: Sequence[str] = ()
 
 
 class Index:
     """The SQLite file. It uses a rollback journal, which can be read on a read-only mount."""
 
-    def __init__(self, path: Path | None, *, writable: bool) -> None:
-        """Open the index. With no path, it lives in memory."""
-        target = f"{path.as_uri()}?mode={'rwc' if writable else 'ro'}" if path else ":memory:"
+    def __init__(self, path: Path, *, writable: bool) -> None:
+        self._path = path
         self._db = sqlite3.connect(
-            target,
+            f"{path.as_uri()}?mode={'rwc' if writable else 'ro'}",
             timeout=_BUSY_TIMEOUT_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             uri=True,
         )
-        self._path = path
-        #: Answers a statement that was asked before from memory. Every write clears it.
-        self._recall = lru_cache(_REMEMBERED_ANSWERS)(self._fetch)
         try:
-            self._opened_file = os.stat(path) if path else None
+            self._opened_file = os.stat(path)
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             if writable:
-                self._db.execute("PRAGMA journal_mode = TRUNCATE")
+                self._db.execute("PRAGMA journal_mode = PERSIST")
+                self._db.execute(f"PRAGMA journal_size_limit = {_KEPT_JOURNAL_BYTES}")
                 self._db.execute("PRAGMA synchronous = NORMAL")
             if writable and version == 0:
-                self._db.executescript(_SCHEMA)
+                self._db.executescript(_schema())
             elif version != _VERSION:
                 raise sqlite3.DatabaseError("the index is of another version")
         except BaseException:
             self.close()
             raise
 
+    @classmethod
+    def for_writing(cls, path: Path) -> "Index":
+        """Return the index that this process last set aside for a path, or else open it."""
+        if index := _idle.pop((os.getpid(), path), None):
+            # A connection to a replaced file must not be used, or it could take the new journal.
+            with suppress(OSError):
+                if os.path.samestat(os.stat(path), index._opened_file):
+                    return index
+            index.close()
+        return cls(path, writable=True)
+
+    def set_aside(self) -> None:
+        """Keep the connection for this process's next write."""
+        _idle[os.getpid(), self._path] = self
+        _close_idle(spare=_MOST_IDLE)
+
     def close(self) -> None:
         """Close the connection."""
         self._db.close()
 
-    def version(self) -> object:
-        """Return a value that changes when anyone writes to the file, or replaces it."""
-        status = os.stat(self._path) if self._path else None
-        # A connection to a replaced file must not be used, or it could take the new one's journal.
-        if not (status and self._opened_file and os.path.samestat(status, self._opened_file)):
-            return object()
-        return status.st_size, status.st_mtime_ns, self._fetch("PRAGMA data_version")
-
-    def load(self, query: Query) -> Projection:
-        """Return the rows that `query` asks for, and the place in the timeline that they reach."""
-        state, execute = Projection(), self._db.execute
-        with self._db:
-            execute("BEGIN")
-            state.positions, state.gaps = self._progress()
-            if query.changes is None:
-                ledgers = execute("SELECT * FROM ledgers").fetchall()
-            else:
-                changes = json.dumps(list(query.changes))
-                ledgers = self._recall(f"SELECT * FROM ledgers WHERE change {_AMONG}", changes)
-            for change, *totals, resets, status, gaps in ledgers:
-                state.ledgers[change] = Ledger(Spend(*map(int, totals)), resets, status), gaps
-            sums = self._rows("sums WHERE name", list(query.keys))
-            for span in query.spans:
-                state.span_sums[span] = Spend(*map(int, self._recall(_SUM_OVER, *span)[0]))
-            for span in query.listed:
-                sums += self._recall("SELECT * FROM sums WHERE name BETWEEN ? AND ?", *span)
-            state.sums = {row[0]: row[1:] for row in sums}
-            state.texts = dict(self._rows("texts WHERE name", list(query.texts)))
-        return state
-
-    def rolled_up(
-        self, query: RollupQuery, files: Sequence[str]
-    ) -> tuple[list[RollupRow], dict[str, Position]]:
-        """Return what some timeline files add to a roll-up, and how far it has read each."""
-        grouping, since, until, by_period = query
+    def select(
+        self, selects: Sequence[Select], names: Sequence[str]
+    ) -> tuple[list[Rows], Progress]:
+        """Return the selected rows, and how far they reach. `names` are the timeline's files."""
         with self._db:
             self._db.execute("BEGIN")
-            found = self._db.execute(
-                _ROLLED_UP, (by_period, grouping.name, since, until, json.dumps(files))
+            positions, deleted = map(
+                json.loads, self._db.execute("SELECT * FROM progress").fetchone()
             )
-            # A sum that has overflowed is a float, and that must be a fault.
-            rows = [RollupRow(row[0], row[1], [*map(operator.index, row[2:])]) for row in found]
-            return rows, self._progress()[0]
+            reached = {name: Position(*position) for name, position in positions.items()}
+            return [self._select(each, names) for each in selects], Progress(reached, deleted)
 
-    def add(self, later: Projection) -> None:
-        """Take in a projection that carries on from this index's own position."""
-        ledgers = [
-            (change, *ledger.spend, ledger.resets, ledger.status, gaps)
-            for change, (ledger, gaps) in later.ledgers.items()
-        ]
-        # In order, so that a large batch visits each page once.
-        sums = ((name, *later.sums[name]) for name in sorted(later.sums))
-        rollups = (
-            (grouping.name, period, labels, file, *amounts)
-            for file, added in later.rollups.items()
-            for grouping, (period, labels, amounts) in added.rows()
-        )
+    def add(
+        self, added: Additions, file: str, progress: Progress, deleted: Collection[str] = ()
+    ) -> None:
+        """Take in what the next lines of a timeline file add, after other files were `deleted`."""
         db = self._db
-        self._recall.cache_clear()
         with db:
             db.execute("BEGIN IMMEDIATE")
-            db.executemany("REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", ledgers)
-            db.executemany(_ADD_SUMS, sums)
-            db.executemany("DELETE FROM rollups WHERE file = ?", zip(later.deleted_files))
-            db.executemany(_ADD_ROLLUPS, rollups)
-            db.executemany("REPLACE INTO texts VALUES (?, ?)", later.texts.items())
-            positions = {name: at.as_json() for name, at in later.positions.items()}
-            progress = json.dumps(positions), later.gaps
-            db.execute("UPDATE progress SET positions = ?, gaps = ?", progress)
+            for name in deleted:  # A later file may have the same name.
+                renamed = f"{name}, deleted ({len(progress.deleted)})"
+                db.execute("UPDATE totals SET file = ? WHERE file = ?", (renamed, name))
+            for table in _TABLES:
+                own = (file,) * len(_own_key(table))
+                if rows := added.get(table.name):
+                    # In order, so that a large batch visits each page once.
+                    db.executemany(_upsert(table), (own + key + rows[key] for key in sorted(rows)))
+            db.execute(
+                "UPDATE progress SET positions = ?, deleted = ?", [*map(json.dumps, progress)]
+            )
 
-    def _progress(self) -> tuple[dict[str, Position], int]:
-        ((positions, gaps),) = self._recall("SELECT positions, gaps FROM progress")
-        reached = {name: Position.from_json(at) for name, at in json.loads(positions).items()}
-        return reached, int(gaps)
+    def _select(self, select: Select, names: Sequence[str]) -> Rows:
+        source, own = f"{select.table.name} WHERE true", []
+        if select.among is not None:
+            source += f" AND {select.table.key[0]} {_AMONG}"
+            own.append(json.dumps([*select.among]))
+        if select.in_timeline:
+            source += f" AND file {_AMONG}"
+            own.append(json.dumps(names))
+        query, parameters = select.sql(source)
+        return select.rows(self._db.execute(query, own + parameters).fetchall())
 
-    def _fetch(self, statement: str, *values: str) -> list[Any]:
-        return self._db.execute(statement, values).fetchall()
 
-    def _rows(self, table_and_column: str, names: list[str]) -> list[Any]:
-        if not names:
-            return []
-        statement = f"SELECT * FROM {table_and_column} {_AMONG}"
-        return self._db.execute(statement, (json.dumps(names),)).fetchall()
+# The process id is in the key, since a fork must not use its parent's connections.
+_idle: dict[tuple[int, Path], Index] = {}
+
+
+@atexit.register
+def _close_idle(spare: int = 0) -> None:
+    """Close every index but the `spare` ones that were set aside last."""
+    for key in [*_idle][::-1][spare:]:
+        if index := _idle.pop(key, None):
+            index.close()
 
 
 def discard(path: Path) -> None:
@@ -179,3 +143,25 @@ def discard(path: Path) -> None:
     # The journal goes first, or it could be rolled back into the next index.
     Path(f"{path}-journal").unlink(missing_ok=True)
     path.unlink(missing_ok=True)
+
+
+def _own_key(table: Table) -> tuple[str, ...]:
+    """Totals name their timeline file, so that reports can leave out one that was deleted."""
+    return ("file",) if table is TOTALS else ()
+
+
+def _upsert(table: Table) -> str:
+    marks = ", ".join("?" * len(_own_key(table) + table.key + table.values))
+    return f"INSERT INTO {table.name} {table.upsert(f'VALUES ({marks})', _own_key(table))}"
+
+
+def _schema() -> str:
+    script = "BEGIN;"
+    for table in _TABLES:
+        key = table.key + _own_key(table)
+        columns = f"{', '.join(key + table.values)}, PRIMARY KEY ({', '.join(key)})"
+        script += f"CREATE TABLE {table.name} ({columns}) WITHOUT ROWID;"
+    script += (
+        "CREATE TABLE progress (positions, deleted); INSERT INTO progress VALUES ('{}', '[]');"
+    )
+    return f"{script} PRAGMA user_version = {_VERSION}; COMMIT;"

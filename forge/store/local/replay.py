@@ -1,168 +1,203 @@
-"""Answers queries from the index plus whatever of the timeline it has not taken in yet."""
+"""Reads the lines of the timeline that the index has not taken in yet.
 
-from collections.abc import Iterator, Mapping, Sequence
+A writer adds them to the index. A reader adds them to its own answer, and changes no file.
+"""
+
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import islice
+from operator import add
 
-from forge.core.context import Context
+from forge.core import events
 from forge.core.errors import StoreError
 from forge.core.events import Event
 from forge.store.local import index
 from forge.store.local.folder import Folder
-from forge.store.local.index import Index
-from forge.store.local.standby import Standby
-from forge.store.local.stretches import Stretch, Stretches
-from forge.store.projection import Position, Projection, Query
-from forge.store.rollups import RollupQuery, RollupRow
-from forge.timeline.facts import facts_of
-from forge.timeline.parsing import note_damage
+from forge.store.local.index import CHECKED_LEDGERS, Index, Progress
+from forge.store.local.timeline import Position
+from forge.store.tables import LEDGERS, Row, Rows, Select
+from forge.store.totals import Additions, add_up, ledger_row
+from forge.timeline.parsing import MAX_DAMAGE_NOTES, note_damage, parse_event
 
+#: This many lines are added up at once, and a deadline is checked between batches.
+BATCH_LINES = 10_000
 #: Each commit rewrites most of a large index, so a rebuild with no deadline makes few of them.
 _BATCHES_IN_A_COMMIT = 8
-#: After its first write, a process commits to the index only once for this many events. Others
-#: read the events in between from the timeline, as they would after a crash.
-EVENTS_IN_A_COMMIT = 32
-
-_idle_writers: Standby["IndexWriter"] = Standby()
+#: The doubt about a ledger whose last event may be among lines that are damaged or gone. Any other
+#: doubt is the place of a line whose running totals do not follow from those before.
+GAP = "gap"
 
 
-def read_indexed(folder: Folder, query: Query) -> Projection:
-    """Return what the index alone says, or nothing if it cannot be read."""
+class Replay:
+    """Works out what the lines after some point in the timeline add."""
+
+    def __init__(
+        self, folder: Folder, names: Sequence[str], progress: Progress, ledgers: Rows
+    ) -> None:
+        """Begin at `progress`. `ledgers` has the rows that running totals are checked against."""
+        self._timeline, self._context = folder.timeline, folder.context
+        self._positions = {name: at for name, at in progress.positions.items() if name in names}
+        #: The files that have been deleted since `progress` was saved.
+        self.deleted = sorted(progress.positions.keys() - names)
+        self.progress = Progress(self._positions, [*progress.deleted, *self.deleted])
+        self._ledgers = dict(ledgers)
+        self._undoubted = {key for key, row in ledgers.items() if not row[-1]}
+        #: The rows that have changed since the last batch.
+        self._changed: Rows = {}
+        # Deleting old files is housekeeping. With the newest one gone, ledger files may know more.
+        if progress.positions and max(progress.positions) not in names:
+            self._doubt_all()
+
+    def batches(self, unread: Sequence[str], size: int) -> Iterator[tuple[str, Additions, bool]]:
+        """Yield each batch of lines as its file, what it adds, and whether it is full."""
+        if self.deleted:
+            yield "", self._added(iter(())), False
+        for name in unread:
+            lines, is_full = self._timeline.lines(name, self._position(name).offset), True
+            while is_full:
+                before = self._position(name).lines
+                added = self._added(self._events(name, islice(lines, size)))
+                is_full = self._position(name).lines - before == size
+                yield name, added, is_full
+
+    def _added(self, stream: Iterator[Event]) -> Additions:
+        added = add_up(stream, self._context.now())
+        added[LEDGERS.name], self._changed = self._changed, {}
+        return added
+
+    def _events(self, name: str, lines: Iterator[bytes]) -> Iterator[Event]:
+        """Yield the events among some lines, note the damaged ones, and move the position on."""
+        offset, number, _, damage = self._position(name)
+        for line in lines:
+            number += 1
+            if event := parse_event(line):
+                if "total_tokens" in event:
+                    self._move_ledger(event, name, number)
+                yield event
+            elif line.strip():
+                self._doubt_all()
+                note_damage(self._context, f"{self._timeline.path(name)} line {number}")
+                damage = [*damage, (offset, number)][: MAX_DAMAGE_NOTES + 1]
+            offset += len(line)
+        self._positions[name] = self._timeline.position(name, offset, number, damage)
+
+    def _move_ledger(self, event: Event, name: str, number: int) -> None:
+        """Take an event's running totals, or work them out if they do not follow from the last."""
+        key, row = (event["change"],), ledger_row(event)
+        before, doubt = self._ledgers.get(key), ""
+        if before and (expected := _expected(event, before)) and expected != row[:4]:
+            row = *(max(0, amount) for amount in expected), *row[4:]
+            doubt = before[-1] or f"{name} line {number}"
+        self._ledgers[key] = self._changed[key] = (*row, doubt)
+        if doubt:
+            self._undoubted.discard(key)
+        else:
+            self._undoubted.add(key)
+
+    def _doubt_all(self) -> None:
+        while self._undoubted:
+            key = self._undoubted.pop()
+            self._ledgers[key] = self._changed[key] = (*self._ledgers[key][:-1], GAP)
+
+    def _position(self, name: str) -> Position:
+        return self._positions.get(name, Position())
+
+
+def _expected(event: Event, before: Row) -> Row | None:
+    """Return the running totals that an event must have, if the row before it tells."""
+    kind, totals, (resets, _, doubt) = event["event"], before[:4], before[4:]
+    # The copy of a server's event has the whole team's totals.
+    if kind not in (events.RECORD, events.VOID) or "store" in event:
+        return None
+    if doubt == GAP or resets != event.get("total_resets"):
+        return None
+    if kind == events.VOID and events.read_totals(event) == totals:
+        return None  # It voids a record that a reset has already taken off the ledger.
+    return tuple(map(add, totals, events.spend_of(event)))
+
+
+def read_current(folder: Folder, selects: Sequence[Select]) -> tuple[list[Rows], Progress]:
+    """Return the selected rows as they are now. This takes no lock and writes nothing."""
+    names, unread = folder.timeline.names(), None
     with suppress(*index.FAULTS), closing(Index(folder.index_path, writable=False)) as opened:
-        return opened.load(query)
-    return Projection()
-
-
-def read_current(folder: Folder, query: Query) -> Projection:
-    """Return the present state. It catches up in memory, with no lock and no write."""
-    state = read_indexed(folder, query)
-    names = folder.timeline.names()
-    unread = _unread(folder, state, names)
+        found, progress = opened.select(selects, names)
+        names = folder.timeline.names()  # The index may know a file that was begun just now.
+        unread = _unread(folder, progress, names)
     if unread is None:
-        state, unread = Projection(), names
-    _forget_deleted(state, names)
-    for stretch in Stretches(folder.timeline, unread, state, folder.context.now()).read():
-        stretch.added.narrow(query)
-        _take(stretch, state, folder.context)
-        if stretch.is_full and folder.context.out_of_time():
+        found, progress, unread = [{} for _ in selects], Progress({}), names
+    pairs = list(zip(selects, found, strict=True))
+    ledgers = next((rows for select, rows in pairs if select.table is CHECKED_LEDGERS), {})
+    replay = Replay(folder, names, progress, ledgers)
+    for _, added, is_full in replay.batches(unread, BATCH_LINES):
+        for select, rows in pairs:
+            select.table.merge(rows, select.within(added[select.table.name]))
+        if is_full and folder.context.out_of_time():
             raise StoreError(
                 "the index is far behind the timeline. To rebuild it, run: forge doctor"
             )
-    return state
-
-
-def read_rolled_up(
-    folder: Folder, query: RollupQuery
-) -> tuple[list[RollupRow], dict[str, Position]]:
-    """Return a roll-up's rows and how far they reach, or nothing if they cannot be relied on."""
-    names = folder.timeline.names()
-    with suppress(*index.FAULTS), closing(Index(folder.index_path, writable=False)) as opened:
-        rows, positions = opened.rolled_up(query, names)
-        # Only a pass over the events names each damaged line.
-        is_damaged = any(at.damage_line for name, at in positions.items() if name in names)
-        if not is_damaged and folder.timeline.unread(positions, names) is not None:
-            return rows, positions
-    return [], {}
+    return found, replay.progress
 
 
 @contextmanager
 def locked_index(folder: Folder) -> Iterator["IndexWriter"]:
     """Take the lock, and bring the index up to date with the timeline."""
-    with folder.locked():
-        writer = _idle_writers.take(folder.index_path) or IndexWriter(folder)
-        try:
-            writer.open(folder)
-            yield writer
-        except BaseException:
-            writer.close()
-            raise
-        _idle_writers.keep(folder.index_path, writer)
+    with folder.locked(), closing(IndexWriter(folder)) as writer:
+        writer.open()
+        yield writer
+        writer.set_aside()
 
 
 class IndexWriter:
-    """Adds the timeline's new events to the index, and holds the latest until their commit."""
+    """Keeps the index level with the timeline. If it cannot, it answers as a reader does."""
 
     def __init__(self, folder: Folder) -> None:
-        self._folder = folder
-        self.names: list[str] = []
-        self._index: Index | None = None
-        #: What has been read from the timeline and is not in the index yet.
-        self._pending = Projection()
-        #: The version of the index that `_pending` carries on from, if this writer left it so.
-        self._saved_version: object = None
-        self._unsaved_lines, self._has_written = 0, False
-
-    def open(self, folder: Folder) -> None:
-        """Bring the index up to date for one call, or build it again if it does not fit."""
         self._folder, self.names = folder, folder.timeline.names()
+        self._index: Index | None = None
+        self._progress = Progress({})
+
+    def open(self) -> None:
+        """Bring the index up to date, or build it again if it does not fit the timeline."""
         try:
-            if not self._is_as_saved():
-                self.close()
-                self._index = Index(self._folder.index_path, writable=True)
-                self._pending = self._index.load(Query())
+            self._index = Index.for_writing(self._folder.index_path)
+            _, self._progress = self._index.select((), self.names)
         except index.FAULTS:
             self._rebuild()
             return
-        unread = _unread(self._folder, self._pending, self.names)
+        unread = _unread(self._folder, self._progress, self.names)
         if unread is None:
             self._rebuild()
-        else:
+        elif unread or self._progress.positions.keys() - self.names:
             self._catch_up(unread)
 
+    def set_aside(self) -> None:
+        """Leave the index open for this process's next write."""
+        if self._index:
+            self._index.set_aside()
+        self._index = None
+
     def close(self) -> None:
-        """Close the index."""
-        self._saved_version = None
+        """Close the index, unless it was set aside."""
         if self._index:
             self._index.close()
+        self._index = None
 
-    def load(self, query: Query) -> Projection:
-        """Return what `query` asks for, including whatever could not be saved."""
-        try:
-            state = self._opened().load(query)
-        except index.FAULTS:
-            self._rebuild()
-            state = self._opened().load(query)
-        state.extend(self._pending)
-        return state
+    def select(self, selects: Sequence[Select]) -> tuple[list[Rows], Progress]:
+        """Return the selected rows as they are now."""
+        if self._index:
+            try:
+                return self._index.select(selects, self.names)
+            except index.FAULTS:
+                self._rebuild()
+        return read_current(self._folder, selects)
 
-    def add_events(self, events: Sequence[Event], name: str, size: int) -> None:
+    def add_events(self, appended: Sequence[Event], name: str, size: int) -> None:
         """Take in events that were just appended to the file `name`, now `size` bytes long."""
-        batch = [*map(facts_of, events)]
-        self._pending.apply_all(batch, self._folder.context.now())
-        self._pending.rollups[name].add_all(batch)
-        start, timeline = self._pending.positions.get(name, Position()), self._folder.timeline
-        self._pending.positions[name] = timeline.advanced(
-            name, start, size, start.lines + len(events)
-        )
-        self._unsaved_lines += len(events)
-        # The index must know of a new file at once, or deleting the one before would be a gap.
-        may_wait = self._has_written and self._saved_version and start.lines
-        if not may_wait or self._unsaved_lines >= EVENTS_IN_A_COMMIT:
-            self._save()
-        self._has_written = True
-
-    def add_texts(self, texts: Mapping[str, str]) -> None:
-        """Keep texts that no event holds. They last only until the index is built again."""
-        self._pending.texts |= texts
-        self._save()
-
-    def commit(self) -> None:
-        """Put the events that are waiting into the index now."""
-        if self._unsaved_lines:
-            self._save()
-
-    def has_lines(self, name: str) -> bool:
-        """Return whether anything has been written to a timeline file."""
-        return self._pending.positions.get(name, Position()).lines > 0
-
-    def _is_as_saved(self) -> bool:
-        with suppress(*index.FAULTS):
-            return bool(self._saved_version) and self._opened().version() == self._saved_version
-        return False
-
-    def _opened(self) -> Index:
-        if self._index is None:
-            raise RuntimeError("the index is not open")
-        return self._index
+        added = add_up(appended, self._folder.context.now())
+        added[LEDGERS.name] = {key: (*row, "") for key, row in added[LEDGERS.name].items()}
+        positions, deleted = self._progress
+        _, lines, _, damage = positions.get(name, Position())
+        reached = self._folder.timeline.position(name, size, lines + len(appended), damage)
+        self._save(added, name, Progress({**positions, name: reached}, deleted))
 
     def _rebuild(self) -> None:
         self.close()
@@ -171,75 +206,62 @@ class IndexWriter:
             self._index = Index(self._folder.index_path, writable=True)
         except index.FAULTS as error:
             self._note_fault(error)
-            self._index = Index(None, writable=True)
-        self._pending = Projection()
+            return
+        self._progress = Progress({})
         self._catch_up(self.names)
 
-    def _catch_up(self, unread: list[str]) -> None:
-        _forget_deleted(self._pending, self.names)
-        if not unread:
-            return
-        self._folder.timeline.sync(unread[-1])
-        for stretch in self._stretches(unread):
-            _take(stretch, self._pending, self._folder.context)
-            self._save()
-            if stretch.is_full and self._folder.context.out_of_time():
+    def _catch_up(self, unread: Sequence[str]) -> None:
+        folder, context = self._folder, self._folder.context
+        ledgers: Rows = {}
+        if self._index and self._progress.positions:
+            try:
+                (ledgers,), _ = self._index.select([Select(CHECKED_LEDGERS)], self.names)
+            except index.FAULTS:
+                self._rebuild()
+                return
+        if unread:
+            folder.timeline.sync(unread[-1])
+            folder.timeline.note_closed(self.names[:-1])
+        replay = Replay(folder, self.names, self._progress, ledgers)
+        size = BATCH_LINES * (_BATCHES_IN_A_COMMIT if context.deadline is None else 1)
+        for name, added, is_full in replay.batches(unread, size):
+            self._save(added, name, replay.progress, () if name else replay.deleted)
+            if not self._index:
+                return
+            if is_full and context.out_of_time():
                 raise StoreError(
                     "the index is being rebuilt from a long timeline. Each try carries on from "
                     "the last; to finish it now, run: forge doctor"
                 )
 
-    def _stretches(self, unread: list[str]) -> Iterator[Stretch]:
-        context = self._folder.context
-        stretches = Stretches(self._folder.timeline, unread, self._pending, context.now())
-        if context.deadline is not None or not stretches.is_long:
-            return stretches.read(roll_up=True)
-        from forge.reading_ahead import read_ahead
-
-        return read_ahead(stretches.read(_BATCHES_IN_A_COMMIT, roll_up=True))
-
-    def _save(self) -> None:
-        self._saved_version, self._unsaved_lines = None, 0
+    def _save(
+        self, added: Additions, name: str, progress: Progress, deleted: Sequence[str] = ()
+    ) -> None:
         try:
-            self._opened().add(self._pending)
+            if self._index:
+                self._index.add(added, name, progress, deleted)
+                self._progress = progress
         except index.FAULTS as error:
+            self.close()
             self._note_fault(error)
             if getattr(error, "sqlite_errorname", "").startswith("SQLITE_CORRUPT"):
                 with suppress(OSError):
                     index.discard(self._folder.index_path)
-        else:
-            self._pending.clear()
-            with suppress(*index.FAULTS):
-                self._saved_version = self._opened().version()
 
     def _note_fault(self, error: Exception) -> None:
         note = f"{self._folder.index_path} was not updated ({error}); totals are not affected"
         self._folder.context.note(note)
 
 
-def _unread(folder: Folder, state: Projection, names: Sequence[str]) -> list[str] | None:
-    """Return the files that `state` is behind on, or None if it no longer fits them at all."""
+def _unread(folder: Folder, progress: Progress, names: Sequence[str]) -> list[str] | None:
+    """Return the files that an index is behind on, or None if it no longer fits them at all."""
     timeline = folder.timeline
-    unread = timeline.unread(state.positions, names)
+    unread = timeline.unread(progress.positions, names)
     if unread is None:
         note = f"{timeline.folder} was edited or cut short, so totals now follow what it holds"
         folder.context.note(note)
         return None
-    for name, position in state.positions.items():
-        if position.damage_line and name in names:
-            note_damage(folder.context, f"{timeline.path(name)} line {position.damage_line}")
+    for name in names:
+        for _, number in progress.positions.get(name, Position()).damage:
+            note_damage(folder.context, f"{timeline.path(name)} line {number}")
     return unread
-
-
-def _forget_deleted(state: Projection, names: Sequence[str]) -> None:
-    # Deleting old files is housekeeping. With the newest one gone, ledger files may know more.
-    if state.positions and max(state.positions) not in names:
-        state.gaps += 1
-    state.deleted_files |= state.positions.keys() - names
-    state.positions = {name: at for name, at in state.positions.items() if name in names}
-
-
-def _take(stretch: Stretch, state: Projection, context: Context) -> None:
-    state.take_sequel(stretch.added)
-    for place in stretch.damage:
-        note_damage(context, place)

@@ -5,19 +5,30 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from forge import files
 from forge.core.paths import path_of
 from forge.store.base import Place
-from forge.store.projection import Position
 from forge.timeline.parsing import parse_event
 
 MAX_LINE_BYTES = 1024 * 1024
+CLOSED_LIST = ".closed"
 _FILE_NAME = re.compile(r"\d{4}-\d\d\.jsonl")
 _EVENT_ID = re.compile(rb'"id": ?"([0-9a-f]+)"')
 _BLOCK_BYTES = 8192
 _READ_BYTES = 64 * 1024
+
+
+class Position(NamedTuple):
+    """How far one timeline file has been read. The index stores the values in this order."""
+
+    offset: int = 0
+    lines: int = 0
+    #: A checksum of the bytes just before `offset`, which tells when the file was replaced.
+    checksum: int = 0
+    #: Where each of its first damaged lines starts, and that line's number.
+    damage: Sequence[Sequence[int]] = ()
 
 
 class Timeline:
@@ -37,6 +48,18 @@ class Timeline:
         except (FileNotFoundError, NotADirectoryError):
             return []
 
+    def closed(self) -> set[str]:
+        """Return the files that a later one has followed, whether or not they still exist."""
+        listed = files.read_bytes(self.folder / CLOSED_LIST, MAX_LINE_BYTES) or b""
+        return set(_FILE_NAME.findall(listed.decode(errors="replace")))
+
+    def note_closed(self, names: Collection[str]) -> None:
+        """Add files to those that are closed, so that it shows when one of them is deleted."""
+        with suppress(OSError):  # A write must not fail for the sake of a later import.
+            if not (known := self.closed()).issuperset(names):
+                content = "".join(f"{name}\n" for name in sorted({*known, *names}))
+                files.replace(self.folder / CLOSED_LIST, content.encode())
+
     def lines(self, name: str, offset: int = 0) -> Iterator[bytes]:
         """Yield whole lines from `offset` on. One that is too long comes in pieces."""
         with open(self.path(name), "rb", buffering=_READ_BYTES) as file:
@@ -47,23 +70,24 @@ class Timeline:
                 remaining -= len(line)
                 yield line
 
-    def advanced(self, name: str, start: Position, offset: int, lines: int) -> Position:
-        """Return a position that has moved on to `offset`."""
+    def position(
+        self, name: str, offset: int, lines: int, damage: Sequence[Sequence[int]]
+    ) -> Position:
+        """Return the position of a reader that has come as far as `offset`."""
         with open(self.path(name), "rb", buffering=0) as file:
-            checksum = files.checksum_before(file, offset)
-        return start._replace(offset=offset, lines=lines, checksum=checksum)
+            return Position(offset, lines, files.checksum_before(file, offset), damage)
 
     def unread(self, positions: Mapping[str, Position], names: Sequence[str]) -> list[str] | None:
         """Return the files with lines past `positions`, or None if what was read has changed."""
         last_read, unread = max(positions, default=""), []
         for name in names:
-            offset, _, checksum, damage_offset, damage_line = positions.get(name, Position())
+            offset, _, checksum, damage = positions.get(name, Position())
             with open(self.path(name), "rb", buffering=0) as file:
                 end = _end_of_last_line(file)
                 if end < offset or files.checksum_before(file, offset) != checksum:
                     return None
-            if damage_line and parse_event(next(self.lines(name, damage_offset), b"")):
-                return None  # The damaged line has been repaired in place.
+            if any(parse_event(next(self.lines(name, start), b"")) for start, _ in damage):
+                return None  # A damaged line has been repaired in place.
             if end > offset:
                 if name < last_read:
                     return None

@@ -3,29 +3,33 @@
 import atexit
 import os
 import re
-import selectors
+import socket
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import psycopg
 from psycopg import pq
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, timeout_from_conninfo
 
-from forge.core.errors import StoreError
+from forge.core.context import Context
+from forge.core.errors import InputError, StoreError
+from forge.store.tables import Row
 
-Row = list[Any]
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+#: Unless the URL says otherwise, a server gets this long to accept a connection. Each of several
+#: gets less, so that a hook still has time for the second.
+_CONNECT_SECONDS, _CONNECT_SECONDS_FOR_EACH = 3, 2
+#: A connection that was kept for reuse gets this long to show that it still works.
+_PROBE_SECONDS = 1.0
 _URL_SHAPE = re.compile(
     r"postgres(ql)?://([^@/]*@)?((\[[^]@]*\]|[^@/:?,\[]*)(:\d*)?(,|(?=[/?]|$)))+"
     r"(/[^@?]*)?(\?\w+=.*)?"
 )
-_NO_PRIVILEGE = "42501"
+_NO_PRIVILEGE, _UNTRANSLATABLE = "42501", "22P05"
 _BAD_URL = (
     "FORGE_STORE_URL is not a valid URL. Write it as postgresql://USER:PASSWORD@HOST:5432/DATABASE,"
     " and percent-encode any of @ / ? % or spaces in the password"
@@ -45,64 +49,65 @@ class ServerError(StoreError):
         self.sqlstate = sqlstate
 
 
+class Query(NamedTuple):
+    """One statement, which has a `%s` for each parameter."""
+
+    text: str
+    parameters: Sequence[object] = ()
+
+
 class Connection:
     """Sends whole scripts in one round trip each, with no prepared statement or session state."""
 
-    def __init__(self, url: str, timeout_seconds: float) -> None:
+    def __init__(self, url: str, context: Context) -> None:
         self._url = url
-        self._connection = _connect(url, timeout_seconds)
-        self._pgconn = self._connection.pgconn
-        self._escaping = pq.Escaping(self._pgconn)
-        self._selector = _Selector()
-        self._selector.register(self._pgconn.socket, selectors.EVENT_READ)
-        self.reused = False
+        self._connection = _connect(url, context)
 
-    def quote(self, text: str) -> str:
-        """Return text as an SQL literal."""
-        return self._escaping.escape_literal(text.encode()).decode()
-
-    def run(self, script: str, timeout_seconds: float) -> list[list[Row]]:
-        """Send a script, and return the rows of each statement that has rows, as text."""
-        deadline, pgconn = time.monotonic() + timeout_seconds, self._pgconn
-        tables, failure = [], None
+    def run(self, script: Sequence[Query], timeout_seconds: float) -> list[list[Row]]:
+        """Send a script, and return the rows of each statement that has rows."""
+        cursor, results = psycopg.ClientCursor(self._connection), []
+        parameters = [parameter for query in script for parameter in query.parameters]
         try:
-            # libpq is driven directly: no server setting bounds the wait for a silent network.
-            pgconn.send_query(script.encode())
-            while pgconn.flush():
-                self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE, deadline)
-            while result := self._next_result(deadline):
-                if result.status == pq.ExecStatus.TUPLES_OK:
-                    tables.append(_rows(result))
-                elif result.status == pq.ExecStatus.FATAL_ERROR:
-                    failure = failure or result
+            with self._cut_off_after(timeout_seconds):
+                cursor.execute(";\n".join(query.text for query in script), parameters)
         except (psycopg.Error, OSError) as error:
-            self.close()
-            raise ServerError(_redacted(str(error), self._url)) from None
-        if failure:
-            sqlstate = (failure.error_field(pq.DiagnosticField.SQLSTATE) or b"").decode()
-            message = failure.error_field(pq.DiagnosticField.MESSAGE_PRIMARY)
-            reason = (message or failure.error_message).decode(errors="replace")
-            raise ServerError(_redacted(reason, self._url), sqlstate)
-        return tables
+            raise _failure(error, self._url) from None
+        while True:
+            if cursor.pgresult and cursor.pgresult.status == pq.ExecStatus.TUPLES_OK:
+                results.append(cursor.fetchall())
+            if not cursor.nextset():
+                return results
 
     def is_idle(self) -> bool:
-        """Return whether the connection works and is outside any transaction."""
-        return self._pgconn.transaction_status == pq.TransactionStatus.IDLE
+        """Return whether the connection is open and outside any transaction."""
+        return self._connection.pgconn.transaction_status == pq.TransactionStatus.IDLE
 
     def close(self) -> None:
         """Close the connection."""
         self._connection.close()
 
-    def _next_result(self, deadline: float) -> pq.abc.PGresult | None:
-        while self._pgconn.is_busy():
-            self._wait(selectors.EVENT_READ, deadline)
-        return self._pgconn.get_result()
+    @contextmanager
+    def _cut_off_after(self, seconds: float) -> Iterator[None]:
+        """No setting of the server or of libpq bounds the wait for a silent network."""
+        is_late = threading.Event()
 
-    def _wait(self, events: int, deadline: float) -> None:
-        self._selector.modify(self._pgconn.socket, events)
-        if not self._selector.select(max(0, deadline - time.monotonic())):
-            raise TimeoutError("the server did not answer in time")
-        self._pgconn.consume_input()
+        def cut_off() -> None:
+            is_late.set()
+            with suppress(OSError):
+                link.shutdown(socket.SHUT_RDWR)
+
+        with socket.socket(fileno=socket.dup(self._connection.fileno())) as link:
+            timer = threading.Timer(seconds, cut_off)
+            timer.start()
+            try:
+                yield
+            except psycopg.Error:
+                if is_late.is_set():
+                    raise TimeoutError("the server did not answer in time") from None
+                raise
+            finally:
+                timer.cancel()
+                timer.join()
 
 
 # These are kept by process too, because a forked child must not use its parent's socket.
@@ -110,25 +115,36 @@ _idle: dict[tuple[int, str], list[Connection]] = {}
 
 
 @contextmanager
-def connected(url: str, timeout_seconds: float) -> Iterator[Connection]:
+def connected(url: str, context: Context) -> Iterator[Connection]:
     """Lend a connection. It is kept for reuse unless it is broken or left in a transaction."""
     idle = _idle.setdefault((os.getpid(), url), [])
-    try:
-        connection = idle.pop()
-    except IndexError:
-        connection = Connection(url, timeout_seconds)
+    connection = _still_working(idle, context) or Connection(url, context)
     try:
         yield connection
     finally:
         if connection.is_idle():
-            connection.reused = True
             idle.append(connection)
         else:
             connection.close()
 
 
+def _still_working(idle: list[Connection], context: Context) -> Connection | None:
+    """Take an idle connection, unless a restart or a router has ended it without a word."""
+    try:
+        connection = idle.pop()
+    except IndexError:
+        return None
+    try:
+        connection.run([Query("SELECT")], context.seconds_left(3 * _PROBE_SECONDS) / 3)
+    except ServerError:
+        connection.close()
+        _close_idle()  # The others have waited even longer.
+        return None
+    return connection
+
+
 @atexit.register
-def close_idle() -> None:
+def _close_idle() -> None:
     """Close every connection that this process is keeping for reuse."""
     for (process, _), idle in list(_idle.items()):
         with suppress(IndexError):
@@ -159,8 +175,10 @@ def _options(url: str) -> dict[str, Any]:
         raise StoreError(_BAD_URL) from None
 
 
-def _connect(url: str, timeout_seconds: float) -> psycopg.Connection[Any]:
-    options = {"application_name": "forge-budget", "connect_timeout": 5, **_options(url)}
+def _connect(url: str, context: Context) -> psycopg.Connection[Any]:
+    hosts = _options(url).get("host", "").count(",") + 1
+    seconds = _CONNECT_SECONDS if hosts == 1 else _CONNECT_SECONDS_FOR_EACH
+    options = {"application_name": "forge-budget", "connect_timeout": seconds, **_options(url)}
     options["client_encoding"] = "UTF8"
     outcome: Future[psycopg.Connection[Any]] = Future()
 
@@ -170,20 +188,28 @@ def _connect(url: str, timeout_seconds: float) -> psycopg.Connection[Any]:
         except Exception as error:
             outcome.set_exception(error)
 
-    # It takes a thread, because `connect_timeout` covers neither name lookup nor a list of hosts.
+    # It takes a thread, because `connect_timeout` covers neither name lookup nor a deadline.
     threading.Thread(target=connect, daemon=True).start()
     try:
-        return outcome.result(timeout_seconds)
-    except TimeoutError:
+        return outcome.result(context.seconds_left(hosts * timeout_from_conninfo(options) + 1))
+    except (TimeoutError, psycopg.errors.ConnectionTimeout):
         outcome.add_done_callback(lambda late: None if late.exception() else late.result().close())
         raise ServerError(f"{address(url)} did not answer in time") from None
     except (psycopg.Error, ValueError) as error:
         raise ServerError(_redacted(str(error), url)) from None
 
 
-def _rows(result: pq.abc.PGresult) -> list[Row]:
-    columns, value = range(result.nfields), result.get_value
-    return [[(value(row, c) or b"").decode() for c in columns] for row in range(result.ntuples)]
+def _failure(error: Exception, url: str) -> Exception:
+    """Return the error to raise for a script that has failed."""
+    if not (isinstance(error, psycopg.Error) and error.sqlstate):
+        return ServerError(_redacted(str(error), url))
+    reason = _redacted(error.diag.message_primary or str(error), url)
+    if error.sqlstate == _UNTRANSLATABLE:  # Trying again later would not help.
+        return InputError(
+            f"the shared store's database cannot hold one of these names ({reason}). Use another "
+            "name, or move the store to a database with the encoding UTF8"
+        )
+    return ServerError(reason, error.sqlstate)
 
 
 def _redacted(message: str, url: str) -> str:

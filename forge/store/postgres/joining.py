@@ -6,7 +6,6 @@ Records are copied as history, so that reports, periods and keys carry on. Ledge
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,10 +13,10 @@ from forge.core import events, keys
 from forge.core.errors import StoreError
 from forge.core.events import Event, EventFilter, Origin
 from forge.core.names import folder_name
+from forge.core.scopes import CHANGE, Bucket
 from forge.core.spend import Ledger, Spend
 from forge.store.base import Reader
 from forge.store.local.store import LocalStore
-from forge.store.projection import Projection
 
 _BATCH_EVENTS = 1000
 _MOVING = EventFilter(kinds=(events.RECORD, events.VOID, events.RESET, events.ADOPTED))
@@ -30,6 +29,18 @@ class Step(NamedTuple):
     event: Event
     #: What it added to its local ledger. It is None if a local reset has cleared that since.
     moved: Spend | None
+
+    def added_to_ledger(self, change: str) -> Spend:
+        """Return what it will add to a change's ledger on the server."""
+        return self.moved if self.moved and self.event["change"] == change else Spend()
+
+    def added_to(self, bucket: Bucket) -> Spend:
+        """Return what it will add to a bucket's total on the server."""
+        event = self.event
+        if bucket.scope is CHANGE:
+            return self.added_to_ledger(bucket.owner)
+        is_in = event["event"] != events.ADOPTED and bucket.includes(event, event["spent_at"])
+        return events.spend_of(event) if is_in else Spend()
 
 
 class Joining:
@@ -47,15 +58,10 @@ class Joining:
         while batch := list(islice(steps, _BATCH_EVENTS)):
             yield batch
 
-    def unadopted(self, change: str, server: Reader, now: datetime) -> tuple[Spend, Projection]:
-        """Return what joining would add to a change's ledger, and to every other total."""
-        total, sums = Spend(), Projection()
+    def unjoined(self, server: Reader) -> Iterator[Step]:
+        """Yield the local events that joining would give the server."""
         for batch in self.batches():
-            for event, moved in self._fresh(batch, server):
-                sums.apply(event, now)
-                if moved is not None and event["change"] == change:
-                    total = total.plus(moved)
-        return total, sums
+            yield from self._fresh(batch, server)
 
     def events_for(self, batch: Sequence[Step], server: Reader) -> list[Event]:
         """Return the events that give the server what it lacks of `batch`."""
@@ -88,15 +94,16 @@ class Joining:
             yield adoption()
 
     def _fresh(self, batch: Sequence[Step], server: Reader) -> list[Step]:
-        ids = [keys.event_key(event["id"]) for event, _ in batch]
+        stored = server.stored_ids([event["id"] for event, _ in batch])
         record_keys = [_record_key(event) for event, _ in batch]
-        seen = server.seen([*ids, *filter(None, record_keys)])
+        seen = server.seen([*filter(None, record_keys)])
         fresh = []
-        for step, event_key, key in zip(batch, ids, record_keys, strict=True):
-            own = not key or self._own_keys.setdefault(key, event_key in seen or key not in seen)
+        for step, key in zip(batch, record_keys, strict=True):
+            is_stored = step.event["id"] in stored
+            own = not key or self._own_keys.setdefault(key, is_stored or key not in seen)
             if not own or step.event.get("voids") in self._left_out:
                 self._left_out.add(step.event["id"])
-            elif event_key not in seen:
+            elif not is_stored:
                 fresh.append(step)
         return fresh
 

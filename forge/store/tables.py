@@ -1,0 +1,127 @@
+"""The tables in which both stores keep what their events add up to, and how rows are selected.
+
+Every row can be worked out again from the events. Rows can be held in memory too, which is how a
+reader takes in the events that a store's tables do not have yet.
+"""
+
+from collections.abc import Collection, Mapping
+from operator import add
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from forge.core.grants import Grant
+from forge.core.responses import Usage
+from forge.core.spend import Spend
+
+Row = tuple[Any, ...]
+#: The values of some rows, by their keys.
+Rows = dict[Row, Row]
+
+
+class Table(NamedTuple):
+    """Describes one table."""
+
+    name: str
+    key: tuple[str, ...]
+    values: tuple[str, ...] = ()
+    #: Whether later values are added to a row. If not, they replace its own, unless they are None.
+    adds: bool = False
+
+    def merge(self, rows: Rows, later: Rows) -> None:
+        """Put the rows of later events into `rows`."""
+        for key, values in later.items():
+            if before := rows.get(key):
+                values = tuple(map(add if self.adds else _latest, before, values))
+            rows[key] = values
+
+    def upsert(self, source: str, key: tuple[str, ...] = ()) -> str:
+        """Return the SQL that does what `merge` does. `key` has a store's own further columns."""
+        rule = "{0} = t.{0} + excluded.{0}" if self.adds else "{0} = coalesce(excluded.{0}, t.{0})"
+        action = f"UPDATE SET {', '.join(map(rule.format, self.values))}"
+        return (
+            f"AS t ({', '.join(key + self.key + self.values)}) {source} "
+            f"ON CONFLICT ({', '.join(key + self.key)}) DO {action if self.values else 'NOTHING'}"
+        )
+
+
+#: What each row of totals adds up. The last counts the totals adopted from a ledger file.
+AMOUNTS = (
+    *Spend._fields,
+    "cache_read_tokens",
+    "subagent_tokens",
+    "subagent_usd_nanos",
+    "estimated_usd_nanos",
+    "adoptions",
+)
+
+LEDGERS = Table("ledgers", ("change",), (*Spend._fields, "resets", "status"))
+#: `labels` is a JSON list, with a value for each of the grouping's labels.
+TOTALS = Table("totals", ("grouping", "owner", "period", "labels"), AMOUNTS, adds=True)
+COUNTED = Table("counted", ("key",), (*Spend._fields, *Usage._fields), adds=True)
+EVENTS = Table("events", ("id",))
+GRANTS = Table("grants", Grant._fields[:4], (*Grant._fields[4:], "revoked_at"))
+#: `started` is the `session.started` event, as JSON.
+SESSIONS = Table("sessions", ("session",), ("started", "last_change", "last_seen"))
+#: The row whose change is empty has the session that last spent on any change.
+LAST_SESSIONS = Table("last_sessions", ("change",), ("session",))
+
+TABLES = (LEDGERS, TOTALS, COUNTED, EVENTS, GRANTS, SESSIONS, LAST_SESSIONS)
+
+
+class Select(NamedTuple):
+    """Selects rows of one table by their keys."""
+
+    table: Table
+    #: The values to look up, in a table whose key is one column.
+    among: Collection[str] | None = None
+    equal: Mapping[str, str] = MappingProxyType({})
+    #: A column, its least value, and the value from which on rows are left out.
+    between: tuple[str, str, str] | None = None
+    #: In a table that adds, the columns to keep. Rows that agree on those are added together.
+    by: tuple[str, ...] | None = None
+    #: Whether to leave out the totals of timeline files that have been deleted, as reports do.
+    in_timeline: bool = False
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The columns in the keys of the result."""
+        return self.table.key if self.by is None else self.by
+
+    def within(self, rows: Rows) -> Rows:
+        """Return what this selects among some rows in memory."""
+        if self.among is not None:
+            return {(each,): rows[each,] for each in self.among if (each,) in rows}
+        found: Rows = {}
+        column, since, until = self.between or (None, "", "")
+        for key, values in rows.items():
+            named = dict(zip(self.table.key, key, strict=True))
+            is_between = column is None or since <= named[column] < until
+            if is_between and self.equal.items() <= named.items():
+                self.table.merge(found, {tuple(named[name] for name in self.key): values})
+        return found
+
+    def sql(self, source: str) -> tuple[str, list[str]]:
+        """Return the query and its parameters, each of which has a `?`.
+
+        `source` is the table and the store's own conditions, which must cover `among`.
+        """
+        where, parameters = "".join(f" AND {name} = ?" for name in self.equal), self.equal.values()
+        if self.between:
+            where += f" AND {self.between[0]} >= ? AND {self.between[0]} < ?"
+        values = self.table.values
+        if self.by is not None:
+            values = tuple(f"coalesce(sum({name}), 0)" for name in values)
+            where += f" GROUP BY {', '.join(self.by)}" if self.by else ""
+        query = f"SELECT {', '.join(self.key + values)} FROM {source}{where}"
+        return query, [*parameters, *(self.between or ())[1:]]
+
+    def rows(self, result: list[Row]) -> Rows:
+        """Return the rows that a database gave for `sql`."""
+        width = len(self.key)
+        if self.table.adds:  # PostgreSQL gives a sum as a decimal.
+            return {row[:width]: tuple(map(int, row[width:])) for row in result}
+        return {row[:width]: row[width:] for row in result}
+
+
+def _latest(before: object, later: object) -> object:
+    return before if later is None else later

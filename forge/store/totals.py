@@ -1,0 +1,179 @@
+"""Works out the rows that some events add to a store's tables."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from operator import itemgetter
+
+from forge.core import clock, events, keys
+from forge.core.events import Event
+from forge.core.periods import minute_of, period_at
+from forge.core.responses import Usage
+from forge.core.scopes import GROUPINGS, RECENT, Grouping
+from forge.core.text import render_json
+from forge.store.tables import (
+    AMOUNTS,
+    COUNTED,
+    EVENTS,
+    GRANTS,
+    LAST_SESSIONS,
+    LEDGERS,
+    SESSIONS,
+    TABLES,
+    TOTALS,
+    Row,
+    Rows,
+    Table,
+)
+
+#: The kinds of event that have `AMOUNTS`.
+KINDS = (events.RECORD, events.VOID, events.ADOPTED)
+#: What some events add to each table, by the table's name.
+Additions = dict[str, Rows]
+
+_FIELDS = tuple(dict.fromkeys(field for grouping in GROUPINGS for field in grouping.fields))
+_NO_USAGE = tuple(Usage())
+#: What a key has counted if it only tells that something has happened.
+_MARK = (0, 0, 0, 1, *_NO_USAGE)
+
+
+def add_up(stream: Iterable[Event], now: datetime) -> Additions:
+    """Return what some events add to each table."""
+    adding = _Adding()
+    for event in stream:
+        adding.take(event)
+    return adding.finish(minute_of(clock.stamp(now - RECENT)))
+
+
+def amounts_of(event: Event) -> Row:
+    """Return the `AMOUNTS` of a record, a void or an adoption."""
+    kind = event["event"]
+    if kind == events.ADOPTED:
+        # There are records behind the totals that join a server or follow a renamed branch.
+        has_records = event.keys() & {"store", "renamed_from", "renamed_to"}
+        return (0,) * (len(AMOUNTS) - 1) + (0 if has_records else 1,)
+    tokens, usd_nanos, is_subagent = event["tokens"], event["usd_nanos"], "agent" in event
+    return (
+        tokens,
+        usd_nanos,
+        event["tool_calls"],
+        1 if kind == events.RECORD else -1,
+        event.get("cache_read_tokens", 0),
+        tokens if is_subagent else 0,
+        usd_nanos if is_subagent else 0,
+        usd_nanos if event.get("price_estimated") else 0,
+        0,
+    )
+
+
+def ledger_row(event: Event) -> Row:
+    """Return a change's row of `LEDGERS` after an event that carries running totals."""
+    status = events.CLOSED if event.get("closed") else event.get("status", "ok")
+    return *events.read_totals(event), event.get("total_resets", 0), status
+
+
+class _Adding:
+    """Takes events one at a time. What many of them share is worked out once, at the end."""
+
+    def __init__(self) -> None:
+        self._rows: Additions = {table.name: {} for table in TABLES}
+        #: The amounts of the events that have the same minute and the same `_FIELDS`.
+        self._alike: dict[Row, list[Row]] = defaultdict(list)
+        #: The last event that moved each change's ledger, and that each session logged.
+        self._last_of_change: dict[str, Event] = {}
+        self._last_of_session: dict[str, Event] = {}
+
+    def take(self, event: Event) -> None:
+        kind, change, session = event["event"], event["change"], event.get("session")
+        self._rows[EVENTS.name][event["id"],] = ()
+        if "total_tokens" in event:
+            self._last_of_change[change] = event
+        if kind in KINDS:
+            amounts, moment = amounts_of(event), event.get("spent_at") or event["timestamp"]
+            self._alike[minute_of(moment), *map(event.get, _FIELDS)].append(amounts)
+            if session:
+                self._last_of_session[session] = event
+                last_sessions = self._rows[LAST_SESSIONS.name]
+                last_sessions[change,] = last_sessions["",] = (session,)
+        if kind == events.RECORD:
+            self._take_record(event, amounts[:4])
+        else:
+            self._take_other(event)
+
+    def finish(self, recent_since: str) -> Additions:
+        for change, event in self._last_of_change.items():
+            self._put(LEDGERS, (change,), ledger_row(event))
+        for session, event in self._last_of_session.items():
+            self._put(SESSIONS, (session,), (None, event["change"], event["timestamp"]))
+        sums = {alike: _sum(amounts) for alike, amounts in self._alike.items()}
+        recent = {alike: amounts for alike, amounts in sums.items() if alike[0] >= recent_since}
+        for grouping in GROUPINGS:
+            self._rows[TOTALS.name] |= _grouped(recent if grouping.only_recent else sums, grouping)
+        return self._rows
+
+    def _take_record(self, record: Event, spend: Row) -> None:
+        key, host, model = record.get("key"), record.get("host"), record.get("model")
+        if record.get("price_estimated"):
+            self._mark(keys.estimate_key(model or ""))
+        if not key:
+            return
+        name = keys.record_key(record["change"], key, host)
+        self._put(COUNTED, (name,), (*spend, *map(record.get, Usage._fields, _NO_USAGE)))
+        if host is None and model is not None:
+            self._mark(keys.model_mark(name, model))
+        elif host is not None and not keys.looks_unique(key):
+            self._mark(keys.time_mark(name, record.get("logged_at") or record["spent_at"]))
+
+    def _take_other(self, event: Event) -> None:
+        kind = event["event"]
+        if kind in (events.VOID, events.REVOKE):
+            self._mark(keys.void_key(event["voids"]))
+        if kind in (events.WARNING, events.EXCEEDED):
+            self._mark(keys.alert_key(event))
+        elif kind in (events.GRANT, events.REVOKE):
+            self._put(GRANTS, *_grant_row(event))
+        elif kind == events.SESSION_STARTED:
+            self._last_of_session[event["session"]] = event
+            self._put(SESSIONS, (event["session"],), (json.dumps(event), None, None))
+
+    def _mark(self, key: str) -> None:
+        self._put(COUNTED, (key,), _MARK)
+
+    def _put(self, table: Table, key: Row, values: Row) -> None:
+        table.merge(self._rows[table.name], {key: values})
+
+
+def _grouped(sums: Rows, grouping: Grouping) -> Rows:
+    """Return one grouping's totals, given the amounts of each minute and set of `_FIELDS`."""
+    periods = {minute: period_at(minute, grouping.grain) for minute in {each[0] for each in sums}}
+    fields_of, groups = _picker([1 + _FIELDS.index(f) for f in grouping.fields]), defaultdict(list)
+    for alike, amounts in sums.items():
+        groups[periods[alike[0]], fields_of(alike)].append(amounts)
+    rows = {}
+    for (period, fields), members in groups.items():
+        owner, *labels = fields if grouping.owner else (None, *fields)
+        rows[grouping.name, owner or "", period, render_json(labels)] = _sum(members)
+    return rows
+
+
+def _picker(places: list[int]) -> Callable[[Row], Row]:
+    """Return a function that gives some of a row's values, as a tuple also if they are few."""
+    if places[1:]:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+def _sum(amounts: list[Row]) -> Row:
+    return tuple(map(sum, zip(*amounts, strict=True))) if amounts[1:] else amounts[0]
+
+
+def _grant_row(event: Event) -> tuple[Row, Row]:
+    """A revocation repeats its grant's fields, so both give the same row."""
+    scope = f"{event['scope']} {event.get('window', '')}".strip()
+    revoked_at = event["timestamp"] if event["event"] == events.REVOKE else None
+    given = (
+        (event["granted_at"], event["voids"]) if revoked_at else (event["timestamp"], event["id"])
+    )
+    values = event["period"], event["measure"], event["base_limit"], event["raised_by"], revoked_at
+    return (scope, event.get("granted_to", ""), *given), values
