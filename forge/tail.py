@@ -56,7 +56,7 @@ class Tail:
     def has_news(self) -> bool:
         """Return whether the file may hold lines that have not been read. It is not opened."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            return self._present_version() not in ("", self._version)
+            return version_of(self.path) not in ("", self._version)
         return False
 
     def skip_to(self, offset: int) -> None:
@@ -72,7 +72,7 @@ class Tail:
         A line that is too long comes in pieces. A last line with no end is left for next time,
         unless the file is `finished`. `as_one` yields a file that is rewritten whole as one line.
         """
-        version, self._version = self._present_version(), ""
+        version, self._version = version_of(self.path), ""
         if not version:  # A pipe or a device has no size either, and reading it might never end.
             return
         try:
@@ -101,10 +101,11 @@ class Tail:
         self._behind = behind
         return behind
 
-    def _present_version(self) -> str:
-        """Return text that changes whenever the file does, or none if it is empty."""
-        status = os.stat(self.path)
-        return f"{status.st_size}:{status.st_mtime_ns}" if status.st_size else ""
+
+def version_of(path: Path) -> str:
+    """Return text that changes whenever a file does, or none if it is empty."""
+    status = os.stat(path)
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if status.st_size else ""
 
 
 def _bytes_before(file: BinaryIO, offset: int) -> bytes:

@@ -26,8 +26,8 @@ from forge.core import clock
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.events import RECORD, EventFilter
-from forge.hooks.importing import Import
 from forge.hosts import host_named
+from forge.importing.importer import Import
 from forge.project.roots import project_at
 from forge.store.local.index import Index
 from tests.support import check_event, configure_personal, run_git

@@ -32,7 +32,7 @@ def test_every_capture_gives_its_true_total_twice_over(capture):
 
 
 def test_the_order_and_batching_of_files_change_nothing(either_store, monkeypatch):
-    monkeypatch.setattr("forge.hooks.history.BATCH_ENTRIES", 2)
+    monkeypatch.setattr("forge.importing.reader.BATCH_ENTRIES", 2)
     logs = sorted((CAPTURES / "claude/compacted-forked").glob("*.jsonl"), reverse=True)
     assert import_logs("claude", *logs).json["tokens"] == TRUTH["claude/compacted-forked"]["tokens"]
 

@@ -1,4 +1,4 @@
-"""An import that is repeated counts nothing twice, and never skips spend that is missing."""
+"""An import skips the logs that it has counted in full, and never skips spend that is missing."""
 
 import os
 import shutil
@@ -6,9 +6,24 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from forge.hosts.log_files import LogFiles
 from tests.agents import OpenCodeSession, append_rows, claude_row
 from tests.support import forge, timeline_file, totals, write
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The name of each log file that an import has opened."""
+    names, read_history = [], LogFiles.read_history
+
+    def noting(source, path, baseline_of):
+        names.append(path.name)
+        return read_history(source, path, baseline_of)
+
+    monkeypatch.setattr(LogFiles, "read_history", noting)
+    return names
 
 
 def aged(path):
@@ -24,17 +39,19 @@ def imported(words="claude ."):
     return forge(f"budget import {words} --change c --json").json["imported"]["tokens"]
 
 
-def test_only_new_spend_is_added():
+def test_only_new_and_changed_logs_are_read_again(reads):
     old_log()
     old_log("b.jsonl", claude_row("three", 300))
     assert imported() == 321
     old_log("b.jsonl", claude_row("four", 4000))
     append_rows("live.jsonl", claude_row("five", 50_000))
+    reads.clear()
 
     assert (imported(), imported()) == (54_000, 0)
+    assert reads == ["b.jsonl", "live.jsonl", "live.jsonl"]
 
 
-def test_a_log_with_nothing_new_is_said_to_be_counted():
+def test_a_skipped_log_is_said_to_be_counted():
     old_log()
     imported()
     assert "all of it is already counted" in forge("budget import claude . --change c").err
@@ -56,7 +73,7 @@ def test_spend_that_was_cut_from_the_timeline_is_imported_again():
 
 
 def test_a_store_that_is_removed_during_an_import_gets_the_spend_next_time(monkeypatch):
-    monkeypatch.setattr("forge.hooks.history.BATCH_ENTRIES", 1)
+    monkeypatch.setattr("forge.importing.reader.BATCH_ENTRIES", 1)
     old_log()
     read_history = LogFiles.read_history
 
@@ -98,9 +115,9 @@ def test_a_personal_budget_that_is_set_up_later_still_gets_the_spend():
     assert forge("budget check --global --change c --json").json["tokens"] == 21
 
 
-def test_a_shared_budget_counts_a_log_once(shared):
+def test_a_shared_budget_reads_every_log(shared, reads):
     old_log()
-    assert (imported(), imported()) == (21, 0)
+    assert (imported(), imported(), reads) == (21, 0, ["a.jsonl"] * 2)
 
 
 def test_rows_that_an_open_database_has_not_merged_yet_are_imported():
@@ -113,3 +130,28 @@ def test_rows_that_an_open_database_has_not_merged_yet_are_imported():
         assert imported("opencode") == 1
         session.respond(20)
         assert imported("opencode") == 20
+
+
+def test_spend_that_was_cut_from_the_middle_of_the_timeline_is_imported_again():
+    old_log("a.jsonl", *(claude_row(str(tokens), tokens) for tokens in (1, 20, 300)))
+    imported()
+    first, _, last = timeline_file().read_text().splitlines(keepends=True)
+    timeline_file().write_text(first + last)
+    forge("budget record --tokens 4000 --change other")
+    assert imported() == 20
+
+
+def test_spend_that_came_after_an_import_does_not_make_it_read_again(reads):
+    old_log()
+    imported()
+    forge("budget record --tokens 1")
+    assert (imported(), reads) == (0, ["a.jsonl"])
+
+
+@pytest.mark.parametrize("content", ["", "[]", "[[1], 2]", '[{}, {"x": 1}]', "[3, {}]"])
+def test_a_damaged_list_of_counted_logs_only_costs_time(content):
+    old_log()
+    imported()
+    (memo,) = (Path.home() / ".local/state/forge-budget/imports").iterdir()
+    memo.write_text(content)
+    assert (imported(), totals()[0]) == (0, 21)

@@ -7,12 +7,15 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from forge.core.context import Context
 from forge.core.verdict import Judgement
+from forge.tail import Tail
 
 VARIABLE = "FORGE_RUN_FILE"
+_MAX_REPORT_BYTES = 16 * 1024 * 1024
 
 
 class Report(NamedTuple):
@@ -59,16 +62,13 @@ class Inbox:
     """The run's end of the file."""
 
     def __init__(self, path: str) -> None:
-        self.path, self._offset = path, 0
+        self.path, self._tail = path, Tail(Path(path))
 
     def new_reports(self) -> list[Report]:
         """Return the reports that have arrived since the last call."""
         reports = []
-        with suppress(OSError), open(self.path, "rb") as file:
-            file.seek(self._offset)
-            for line in file:
-                if line.endswith(b"\n"):
-                    self._offset += len(line)
-                    with suppress(ValueError, TypeError):
-                        reports.append(Report(*json.loads(line)))
+        with suppress(OSError):
+            for _, _, line in self._tail.read(_MAX_REPORT_BYTES):
+                with suppress(ValueError, TypeError):
+                    reports.append(Report(*json.loads(line)))
         return reports

@@ -107,10 +107,15 @@ class Workspace:
     def store(self) -> Store:
         """The store that takes new spend. It is the local one if the server is misconfigured."""
         if not self.shared_url:
-            return LocalStore(self.folder)
+            return self.local_store
         from forge.store.postgres.store import PostgresStore
 
         return PostgresStore(self.shared_url, self.origin, self.folder)
+
+    @cached_property
+    def local_store(self) -> Store:
+        """This machine's own files. For a shared budget they are a copy of its own events."""
+        return LocalStore(self.folder)
 
     def configured_store(self) -> Store:
         """Return the store, for work that must not fall back on the local one."""

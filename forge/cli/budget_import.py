@@ -28,9 +28,9 @@ from forge.cli.console import Console, Exit, is_terminal
 from forge.core.errors import InputError
 from forge.core.text import counted
 from forge.core.verdict import Judgement
-from forge.hooks.history import Log
-from forge.hooks.importing import Import, Progress, find_logs, find_usual_logs, total_size
 from forge.hosts import HOSTS, host_named
+from forge.importing.importer import Import, find_logs, find_usual_logs, total_size
+from forge.importing.reader import Log, Progress
 
 #: The change to which the personal budget bills old logs, which come from many projects.
 _PERSONAL_HISTORY = "history"
@@ -105,7 +105,6 @@ def _progress_bar(logs: Sequence[Log], console: Console) -> Iterator[Progress]:
         return
     from tqdm import tqdm
 
-    tqdm.monitor_interval = 0  # Its thread would keep the import from reading ahead.
     total = total_size(logs)
     with tqdm(total=total, desc="Importing", unit="B", unit_scale=True, leave=False) as bar:
         yield bar.update

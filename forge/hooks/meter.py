@@ -7,19 +7,20 @@ from typing import NamedTuple
 from forge.budget import checking, recording
 from forge.budget.budgets import Budgets, Request
 from forge.budget.outcome import Outcome
+from forge.budget.workspace import Workspace
 from forge.core import events
 from forge.core.entries import Entry, new_id
 from forge.core.errors import StoreError
 from forge.core.events import Event
 from forge.hooks.breaker import Breaker
-from forge.hooks.collecting import Collector
 from forge.hooks.session import Session
 from forge.hooks.tool_calls import CallTracker
 from forge.hosts.base import Host
 from forge.hosts.calls import HookCall
+from forge.hosts.collecting import Collector
 from forge.hosts.usage import Baseline, Reading
 from forge.project.changes import DEFAULT_CHANGE, find_change
-from forge.store.local.sessions import SessionHistory, session_history
+from forge.store.base import SessionHistory
 from forge.timeline.outlet import Outlet
 from forge.timeouts import wait_until
 
@@ -108,10 +109,15 @@ class Meter:
         for workspace in others:
             # A project's broken store must not keep the personal budget from counting.
             with suppress(StoreError, OSError):
-                history = session_history(workspace.folder, self._session.name, may_write=True)
+                history = self._history_in(workspace)
                 if history.started:
                     return history
-        return session_history(last.folder, self._session.name, may_write=True)
+        return self._history_in(last)
+
+    def _history_in(self, workspace: Workspace) -> SessionHistory:
+        # A transaction first rebuilds a lost index, which keeps later calls quick.
+        with workspace.local_store.transaction() as transaction:
+            return transaction.session_history(self._session.name)
 
     def _must_wait(self, news: _News) -> bool:
         reading = news.reading

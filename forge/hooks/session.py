@@ -28,7 +28,6 @@ from forge.project.git import find_worktree
 from forge.project.roots import Project, find_project
 from forge.project.supplied import file_that_sets
 from forge.project.user import state_folder
-from forge.store.local.sessions import session_history
 from forge.timeouts import LOCK_SECONDS
 
 _DAYS_KEPT = 30
@@ -162,8 +161,8 @@ class Session:
         state = self.state
         if context.folder and os.path.isdir(context.folder):
             here = find_project(context)
-            folder = project_folder(here, context)
-            if self._began_in(here) or session_history(folder, self.name, may_write=False).started:
+            store = Workspace(here, context.with_own_notes()).local_store
+            if self._began_in(here) or store.session_history(self.name).started:
                 return here, context
         if state.main_root and os.path.isdir(state.main_root):
             # The main worktree is on another branch, whose ceilings were never this session's.

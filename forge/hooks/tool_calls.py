@@ -11,10 +11,10 @@ from typing import NamedTuple
 from forge.core import clock
 from forge.core.attempts import Attempt
 from forge.core.entries import Entry, Identity, label, labels, new_id
-from forge.core.keys import looks_unique
 from forge.core.text import checksum
-from forge.hooks.collecting import entry_for
 from forge.hosts.calls import HookCall, ToolCall
+from forge.hosts.collecting import entry_for
+from forge.hosts.identity import may_name_others
 from forge.hosts.usage import Logged, tool_key
 from forge.timeouts import HOST_HOOK_SECONDS
 
@@ -87,7 +87,7 @@ class CallTracker:
         if self._end(self._open(key), item.failed):
             return None
         was_reused = any(each.key == key and each.asked_at is None for each in self._recent)
-        item = item._replace(shares_key=is_fresh and (was_reused or not looks_unique(key)))
+        item = item._replace(shares_key=is_fresh and may_name_others(key, was_used=was_reused))
         return entry_for(item, self._host, self._call.session)._replace(needs_admission=True)
 
     def take_payload(self, waiting: Mapping[str, str], attempt: Attempt | None = None) -> None:
@@ -112,7 +112,7 @@ class CallTracker:
             if same_input and abs(age) <= _HOOK_LIFETIME:
                 return
         was_used = any(each.key == key for each in self._recent)
-        identity: Identity = "new" if was_used or not looks_unique(key) else "key"
+        identity: Identity = "new" if may_name_others(key, was_used=was_used) else "key"
         self._pending = self._count(tool_call, key, identity)
 
     def _take_pending_without_id(self, tool_call: ToolCall, waiting: Mapping[str, str]) -> None:

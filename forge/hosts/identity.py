@@ -76,7 +76,12 @@ def remember(recent: dict[str, Any], name: str, value: object, limit: int) -> No
 
 def marked(item: Logged) -> Logged:
     """Return an item so marked that it counts once, for a host that logs it only one time."""
-    return item._replace(shares_key=not looks_unique(item.key))
+    return item._replace(shares_key=may_name_others(item.key))
+
+
+def may_name_others(key: str, *, was_used: bool = False) -> bool:
+    """Return whether an id alone cannot tell an item from others, so that it needs its time too."""
+    return was_used or not looks_unique(key)
 
 
 def fingerprint_of(content: object, key: str, *, is_distinct: bool = True) -> str | None:

@@ -1,0 +1,1 @@
+"""Counts the logs that agents have already left."""
