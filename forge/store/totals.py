@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import datetime
-from operator import itemgetter
+from functools import lru_cache
+from typing import NamedTuple
 
 from forge.core import clock, events, keys
 from forge.core.events import Event
-from forge.core.periods import minute_of, period_at
+from forge.core.periods import QUARTER, minute_of, period_at
 from forge.core.responses import Usage
 from forge.core.scopes import GROUPINGS, RECENT, Grouping
 from forge.core.text import render_json
@@ -36,6 +37,7 @@ _FIELDS = tuple(dict.fromkeys(field for grouping in GROUPINGS for field in group
 _NO_USAGE = tuple(Usage())
 #: What a key has counted if it only tells that something has happened.
 _MARK = (0, 0, 0, 1, *_NO_USAGE)
+_as_json = lru_cache(maxsize=256)(render_json)
 
 
 def add_up(stream: Iterable[Event], now: datetime) -> Additions:
@@ -106,10 +108,17 @@ class _Adding:
             self._put(LEDGERS, (change,), ledger_row(event))
         for session, event in self._last_of_session.items():
             self._put(SESSIONS, (session,), (None, event["change"], event["timestamp"]))
-        sums = {alike: _sum(amounts) for alike, amounts in self._alike.items()}
-        recent = {alike: amounts for alike, amounts in sums.items() if alike[0] >= recent_since}
+        minutes = _Sums(_FIELDS, {alike: _sum(amounts) for alike, amounts in self._alike.items()})
+        recent = {alike: row for alike, row in minutes.rows.items() if alike[0] >= recent_since}
+        # Most groupings can start from these, which are far fewer.
+        quarters = minutes.regrouped(QUARTER, tuple(each for each in _FIELDS if each != "change"))
         for grouping in GROUPINGS:
-            self._rows[TOTALS.name] |= _grouped(recent if grouping.only_recent else sums, grouping)
+            if grouping.only_recent:
+                source = minutes._replace(rows=recent)
+            else:
+                is_coarse = grouping.grain >= QUARTER and {*grouping.fields} <= {*quarters.fields}
+                source = quarters if is_coarse else minutes
+            self._rows[TOTALS.name] |= source.totals(grouping)
         return self._rows
 
     def _take_record(self, record: Event, spend: Row) -> None:
@@ -144,28 +153,31 @@ class _Adding:
         table.merge(self._rows[table.name], {key: values})
 
 
-def _grouped(sums: Rows, grouping: Grouping) -> Rows:
-    """Return one grouping's totals, given the amounts of each minute and set of `_FIELDS`."""
-    periods = {minute: period_at(minute, grouping.grain) for minute in {each[0] for each in sums}}
-    fields_of, groups = _picker([1 + _FIELDS.index(f) for f in grouping.fields]), defaultdict(list)
-    for alike, amounts in sums.items():
-        groups[periods[alike[0]], fields_of(alike)].append(amounts)
-    rows = {}
-    for (period, fields), members in groups.items():
-        owner, *labels = fields if grouping.owner else (None, *fields)
-        rows[grouping.name, owner or "", period, render_json(labels)] = _sum(members)
-    return rows
+class _Sums(NamedTuple):
+    """The amounts under each period and each set of values for some event fields."""
 
+    fields: tuple[str, ...]
+    rows: Rows
 
-def _picker(places: list[int]) -> Callable[[Row], Row]:
-    """Return a function that gives some of a row's values, as a tuple also if they are few."""
-    if places[1:]:
-        return itemgetter(*places)
-    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+    def regrouped(self, grain: int, fields: tuple[str, ...]) -> "_Sums":
+        """Return the same amounts in periods that are no shorter, and by no more fields."""
+        longer = {period: period_at(period, grain) for period in {key[0] for key in self.rows}}
+        places, groups = [1 + self.fields.index(field) for field in fields], defaultdict(list)
+        for key, amounts in self.rows.items():
+            groups[longer[key[0]], *map(key.__getitem__, places)].append(amounts)
+        return _Sums(fields, {key: _sum(members) for key, members in groups.items()})
+
+    def totals(self, grouping: Grouping) -> Rows:
+        """Return one grouping's rows of `TOTALS`."""
+        rows, first_label = {}, 2 if grouping.owner else 1
+        for key, amounts in self.regrouped(grouping.grain, grouping.fields).rows.items():
+            owner = key[1] if grouping.owner else None
+            rows[grouping.name, owner or "", key[0], _as_json(key[first_label:])] = amounts
+        return rows
 
 
 def _sum(amounts: list[Row]) -> Row:
-    return tuple(map(sum, zip(*amounts, strict=True))) if amounts[1:] else amounts[0]
+    return tuple(map(sum, zip(*amounts, strict=True))) if len(amounts) > 1 else amounts[0]
 
 
 def _grant_row(event: Event) -> tuple[Row, Row]:

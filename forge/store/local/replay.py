@@ -6,7 +6,6 @@ A writer adds them to the index. A reader adds them to its own answer, and chang
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
-from operator import add
 
 from forge.core import events
 from forge.core.errors import StoreError
@@ -105,15 +104,20 @@ class Replay:
 
 def _expected(event: Event, before: Row) -> Row | None:
     """Return the running totals that an event must have, if the row before it tells."""
-    kind, totals, (resets, _, doubt) = event["event"], before[:4], before[4:]
+    kind, (tokens, usd_nanos, tool_calls, records, resets, _, doubt) = event["event"], before
     # The copy of a server's event has the whole team's totals.
     if kind not in (events.RECORD, events.VOID) or "store" in event:
         return None
     if doubt == GAP or resets != event.get("total_resets"):
         return None
-    if kind == events.VOID and events.read_totals(event) == totals:
+    if kind == events.VOID and events.read_totals(event) == before[:4]:
         return None  # It voids a record that a reset has already taken off the ledger.
-    return tuple(map(add, totals, events.spend_of(event)))
+    return (
+        tokens + event["tokens"],
+        usd_nanos + event["usd_nanos"],
+        tool_calls + event["tool_calls"],
+        records + (1 if kind == events.RECORD else -1),
+    )
 
 
 def read_current(folder: Folder, selects: Sequence[Select]) -> tuple[list[Rows], Progress]:
