@@ -17,9 +17,10 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
-from forge import Budget, StoreError, files
+from forge import Budget, BudgetExceeded, StoreError, files
 from forge.budget import corrections
 from forge.budget.budgets import Request, open_budgets
 from forge.core import clock
@@ -34,10 +35,21 @@ from tests.support import check_event, configure_personal, run_git
 
 CHANGES = ("main", "feat/a", "fix b")
 OPERATIONS_PER_WORLD = 400
+HOLD_WEIGHTS = (("reserve", 12), ("settle", 5), ("release", 4), ("lapse", 2))
 
 
 class Crash(BaseException):
     """The process died here."""
+
+
+class Reserved(NamedTuple):
+    """A hold that was asked for. Each has a session of its own, which tells it from the others."""
+
+    change: str
+    tokens: int
+    expires: datetime
+    #: This is None if its process crashed.
+    reservation: object
 
 
 class Faults:
@@ -91,6 +103,7 @@ class World:
         *{"record": 40, "retry": 10, "reset": 4, "void": 6, "import_log": 8, "race": 2}.items(),
         *{"edit_policy": 3, "jump_clock": 4, "harm_index": 4, "harm_ledger": 2}.items(),
         *{"tear_line": 3, "prune": 2}.items(),
+        *HOLD_WEIGHTS,
     )
 
     def __init__(self, root, rng, faults, counts):
@@ -104,6 +117,10 @@ class World:
         #: The log that imports read, as {response: tokens}, and how much of it is billed.
         self.log, self.billed = {}, {}
         self.ceiling, self.serial = None, 0
+        #: Every hold by its session, and those that count now as (budget's name, session).
+        self.reserved, self.holds = {}, set()
+        #: These have lapsed, but may count again if the clock goes back.
+        self.lapsed = set()
 
     def step(self):
         (name,) = self.rng.choices(*zip(*self.WEIGHTS, strict=True))
@@ -112,6 +129,8 @@ class World:
         getattr(self, name)(change := self.rng.choice(CHANGES))
         for each in CHANGES if name in ("prune", "harm_index", "jump_clock", "clean") else [change]:
             self.verify(each)
+        if self.holds or name in dict(HOLD_WEIGHTS):
+            self.verify_holds()
 
     def attempt(self, operation):
         """Run it, perhaps under a fault. Returns done, refused (it said so) or unknown."""
@@ -173,6 +192,69 @@ class World:
             self.all_or_nothing(
                 change, lambda: budget.record(tokens=tokens, id=key), self.ledgers[change]
             )
+
+    def stored_holds(self):
+        budgets = self.budgets().all
+        return {(b.name, hold.spender["session"]) for b in budgets for hold in b.store.holds()}
+
+    def verify_holds(self, unsure=None):
+        """A fault in an operation on the hold `unsure` may have left it in place or not."""
+        stored = self.stored_holds()
+        ended = {hold for hold in self.holds if self.reserved[hold[1]].expires <= self.now}
+        self.lapsed |= ended
+        self.holds = {hold for hold in self.holds - ended if hold[1] != unsure}
+        self.holds |= {hold for hold in stored if hold[1] == unsure}
+        assert self.holds == stored - self.lapsed
+        assert all(self.reserved[session].expires > self.now for _, session in stored)
+
+    def reserve(self, change):
+        session, tokens, taken = self.new_key(), self.rng.randint(1, 1500), [None]
+        others = [self.reserved[session] for _, session in self.stored_holds()]
+        held = sum(each.tokens for each in others if each.change == change)
+        fits = self.ceiling is None or self.expected(change)[0] + held + tokens <= self.ceiling
+        budget = Budget(change, root=self.root, session=session)
+        try:
+            outcome = self.attempt(lambda: taken.append(budget.reserve(tokens=tokens, ttl=9000)))
+        except BudgetExceeded:
+            assert not fits
+            return
+        expires = self.now + timedelta(seconds=9000)
+        self.reserved[session] = Reserved(change, tokens, expires, taken[-1])
+        if outcome == "done":
+            assert fits
+            self.holds |= {(each.name, session) for each in self.budgets().all}
+        elif fits:
+            self.verify_holds(unsure=session)
+
+    def end_a_hold(self, end):
+        """End the hold of a process that is still alive. A fault may leave it to lapse."""
+        alive = sorted({session for _, session in self.holds if self.reserved[session].reservation})
+        if alive:
+            reserved = self.reserved[session := self.rng.choice(alive)]
+            self.reserved[session] = reserved._replace(reservation=None)
+            end(session, reserved)
+            self.holds = {hold for hold in self.holds if hold[1] != session}
+            self.verify_holds(unsure=session if self.faults.fired else None)
+
+    def settle(self, _):
+        def settle(key, reserved):
+            change, hold = reserved.change, reserved.reservation.__enter__()
+            tokens = self.rng.randint(1, reserved.tokens)
+            after, mine = {**self.ledgers[change], key: tokens}, (self.budgets().main.name, key)
+            while key not in self.ledgers[change]:
+                # Until the spend is stored, the hold must keep its room.
+                assert mine in self.stored_holds() or reserved.expires <= self.now
+                self.all_or_nothing(change, lambda: hold.record(tokens=tokens, id=key), after)
+            self.ids[key] = change, tokens, self.newest_file()
+
+        self.end_a_hold(settle)
+
+    def release(self, _):
+        self.end_a_hold(lambda _, reserved: self.attempt(reserved.reservation.__exit__))
+
+    def lapse(self, _):
+        if self.holds:
+            self.now = max(self.now, min(self.reserved[each].expires for _, each in self.holds))
 
     def reset(self, change):
         self.all_or_nothing(
@@ -351,13 +433,18 @@ class CleanedWorld(World):
         self.restore()
         self.git("stash", "clear")  # An old stash would bring back what is pruned.
         super().prune(change)
+        if self.timeline.exists():
+            os.utime(self.timeline, (0, 0))  # The backup lets go of a file only after a while.
         self.restore()
 
 
 class TwoBudgetWorld(World):
     """A project whose user has a personal budget, so that each write goes to two stores."""
 
-    WEIGHTS = (("record", 40), ("retry", 10), ("reset", 4), ("import_log", 8), ("jump_clock", 2))
+    WEIGHTS = (
+        *{"record": 40, "retry": 10, "reset": 4, "import_log": 8, "jump_clock": 2}.items(),
+        *HOLD_WEIGHTS,
+    )
     WRITE_STEPS = 20
 
     def __init__(self, *arguments):

@@ -3,6 +3,7 @@ from contextlib import nullcontext
 
 import pytest
 
+from forge import files
 from tests.simulation import CleanedWorld, TwoBudgetWorld, World, simulate
 
 
@@ -26,3 +27,12 @@ def test_the_simulation_fails_without_the_torn_line_repair(monkeypatch):
     )
     with pytest.raises((AssertionError, ValueError)):
         simulate(400, 1)
+
+
+def test_the_simulation_fails_if_a_cleaning_frees_holds(monkeypatch):
+    monkeypatch.setattr(
+        "forge.store.local.folder.Folder.write_holds",
+        lambda folder, content: files.replace(folder.holds_path, content),
+    )
+    with pytest.raises(AssertionError):
+        simulate(400, 1, CleanedWorld)

@@ -13,12 +13,18 @@ from forge.store.local.folder import Folder
 
 def project_folder(project: Project, context: Context) -> Folder:
     """Return where a project keeps its spend. That is `.forge/`, unless it came with a clone."""
-    supplied = supplied_state(project.state_dir, context)
-    refuge = project.vault_dir or state_folder(context) / "projects" / project_key(project)
+    supplied, place = supplied_state(project.state_dir, context), project.backup(context)
+    refuge = place.path if place else state_folder(context) / "projects" / project_key(project)
+    on_lock = place.remember if place else None
     if not supplied.foreign:
-        vault = refuge if project.worktree or os.path.isdir(refuge) else None
-        former = project.former_state_dir
-        return Folder(supplied.path, context, vault, former, committed_ledgers=supplied.ledgers)
+        return Folder(
+            supplied.path,
+            context,
+            backup=refuge if place or os.path.isdir(refuge) else None,
+            former=project.former_state_dir,
+            committed_ledgers=supplied.ledgers,
+            on_lock=on_lock,
+        )
     context.note(supplied.advice(refuge))
     has_plain_ledgers = not any(name.lower().startswith("changes") for name in supplied.foreign)
     return Folder(
@@ -27,6 +33,7 @@ def project_folder(project: Project, context: Context) -> Folder:
         former=supplied.path if has_plain_ledgers and supplied.is_own(".") else None,
         earlier_timeline=list(supplied.own_files("timeline/????-??.jsonl")),
         committed_ledgers=supplied.ledgers,
+        on_lock=on_lock,
     )
 
 

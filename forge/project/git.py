@@ -10,6 +10,7 @@ from forge import files
 from forge.core.context import Context
 from forge.core.errors import StoreError
 from forge.core.paths import path_of
+from forge.core.text import shell_word
 
 _GIT_SECONDS = 8
 #: A hook that is short of time still gives git this long.
@@ -39,6 +40,17 @@ class Worktree(NamedTuple):
         top = Path(os.path.realpath(self.common_dir / relative))
         # A bare repository has no main worktree, so its own folder stands in.
         return top if os.path.isfile(top / ".git") else self.common_dir
+
+    @property
+    def problem(self) -> str | None:
+        """What to tell the person if the repository is no longer where this worktree says."""
+        if os.path.isdir(self.git_dir):
+            return None
+        return (
+            f"{self.top / '.git'} leads to no git repository, so the budget of this worktree "
+            "cannot be found. If the repository has been moved, go to its new place and run: "
+            f"git worktree repair {shell_word(str(self.top))}"
+        )
 
     @property
     def forge_dir(self) -> Path:
@@ -114,9 +126,19 @@ def find_worktree(start: Path) -> Worktree | None:
         link = _read(marker)
         if link.startswith("gitdir: "):
             git_dir = Path(os.path.realpath(top / link.removeprefix("gitdir: ")))
-            common_dir = Path(os.path.realpath(git_dir / _read(git_dir / "commondir")))
-            return Worktree(top, git_dir, common_dir)
+            common_dir = _common_dir(git_dir)
+            if os.path.isfile(f"{common_dir}/HEAD") and os.path.isdir(f"{common_dir}/objects"):
+                return Worktree(top, git_dir, common_dir)
+            # The file itself stands in for git's folder, because nothing can be made inside it.
+            return Worktree(top, marker, marker)
     return None
+
+
+def _common_dir(git_dir: Path) -> Path:
+    named = _read(git_dir / "commondir")
+    if named in ("", "../.."):  # These are what git writes, and they need no look at the disk.
+        return git_dir.parent.parent if named else git_dir
+    return Path(os.path.realpath(git_dir / named))
 
 
 def git(context: Context, folder: Path, *arguments: str) -> str:

@@ -1,16 +1,17 @@
 """Decides which project a call belongs to. Commands, the API and hooks all ask here."""
 
 import os
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from forge.core.context import Context
-from forge.core.errors import InputError
-from forge.core.names import PROJECT_FILE, folder_name
+from forge.core.errors import InputError, StoreError
+from forge.core.names import PROJECT_FILE
 from forge.core.paths import path_of
+from forge.project.backups import BackupPlace, find_backup, usual_backup
 from forge.project.git import Worktree, find_worktree
 from forge.project.supplied import SuppliedState, supplied_state
+from forge.project.user import personal_policy_path
 
 if TYPE_CHECKING:
     from forge.project.refs import RefFiles
@@ -32,11 +33,6 @@ class Project(NamedTuple):
         return self.root.relative_to(self.worktree.top) if self.worktree else Path()
 
     @property
-    def vault_dir(self) -> Path | None:
-        """The folder inside git's own that keeps `.forge/` safe from a cleaning."""
-        return _vault_dir(self.worktree, self.root) if self.worktree else None
-
-    @property
     def former_state_dir(self) -> Path | None:
         """Where version 0.1 kept the spend of a submodule's linked worktrees, and the like."""
         worktree = self.worktree
@@ -52,12 +48,21 @@ class Project(NamedTuple):
 
     @property
     def policy_roots(self) -> tuple[Path, ...]:
-        """The folders in which a policy file is looked for, in order."""
+        """The folders in which a policy file is looked for, in order.
+
+        Without the main worktree they are not known, so no budget of the project can be opened.
+        """
+        if problem := self.worktree and self.worktree.problem:
+            raise StoreError(problem)
         return (self.root,) if self.root == self.main_root else (self.root, self.main_root)
+
+    def backup(self, context: Context) -> BackupPlace | None:
+        """Return the place inside git's own folder that keeps `.forge/` safe from a cleaning."""
+        return self.worktree and find_backup(self.worktree, self.inside.as_posix(), context)
 
     def project_file(self) -> Path | None:
         """Return the forge.toml that is in force, if there is one."""
-        paths = (path_of(root, PROJECT_FILE) for root in self.policy_roots)
+        paths = (path_of(root, PROJECT_FILE) for root in (self.root, self.main_root))
         return next(filter(os.path.lexists, paths), None)
 
     def other_checkouts(self, context: Context) -> dict[str, "Project"]:
@@ -74,12 +79,16 @@ class Project(NamedTuple):
         """Return whether anyone has set Forge up here, with a policy or by recording spend."""
         if self.trusted or self.project_file() or self.has_spend(context):
             return True
+        if problem := self.worktree and self.worktree.problem:
+            # The repository may have a policy. A personal budget goes on, and passes on the note.
+            context.note(problem)
+            return not os.path.lexists(personal_policy_path(context))
         return _is_forges(self.state_dir, context) and not _is_home(self.root, context)
 
     def has_spend(self, context: Context) -> bool:
         """Return whether anything has been recorded here, even if a cleaning has removed it."""
-        vault = self.vault_dir
-        if vault and os.path.isdir(vault / "timeline"):
+        backup = self.backup(context)
+        if backup and os.path.isdir(backup.path / "timeline"):
             return True
         return _holds_spend(supplied_state(self.state_dir, context))
 
@@ -154,15 +163,16 @@ def _project(root: Path) -> Project:
 def _marks_root(folder: Path, worktree: Worktree | None, context: Context) -> bool:
     if os.path.lexists(folder / PROJECT_FILE) or os.path.exists(folder / ".git"):
         return True
-    if worktree and os.path.isdir(_vault_dir(worktree, folder) / "timeline"):
+    if worktree and _has_backup(worktree, folder.relative_to(worktree.top).as_posix(), context):
         return True
     return _is_forges(folder / ".forge", context) and not _is_home(folder, context)
 
 
-@lru_cache(maxsize=64)
-def _vault_dir(worktree: Worktree, root: Path) -> Path:
-    inside = root.relative_to(worktree.top).as_posix()
-    return worktree.forge_dir / ("store" if inside == "." else f"store-{folder_name(inside)}")
+def _has_backup(worktree: Worktree, inside: str, context: Context) -> bool:
+    usual = usual_backup(worktree, inside)
+    return (
+        os.path.isdir(usual / "timeline") and find_backup(worktree, inside, context).path == usual
+    )
 
 
 def _is_forges(state_dir: Path, context: Context) -> bool:

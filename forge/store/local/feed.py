@@ -24,7 +24,7 @@ class LocalFeed:
 
     def read(self) -> Iterator[Event]:
         """Yield the selected events that no earlier call has yielded."""
-        # A cleaning can remove the files at any moment. The next call finds them in the vault.
+        # A cleaning can remove the files at any moment. The next call finds them in the backup.
         with suppress(FileNotFoundError):
             timeline = self._folder.readable().timeline
             # A file is complete once a later one is listed, so there is no need to go back.

@@ -1,19 +1,24 @@
 """The `.forge/` folder: what is in it, its lock and its `.gitignore`."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from forge import files
 from forge.core.context import Context
 from forge.core.names import OWN_FILES
 from forge.core.paths import path_of
+from forge.store.local.git_backup import GitBackup, link
 from forge.store.local.ledgers import Ledgers
 from forge.store.local.timeline import Timeline
-from forge.store.local.vault import Vault, link
 
 LOCK_TIMEOUT_SECONDS = 20.0
+_MAX_HOLDS_BYTES = 16 * 1024 * 1024
+_TRIES_DURING_A_CLEANING = 20
+
+_Result = TypeVar("_Result")
 
 
 class Folder:
@@ -23,27 +28,27 @@ class Folder:
         self,
         path: Path,
         context: Context,
-        vault: Path | None = None,
+        backup: Path | None = None,
         former: Path | None = None,
         *,
         earlier_timeline: Sequence[Path] = (),
         committed_ledgers: Collection[str] = (),
+        on_lock: Callable[[], None] | None = None,
     ) -> None:
         """Describe a folder.
 
         A ledger that is missing here is looked for in `former`, and the files of `earlier_timeline`
         are taken in if they are missing. `committed_ledgers` names the folders that git tracks.
+        `on_lock` is called whenever a writer has taken the lock.
         """
         self.path, self.context, self._earlier_timeline = path, context, earlier_timeline
-        self.committed_ledgers = committed_ledgers
-        self.vault = Vault(vault, path) if vault else None
-        self.timeline = Timeline(path_of(path, "timeline"))
-        self.ledgers = Ledgers(
-            path_of(path, "changes"), self.keep_file, former and former / "changes"
-        )
+        self.committed_ledgers, self._former, self._on_lock = committed_ledgers, former, on_lock
+        self.vault = GitBackup(backup, path) if backup else None
+        self.timeline = self.vault.timeline if self.vault else Timeline(path_of(path, "timeline"))
+        self.ledgers = Ledgers(path_of(path, "changes"), self.keep_file, self._other_ledgers)
 
     def readable(self) -> "Folder":
-        """Return this folder, or its vault if a cleaning has removed history from here."""
+        """Return this folder, or its backup if a cleaning has removed history from here."""
         if self.vault and self.vault.is_ahead():
             return Folder(self.vault.path, self.context, committed_ledgers=self.committed_ledgers)
         return self
@@ -73,8 +78,71 @@ class Folder:
         """The file that says there has been a forge.toml, so that its absence is noticed."""
         return path_of(self.path, "had-policy")
 
+    def read_holds(self) -> bytes | None:
+        """Return the list of holds. In git it is in the backup, unless a sandbox wrote it last."""
+        content = None
+        with suppress(FileNotFoundError):
+            content = files.read_bytes(self.holds_path, _MAX_HOLDS_BYTES)
+        if content is None and self.vault:
+            return files.read_bytes(self.vault.path / self.holds_path.name, _MAX_HOLDS_BYTES)
+        return content
+
+    def write_holds(self, content: bytes) -> None:
+        """Replace the list of holds. It has only one name, so no stash brings back an old list."""
+        if self.vault:
+            with suppress(OSError):
+                files.replace(self.vault.path / self.holds_path.name, content, sync=False)
+                self.holds_path.unlink(missing_ok=True)
+                return
+        files.replace(self.holds_path, content, sync=False)
+
     def prepare(self) -> None:
         """Create the folder, and make sure that git ignores Forge's files in it."""
+        self._despite_cleaning(self._write_ignore_file)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep every other writer out for as long as the block runs. Restore lost files first."""
+        with ExitStack() as locks:
+            # A cleaning can remove the lock in `.forge/`, and a sandbox may forbid the backup's.
+            if self.vault:
+                with suppress(OSError):
+                    os.makedirs(self.vault.path, exist_ok=True)
+                    locks.enter_context(self._lock_in(self.vault.path))
+            self.prepare()
+            self._despite_cleaning(lambda: locks.enter_context(self._lock_in(self.path)))
+            if self._on_lock:
+                self._on_lock()
+            self._despite_cleaning(self._restore)
+            yield
+            if self.vault:
+                with suppress(OSError):  # `append` has said so if spend is at risk.
+                    self._restore()
+                    self.vault.keep()
+
+    def append(self, name: str, lines: Sequence[str], names: Sequence[str], *, sync: bool) -> int:
+        """Append to one of the timeline files `names` or to a new one, and return its size."""
+
+        def append() -> int:
+            if name not in names:
+                self.timeline.begin_file(name, names)
+            self._back_up(name)
+            return self.timeline.append(name, lines, sync=sync)
+
+        return self._despite_cleaning(append, repair=self._restore)
+
+    def _despite_cleaning(
+        self, step: Callable[[], _Result], repair: Callable[[], None] | None = None
+    ) -> _Result:
+        """Take a step, and take it again if a cleaning removes the folder from under it."""
+        for _ in range(_TRIES_DURING_A_CLEANING if self.vault else 0):
+            with suppress(FileNotFoundError, FileExistsError):
+                return step()
+            with suppress(FileNotFoundError, FileExistsError):
+                (repair or self._write_ignore_file)()
+        return step()
+
+    def _write_ignore_file(self) -> None:
         ignore = path_of(self.path, ".gitignore")
         present = files.read_bytes(ignore, 1024 * 1024) or b""
         lines = set(present.splitlines())
@@ -82,28 +150,6 @@ class Folder:
         if missing:
             os.makedirs(self.path, exist_ok=True)
             files.replace(ignore, b"\n".join([*present.splitlines(), *missing, b""]), sync=False)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep every other writer out for as long as the block runs. Restore lost files first."""
-        with ExitStack() as locks:
-            # The vault's lock cannot be cleaned away, but version 0.1 knows only the other one.
-            if self.vault:
-                with suppress(OSError):  # A sandbox may not let agents write to git's folder.
-                    os.makedirs(self.vault.path, exist_ok=True)
-                    locks.enter_context(self._lock_in(self.vault.path))
-            self.prepare()
-            locks.enter_context(self._lock_in(self.path))
-            self._restore()
-            yield
-            self._keep()
-
-    def append(self, name: str, lines: Sequence[str], names: Sequence[str], *, sync: bool) -> int:
-        """Append to one of the timeline files `names` or to a new one, and return its size."""
-        if name not in names:
-            self.timeline.begin_file(name, names)
-            self._keep()
-        return self.timeline.append(name, lines, sync=sync)
 
     def _lock_in(self, folder: Path) -> AbstractContextManager[None]:
         return files.locked(
@@ -115,14 +161,31 @@ class Folder:
             if not self.timeline.path(path.name).exists():
                 link(path, self.timeline.path(path.name))
         if self.vault and self.vault.is_ahead():
+            self._write_ignore_file()
             self.vault.restore()
             self.context.note(
-                f"the spend in {self.path} had been removed, and was restored from "
+                f"the spend in {self.path} had been removed or replaced, and was restored from "
                 f"{self.vault.path}. To really start afresh, delete both folders"
             )
 
-    def _keep(self) -> None:
-        if self.vault:
-            with suppress(OSError):  # The doctor reports a vault that cannot be written.
-                self._restore()
-                self.vault.keep()
+    def _back_up(self, name: str) -> None:
+        """Make sure that what is appended to a timeline file survives a cleaning, or say so."""
+        if not self.vault:
+            return
+        try:
+            self.vault.keep_timeline(name)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            self.vault.refuse_other_owner()
+            self.context.note(
+                f"{self.vault.path} cannot be written ({error.strerror}), so git clean -x would "
+                "erase this spend. The next write that can reach that folder makes it safe"
+            )
+
+    def _other_ledgers(self) -> Iterator[Path]:
+        """Yield the folders in which a ledger that is missing here may be."""
+        if self.vault and self.vault.is_ahead():
+            yield self.vault.path / "changes"
+        if self._former:
+            yield self._former / "changes"

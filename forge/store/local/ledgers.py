@@ -1,7 +1,7 @@
 """Each change's four-key YAML file."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -25,10 +25,13 @@ class Ledgers:
     """Reads and writes the ledger files."""
 
     def __init__(
-        self, folder: Path, written: Callable[[Path], object] = id, former: Path | None = None
+        self,
+        folder: Path,
+        written: Callable[[Path], object] = id,
+        others: Callable[[], Iterable[Path]] = tuple,
     ) -> None:
-        """`written` is told of each new file. A missing ledger is looked for in `former`."""
-        self.folder, self._written, self._former = folder, written, former
+        """`written` is told of each new file. A missing ledger is looked for in `others`."""
+        self.folder, self._written, self._others = folder, written, others
 
     def path(self, change: str) -> Path:
         """Return where a change's ledger is kept."""
@@ -36,7 +39,11 @@ class Ledgers:
 
     def changes(self) -> list[str]:
         """Return the changes that have a ledger file, except those with shortened names."""
-        names = {path.parent.name for path in self.folder.glob("*/budget.yaml")}
+        names = [
+            name
+            for name in _names_in(self.folder)
+            if os.path.exists(self.folder / name / "budget.yaml")
+        ]
         return sorted(unquote(name) for name in names if folder_name(unquote(name)) == name)
 
     def read(self, change: str) -> Spend | None:
@@ -47,9 +54,10 @@ class Ledgers:
         try:
             content = files.read_bytes(path, MAX_LEDGER_BYTES)
             # Where file names ignore case, this could be the ledger of `Fix` and not of `fix`.
-            if content is None or path.parent.name not in os.listdir(self.folder):
-                return Ledgers(self._former).read(change) if self._former else None
-            return _parse(content)
+            if content is not None and path.parent.name in _names_in(self.folder):
+                return _parse(content)
+            found = (Ledgers(folder).read(change) for folder in self._others())
+            return next((spend for spend in found if spend is not None), None)
         except (OSError, InputError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise DamagedLedgerError(
@@ -85,6 +93,13 @@ class Ledgers:
                 files.write_all(file, content)
                 return
         self.write(change, spend, sync=False)
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def _render(spend: Spend) -> bytes:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from operator import lt
 
-from forge import files
 from forge.core.errors import DamagedLedgerError, describe
 from forge.core.events import Event, EventFilter, Line, totals_of
 from forge.core.holds import Hold, holds_from_json, holds_to_json
@@ -18,8 +17,6 @@ from forge.store.local.index import CHECKED_LEDGERS, Progress
 from forge.store.local.replay import GAP, IndexWriter, locked_index, read_current
 from forge.store.tables import Row, Rows, Select
 from forge.timeline.parsing import note_damage, parse_event
-
-_MAX_HOLDS_BYTES = 16 * 1024 * 1024
 
 
 class _LocalReader(Reader):
@@ -36,8 +33,7 @@ class _LocalReader(Reader):
         return self._read(selects)[0]
 
     def holds(self) -> list[Hold]:
-        content = files.read_bytes(self._folder.holds_path, _MAX_HOLDS_BYTES)
-        return holds_from_json(content, self._folder.context.timestamp())
+        return holds_from_json(self._folder.read_holds(), self._folder.context.timestamp())
 
     def forgotten_before(self) -> str:
         """Return the end of the last month whose file was deleted before the index had read it."""
@@ -158,8 +154,7 @@ class LocalTransaction(_LocalReader, Transaction):
         if self._new_holds is not None:
             # A hold that cannot be freed lapses by itself, so stored spend stays a success.
             with suppress(OSError) if events else nullcontext():
-                content = holds_to_json(self._new_holds).encode()
-                files.replace(self.folder.holds_path, content, sync=False)
+                self.folder.write_holds(holds_to_json(self._new_holds).encode())
 
     def _read(self, selects: Sequence[Select]) -> tuple[list[Rows], Progress]:
         return self._index.select(selects)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -14,7 +15,7 @@ from forge.timeline.parsing import parse_event
 
 MAX_LINE_BYTES = 1024 * 1024
 CLOSED_LIST = ".closed"
-_FILE_NAME = re.compile(r"\d{4}-\d\d\.jsonl")
+FILE_NAME = re.compile(r"\d{4}-\d\d\.jsonl")
 _EVENT_ID = re.compile(rb'"id": ?"([0-9a-f]+)"')
 _BLOCK_BYTES = 8192
 _READ_BYTES = 64 * 1024
@@ -41,17 +42,22 @@ class Timeline:
         """Return where one of the monthly files is."""
         return path_of(self.folder, name)
 
+    def open(self, name: str, mode: str = "rb") -> FileIO:
+        """Open one of the monthly files. Only `begin_file` creates one."""
+        path = str(self.path(name))
+        return FileIO(path, mode, opener=lambda _, flags: os.open(path, flags & ~os.O_CREAT))
+
     def names(self) -> list[str]:
         """Return the names of the monthly files, oldest first."""
         try:
-            return sorted(filter(_FILE_NAME.fullmatch, os.listdir(self.folder)))
+            return sorted(filter(FILE_NAME.fullmatch, os.listdir(self.folder)))
         except (FileNotFoundError, NotADirectoryError):
             return []
 
     def closed(self) -> set[str]:
         """Return the files that a later one has followed, whether or not they still exist."""
         listed = files.read_bytes(self.folder / CLOSED_LIST, MAX_LINE_BYTES) or b""
-        return set(_FILE_NAME.findall(listed.decode(errors="replace")))
+        return set(FILE_NAME.findall(listed.decode(errors="replace")))
 
     def note_closed(self, names: Collection[str]) -> None:
         """Add files to those that are closed, so that it shows when one of them is deleted."""
@@ -62,7 +68,7 @@ class Timeline:
 
     def lines(self, name: str, offset: int = 0) -> Iterator[bytes]:
         """Yield whole lines from `offset` on. One that is too long comes in pieces."""
-        with open(self.path(name), "rb", buffering=_READ_BYTES) as file:
+        with BufferedReader(self.open(name), _READ_BYTES) as file:
             # Fixed first: a writer may cut off and replace whatever follows the last newline.
             remaining = _end_of_last_line(file) - offset
             file.seek(offset)
@@ -74,7 +80,7 @@ class Timeline:
         self, name: str, offset: int, lines: int, damage: Sequence[Sequence[int]]
     ) -> Position:
         """Return the position of a reader that has come as far as `offset`."""
-        with open(self.path(name), "rb", buffering=0) as file:
+        with self.open(name) as file:
             return Position(offset, lines, files.checksum_before(file, offset), damage)
 
     def unread(self, positions: Mapping[str, Position], names: Sequence[str]) -> list[str] | None:
@@ -82,7 +88,7 @@ class Timeline:
         last_read, unread = max(positions, default=""), []
         for name in names:
             offset, _, checksum, damage = positions.get(name, Position())
-            with open(self.path(name), "rb", buffering=0) as file:
+            with self.open(name) as file:
                 end = _end_of_last_line(file)
                 if end < offset or files.checksum_before(file, offset) != checksum:
                     return None
@@ -100,7 +106,7 @@ class Timeline:
 
     def size(self, name: str) -> int:
         """Return how many bytes of a file are whole lines."""
-        with open(self.path(name), "rb", buffering=0) as file:
+        with self.open(name) as file:
             return _end_of_last_line(file)
 
     def end(self) -> Place:
@@ -122,14 +128,14 @@ class Timeline:
         """Close the newest of the files `names`, and create an empty one after it."""
         files.make_folder(self.folder)
         for previous in names[-1:]:
-            with open(self.path(previous), "r+b", buffering=0) as file:
+            with self.open(previous, "r+b") as file:
                 _cut_unfinished_line(file)
         open(self.path(name), "ab", opener=files.open_like_folder).close()
 
     def append(self, name: str, lines: Sequence[str], *, sync: bool) -> int:
         """Add all of `lines` or none, and return the file's new size. The caller holds the lock."""
         content = "\n".join([*lines, ""]).encode()
-        with open(self.path(name), "a+b", buffering=0) as file:
+        with self.open(name, "a+b") as file:
             start = _cut_unfinished_line(file)
             try:
                 files.write_all(file, content)
@@ -147,7 +153,7 @@ class Timeline:
 
     def sync(self, name: str) -> None:
         """Sync the lines that a writer left behind when it died."""
-        with open(self.path(name), "ab", buffering=0) as file:
+        with self.open(name, "ab") as file:
             os.fsync(file.fileno())
 
 
