@@ -368,6 +368,28 @@ def test_a_copy_that_replaces_only_an_old_month_loses_nothing(repository, monkey
     assert (totals("month-1")[1], len(events("budget.record"))) == (10 * USD, 4)
 
 
+@pytest.mark.parametrize("was_reset", [False, True])
+def test_a_copy_that_adds_a_later_month_lowers_nothing(
+    repository, monkeypatch, set_clock, was_reset
+):
+    other = repository.with_name("other")
+    run_git("clone", ".", str(other))
+    set_clock("2027-01-20T00:00:00Z")
+    if was_reset:
+        record("--usd 1")
+        forge("budget reset --change c")
+    record("--usd 20")
+    monkeypatch.chdir(other)
+    set_clock("2027-02-20T00:00:00Z")
+    record("--usd 1")
+    record("--usd 1")
+    monkeypatch.chdir(repository)
+    copy_over(other, repository)
+    assert totals()[1] == 22 * USD
+    record("--usd 1")
+    assert totals()[1] == 23 * USD
+
+
 def test_a_damaged_line_that_a_person_deletes_stays_deleted(repository):
     record("--usd 1")
     with open(timeline_file(), "a") as file:

@@ -108,16 +108,19 @@ def _expected(event: Event, before: Row) -> Row | None:
     # The copy of a server's event has the whole team's totals.
     if kind not in (events.RECORD, events.VOID) or "store" in event:
         return None
-    if doubt == GAP or resets != event.get("total_resets"):
+    if doubt == GAP or event.get("total_resets", resets + 1) > resets:
         return None
     if kind == events.VOID and events.read_totals(event) == before[:4]:
         return None  # It voids a record that a reset has already taken off the ledger.
-    return (
+    expected = (
         tokens + event["tokens"],
         usd_nanos + event["usd_nanos"],
         tool_calls + event["tool_calls"],
         records + (1 if kind == events.RECORD else -1),
     )
+    if event["total_resets"] < resets:  # It was copied from another clone, and must lower nothing.
+        return tuple(map(max, expected, events.read_totals(event)))
+    return expected
 
 
 def read_current(folder: Folder, selects: Sequence[Select]) -> tuple[list[Rows], Progress]:
