@@ -11,8 +11,7 @@ from forge.core.context import Context
 from forge.hooks.tool_calls import CallTracker
 from forge.hosts.claude.usage import parse as parse_claude
 from forge.hosts.codex.usage import FORMAT
-from forge.hosts.log_files import LogFiles
-from forge.hosts.logs import LogReader
+from forge.hosts.logs import LogFiles, LogReader
 from tests import test_real_hosts
 from tests.agents import ClaudeSession, CodexSession, GeminiSession, append_rows, claude_row
 from tests.support import configure, events, forge, totals, write

@@ -276,7 +276,7 @@ def test_a_log_already_read_is_not_read_again():
 
 
 def test_a_backlog_too_long_for_one_hook_is_finished_by_the_next(monkeypatch):
-    monkeypatch.setattr("forge.hosts.log_files._MAX_ITEMS", 200)
+    monkeypatch.setattr("forge.hosts.logs._MAX_ITEMS", 200)
     session = ClaudeSession()
     session.log(*(claude_row(f"m{n}", 1) for n in range(300)))
     assert "the next hook will read the rest" in session.hook("Stop")["systemMessage"]

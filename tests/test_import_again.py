@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from forge.hosts.log_files import LogFiles
+from forge.hosts.logs import LogFiles
 from tests.agents import OpenCodeSession, append_rows, claude_row
 from tests.support import forge, timeline_file, totals, write
 

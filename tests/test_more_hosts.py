@@ -75,8 +75,8 @@ def test_an_import_equals_what_the_mock_served_and_can_be_repeated(host, served)
     assert before == {path: path.read_bytes() for path in before}
     source = host_named(host).usage()
     logs = [log for place in places for log in source.find_history(place)]
-    passages = [each for log in logs for each in source.read_history(log, lambda session: None)]
-    assert {item.folder for each in passages for item in each.items} == {"/home/dev/shop"}
+    chunks = [each for log in logs for each in source.read_history(log, lambda session: None)]
+    assert {item.folder for each in chunks for item in each.items} == {"/home/dev/shop"}
 
 
 @pytest.mark.parametrize("host", ["opencode", "copilot"])
@@ -166,8 +166,8 @@ def test_a_call_that_no_hook_saw_counts_and_its_failure_is_known(kind):
         session.hook("BeforeModel")
     assert totals("default")[2] == 2
     path = getattr(session, "database", session.path)
-    passages = host_named(session.host).usage().read_history(path, lambda name: None)
-    assert [item.failed for each in passages for item in each.items] == [False, True]
+    chunks = host_named(session.host).usage().read_history(path, lambda name: None)
+    assert [item.failed for each in chunks for item in each.items] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from forge.budget.budgets import Request
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit, is_terminal
 from forge.hooks.session import Session
-from forge.hosts.calls import UNKNOWN_SESSION, label_of, text_of
+from forge.hosts.base import UNKNOWN_SESSION, label_of, text_of
 from forge.project.changes import DEFAULT_CHANGE, find_change
 from forge.reports.statusline import status_line
 from forge.worker.client import MAX_STATUS_BYTES, available_status

@@ -13,7 +13,7 @@ from forge.core.events import EventFilter
 from forge.core.scopes import BY_USE, Span
 from forge.core.text import counted, shown
 from forge.doctor.hosts import examine_hosts
-from forge.hosts.installer import Finding
+from forge.hosts.install.setup import Finding
 from forge.policy.audit import audit
 from forge.policy.layers import Policy
 from forge.policy.values import table_name

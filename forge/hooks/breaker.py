@@ -8,7 +8,7 @@ from forge.core.entries import labels
 from forge.core.events import Event
 from forge.core.text import checksum, printable
 from forge.hooks.tool_calls import Tracked
-from forge.hosts.calls import HookCall, ToolCall
+from forge.hosts.base import HookCall, ToolCall
 from forge.policy.config import Config
 
 _REMEMBERED_COMMANDS = 200

@@ -21,8 +21,7 @@ from forge.core.verdict import Judgement, Standing
 from forge.hooks.meter import Meter
 from forge.hooks.session import Session, session_context
 from forge.hosts import HOSTS, host_named
-from forge.hosts.base import Host
-from forge.hosts.calls import UNKNOWN_SESSION, Answer, HookCall, Reply
+from forge.hosts.base import UNKNOWN_SESSION, Answer, HookCall, Host, Reply
 from forge.project.roots import Project
 from forge.project.user import personal_policy_path, state_folder
 from forge.timeline.outlet import Outlet

@@ -15,10 +15,8 @@ from forge.core.events import Event
 from forge.hooks.breaker import Breaker
 from forge.hooks.session import Session
 from forge.hooks.tool_calls import CallTracker
-from forge.hosts.base import Host
-from forge.hosts.calls import HookCall
+from forge.hosts.base import Baseline, HookCall, Host, Reading
 from forge.hosts.collecting import Collector
-from forge.hosts.usage import Baseline, Reading
 from forge.project.changes import DEFAULT_CHANGE, find_change
 from forge.store.base import SessionHistory
 from forge.timeline.outlet import Outlet

@@ -20,9 +20,7 @@ from forge.core.names import folder_name
 from forge.core.paths import path_of
 from forge.hooks.breaker import BreakerCounts
 from forge.hooks.tool_calls import Calls, Tracked
-from forge.hosts.base import Host
-from forge.hosts.calls import UNKNOWN_SESSION
-from forge.hosts.usage import Baseline, Cursor
+from forge.hosts.base import UNKNOWN_SESSION, Baseline, Cursor, Host
 from forge.policy.memory import GoodFile, PolicyMemory
 from forge.project.git import find_worktree
 from forge.project.roots import Project, find_project

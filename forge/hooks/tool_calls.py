@@ -12,10 +12,9 @@ from forge.core import clock
 from forge.core.attempts import Attempt
 from forge.core.entries import Entry, Identity, label, labels, new_id
 from forge.core.text import checksum
-from forge.hosts.calls import HookCall, ToolCall
+from forge.hosts.base import HookCall, Logged, ToolCall, tool_key
 from forge.hosts.collecting import entry_for
 from forge.hosts.identity import may_name_others
-from forge.hosts.usage import Logged, tool_key
 from forge.timeouts import HOST_HOOK_SECONDS
 
 _REMEMBERED_CALLS = 100

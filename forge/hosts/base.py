@@ -1,14 +1,207 @@
-"""Every agent host implements this interface. The rest of Forge uses only these methods."""
+"""The interface that every agent host implements, in terms that suit them all.
 
+A `Host` translates a hook's call and Forge's answer. Its `UsageSource` reads what a session has
+spent, from log files, from a database or from the hook's payload itself.
+"""
+
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from forge.core import clock
 from forge.core.context import Context
-from forge.hosts.calls import Answer, HookCall, Payload, Reply
-from forge.hosts.usage import UsageSource
+from forge.core.entries import label
+from forge.core.events import Event
+from forge.core.responses import Response
+from forge.core.text import checksum, storable
+from forge.core.wording import ESCALATE
+from forge.pricing.reported import nanos_of
 from forge.project.roots import Project
+
+Payload = Mapping[str, Any]
+#: This stands for the session when a payload names none.
+UNKNOWN_SESSION = "unknown"
+UNKNOWN_MODEL = "unknown"
+#: What reading a row of the wrong shape raises. The row then counts as damaged.
+BAD_ROW = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+#: Far more than any context window holds, so a row that claims it is damaged.
+_MAX_RESPONSE_TOKENS = 10**10
+
+#: Says how far a session has been read. It can be stored as JSON, and only its source reads it.
+Cursor = Mapping[str, Any]
+
+
+class ToolCall(NamedTuple):
+    """One use of a tool by an agent."""
+
+    name: str
+    #: The host's id for it, which its log uses too. A gateway may give many calls the same one.
+    id: str | None = None
+    #: The shell command that it runs, and the files that it edits.
+    command: str = ""
+    edits: tuple[str, ...] = ()
+    #: What `call_signature` returns for it. This is equal for calls with the same input.
+    signature: str = ""
+    #: When the host asked about it. With no id, this shows that two hooks mean the same call.
+    asked_at: str | None = None
+    #: Whether it failed. This is None if it has yet to run, or if the host does not say.
+    failed: bool | None = None
+
+
+class HookCall(NamedTuple):
+    """What a host tells Forge when it fires a hook."""
+
+    event: str
+    session: str
+    cwd: str | None
+    #: The logs that the payload names, the caller's own first.
+    logs: tuple[str, ...]
+    agent: str | None
+    payload: Payload
+    #: The call that waits for permission if `gates_tool` is set, and otherwise calls that ended.
+    tool_calls: tuple[ToolCall, ...] = ()
+    #: Whether its tool call has yet to run.
+    gates_tool: bool = False
+    #: This is false where the host ignores a stop, or takes it as a reason to go on.
+    can_stop: bool = False
+    can_tell_model: bool = False
+    #: Whether the response that asked for `tool_calls` is about to reach the log.
+    awaits_log: bool = False
+    #: Whether the session's log will repeat responses from before the session began.
+    replays: bool = False
+    #: Whether the person has just sent a prompt, which clears a tripped breaker.
+    from_person: bool = False
+    #: Why the host must not do what it is about to do, whatever the budget says.
+    objection: str | None = None
+
+
+class Answer(NamedTuple):
+    """What Forge has decided about one hook call."""
+
+    #: Why the agent must stop.
+    stop: str | None = None
+    #: Why this one call is refused, although the agent may go on.
+    deny: str | None = None
+    to_model: str | None = None
+    to_person: str | None = None
+    over_budget: bool = False
+    #: Whether every budget here lets an agent go on if Forge should later fail to answer.
+    allows_on_error: bool = False
+
+
+class Reply(NamedTuple):
+    """An answer in the form that one host understands."""
+
+    stdout: dict[str, Any]
+    #: This goes to stderr with exit 1, where the host shows a person nothing else.
+    complaint: str | None = None
+
+
+class Logged(NamedTuple):
+    """A model response or a tool call, as a host reports it."""
+
+    #: This is the same wherever the host, or a copy of its log, mentions the item again.
+    key: str
+    timestamp: object
+    session: object
+    agent: object
+    response: Response | None = None
+    tool: str | None = None
+    #: Whether a fork copied it from its parent. It is None if the log does not say.
+    copied: bool | None = None
+    #: Whether it is a call that ended without being refused. No hook fires for an invalid one.
+    ended: bool = False
+    #: Whether a call that ended has failed. It is None if the host does not say.
+    failed: bool | None = None
+    #: Whether other items may have the same key, so that it takes `timestamp` to tell them apart.
+    #: `identity.py` sets it.
+    shares_key: bool = False
+    #: Whether a response's usage is the provider's last word, and so corrects an earlier estimate.
+    final: bool = False
+    #: The folder in which the session worked, if the host says.
+    folder: object = None
+
+
+class Baseline(NamedTuple):
+    """Marks what a session had already spent when Forge first saw it. Hooks never bill that.
+
+    It is stored in the `session.started` event, so losing the session's state cannot move it.
+    """
+
+    started_at: str
+    #: Says how much the host had logged. Only the usage source that wrote it can read it.
+    log_sizes: str = ""
+    #: Whether the log may repeat older responses, as a fork does. Their times then decide.
+    replays: bool = False
+
+    @classmethod
+    def from_event(cls, started: Event) -> "Baseline":
+        """Return the baseline that a `session.started` event holds."""
+        started_at = started.get("started_at") or started["timestamp"]
+        return cls(started_at, started.get("log_sizes", ""), bool(started.get("replays")))
+
+    def predates(self, item: Logged) -> bool:
+        """Return whether an item is a copy of something from before the session began."""
+        if not self.replays:
+            return False
+        if item.copied is not None:
+            return item.copied
+        spent_at = clock.restamp(item.timestamp)
+        return spent_at is not None and spent_at < self.started_at
+
+
+class Reading(NamedTuple):
+    """Holds what a live session has gained since its cursor."""
+
+    #: The session's own responses and tool calls.
+    items: Sequence[Logged]
+    cursor: Cursor
+    #: This is false if there is more to read than one hook has time for.
+    complete: bool = True
+    #: This is false if the session evidently reports no usage at all.
+    reports_usage: bool = True
+    #: The key and the signature of each call that is logged and has yet to end.
+    waiting_calls: Mapping[str, str] = {}
+
+
+class LogChunk(NamedTuple):
+    """One stretch of a host's history, as an import reads it."""
+
+    items: Sequence[Logged]
+    #: How many bytes of the file it took up, for the progress bar.
+    size: int
+    damaged_lines: Sequence[int] = ()
+
+
+#: Gives the baseline of a session that hooks have watched, and None for any other.
+BaselineLookup = Callable[[object], Baseline | None]
+
+
+class UsageSource(ABC):
+    """Reads one host's usage, for a live session and for an import."""
+
+    @abstractmethod
+    def baseline(self, call: HookCall, context: Context) -> Baseline:
+        """Return a mark of all that a session has spent so far."""
+
+    @abstractmethod
+    def read(self, call: HookCall, baseline: Baseline, cursor: Cursor, context: Context) -> Reading:
+        """Return what a session has spent since `cursor`, which is empty the first time."""
+
+    @abstractmethod
+    def usual_places(self, context: Context) -> list[Path]:
+        """Return those files or folders that exist in which the host keeps a user's history."""
+
+    @abstractmethod
+    def find_history(self, path: Path) -> list[Path]:
+        """Return the files to import when a person names this file or folder."""
+
+    @abstractmethod
+    def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[LogChunk]:
+        """Yield all the spend in a file, except the tool calls that hooks have counted."""
 
 
 class Host(ABC):
@@ -54,3 +247,47 @@ class Host(ABC):
     def protected_files(self, project: Project, context: Context) -> list[Path]:
         """Return the files that an agent must not change, because that could switch hooks off."""
         return list(self.hook_files(project, context).values())
+
+
+def text_of(fields: object, name: str) -> str | None:
+    """Return a payload's field if it holds text, and otherwise None."""
+    value = fields.get(name) if isinstance(fields, Mapping) else None
+    return storable(value) if isinstance(value, str) and value else None
+
+
+def label_of(fields: object, name: str) -> str | None:
+    """Return a payload's text field, shortened to fit in an event."""
+    value = text_of(fields, name)
+    return value and label(value)
+
+
+def call_signature(name: object, arguments: object) -> str:
+    """Return a tool's name with a checksum of its input. None of the input itself is kept."""
+    return f"{name} {checksum(json.dumps(arguments, sort_keys=True))}"
+
+
+def tool_key(call_id: str) -> str:
+    """Return the key under which a tool call is counted."""
+    return f"tool:{call_id}"
+
+
+def checked(item: Logged) -> Logged:
+    """Return an item, or raise ValueError if only a damaged row could give it."""
+    if not item.key or (item.response and max(item.response.usage) > _MAX_RESPONSE_TOKENS):
+        raise ValueError("the row has no id, or more tokens than any response")
+    return item
+
+
+def was_refused(result: object) -> bool:
+    """Return whether a tool's result is one of Forge's refusals."""
+    return ESCALATE in str(result)
+
+
+def host_cost(dollars: object, *, from_provider: bool = False) -> int | None:
+    """Return a host's figure in nano-dollars, or None if Forge should price the response itself.
+
+    A host writes 0 for a model that it has no price for, so only a provider's own 0 means free.
+    """
+    # Sums of floats end in stray digits, which would otherwise be rounded up.
+    nanos = nanos_of(round(dollars, 12) if isinstance(dollars, float) else dollars)
+    return nanos if nanos or from_provider else None

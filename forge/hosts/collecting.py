@@ -4,7 +4,7 @@ from forge.core import clock
 from forge.core.entries import Entry, Identity, label, new_id
 from forge.core.responses import Response
 from forge.core.spend import updated_usage
-from forge.hosts.usage import Logged
+from forge.hosts.base import Logged
 
 
 class Collector:

@@ -10,10 +10,10 @@ from pathlib import Path
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.text import counted
-from forge.hosts.usage import BAD_ROW, Logged, Passage, checked
+from forge.hosts.base import BAD_ROW, LogChunk, Logged, checked
 
 _BUSY_SECONDS = 1.0
-_PASSAGE_ROWS = 500
+_CHUNK_ROWS = 500
 
 #: Turns a row into an item. It may raise on a row of the wrong shape, which counts as damaged.
 RowParser = Callable[[sqlite3.Row], Logged]
@@ -66,11 +66,11 @@ def live_items(
     return items
 
 
-def passages(rows: Iterator[sqlite3.Row], parse: RowParser, path: Path) -> Iterator[Passage]:
+def chunks(rows: Iterator[sqlite3.Row], parse: RowParser, path: Path) -> Iterator[LogChunk]:
     """Yield the items in a query's rows, a few hundred at a time."""
     damaged: list[int] = []
-    while batch := list(islice(rows, _PASSAGE_ROWS)):
+    while batch := list(islice(rows, _CHUNK_ROWS)):
         items, more_damaged = _parsed(batch, parse)
         damaged += more_damaged
-        yield Passage(items, 0)
-    yield Passage((), path.stat().st_size, damaged)
+        yield LogChunk(items, 0)
+    yield LogChunk((), path.stat().st_size, damaged)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from forge.core import clock
 from forge.core.keys import looks_unique
 from forge.core.text import checksum
-from forge.hosts.usage import Logged
+from forge.hosts.base import Logged
 
 
 class Sighting(NamedTuple):

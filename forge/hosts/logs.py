@@ -1,15 +1,29 @@
-"""Reads a host's log from where the last reading stopped."""
+"""Reads the log files to which most hosts append their responses, for a hook or for an import."""
 
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from fnmatch import fnmatch
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from forge.core import clock
 from forge.core.context import Context
-from forge.core.text import parse_json
-from forge.hosts.usage import BAD_ROW, Logged, checked
+from forge.core.text import checksum, counted, parse_json
+from forge.hosts.base import (
+    BAD_ROW,
+    Baseline,
+    BaselineLookup,
+    Cursor,
+    HookCall,
+    LogChunk,
+    Logged,
+    Reading,
+    UsageSource,
+    checked,
+)
 from forge.tail import Bookmark, Opener, Tail, open_plain
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
@@ -20,6 +34,11 @@ AFTER_GAP = "after_gap"
 _CONTEXT_BYTES = 1024 * 1024
 #: This much of its end is searched for a format's context marks.
 _SEARCHED_BYTES = 32 * 1024 * 1024
+_READ_SECONDS = 1.2
+_MAX_ITEMS = 5000
+#: This keeps the `session.started` event under 8 KB.
+_MAX_LISTED_LOGS = 150
+_CHUNK_ITEMS = 500
 
 Row = dict[str, Any]
 #: What a parser carries from one row to the next. It is stored as JSON between readings.
@@ -167,3 +186,176 @@ def _latest_rows(stretch: bytes, marks: Iterable[bytes]) -> list[bytes]:
     places = (stretch.rfind(mark, 0, end) for mark in marks)
     starts = {stretch.rfind(b"\n", 0, place) + 1 for place in places if place >= 0}
     return [stretch[start : stretch.index(b"\n", start)] for start in sorted(starts)]
+
+
+class LogFiles(UsageSource):
+    """Reads logs in one format. Its cursor holds a bookmark for each log of the session."""
+
+    def __init__(self, log_format: LogFormat) -> None:
+        self._format = log_format
+
+    def baseline(self, call: HookCall, context: Context) -> Baseline:
+        """Return the present size of each log, as words of the form CHECKSUM-OF-NAME:SIZE."""
+        paths = _with_related(self._format, call.logs, call.session)
+        sizes = {path: LogFile.at(path, self._format.compression).size() for path in paths}
+        logs = [log for log, size in sizes.items() if size]
+        words = [f"{checksum(log.name)}:{sizes[log]}" for log in logs[:_MAX_LISTED_LOGS]]
+        # A log that is one JSON document is rewritten whole, so its size marks nothing.
+        by_time = len(logs) > len(words) or any(log.suffix == ".json" for log in logs)
+        return Baseline(context.timestamp(), " ".join(words), call.replays or by_time)
+
+    def read(self, call: HookCall, baseline: Baseline, cursor: Cursor, context: Context) -> Reading:
+        """Return what the session's logs have gained since their bookmarks."""
+        return _LiveReading(self._format, baseline, cursor, context).read(call)
+
+    def usual_places(self, context: Context) -> list[Path]:
+        """Return the host's own log folders, as far as they exist."""
+        return [path for path in self._format.usual_places(context) if path.is_dir()]
+
+    def find_history(self, path: Path) -> list[Path]:
+        """Return every log below a folder, or a session's log together with its subagents'."""
+        if path.is_dir():
+            return sorted(_logs_below(path, self._format.patterns))
+        related = *self._format.related(path, path.stem), *self._format.searched(path.resolve())
+        return [path, *sorted(related)]
+
+    def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[LogChunk]:
+        """Yield a whole log, a few hundred items at a time."""
+        from forge.core.bulk_json import parse_json
+
+        reader, reported = LogReader(self._format, path, decode=parse_json), 0
+        log = reader.log
+        items: list[Logged] = []
+        for offset, item in reader.read(finished=True):
+            # Hooks count a watched session's calls, since some have no id and some were refused.
+            baseline = None if item.response else baseline_of(item.session)
+            if baseline is None:
+                items.append(item if item.response or item.session else _by_key_alone(item))
+            elif not _was_watched(baseline, log.plain, offset, item):
+                items.append(_by_key_alone(item) if baseline.predates(item) else item)
+            if len(items) >= _CHUNK_ITEMS:
+                # An offset in an archive's content says nothing of how much of the file is read.
+                reached = offset if log.stored == log.plain else 0
+                yield LogChunk(items, reached - reported)
+                items, reported = [], reached
+        yield LogChunk(items, os.stat(log.stored).st_size - reported, list(reader.damaged))
+
+
+class _LiveReading:
+    """Reads the logs of one session once, for as long as a hook can spare."""
+
+    def __init__(
+        self, log_format: LogFormat, baseline: Baseline, cursor: Cursor, context: Context
+    ) -> None:
+        self._format, self._baseline, self._context = log_format, baseline, context
+        self._known_logs: list[str] = cursor.get("logs", [])
+        self._bookmarks = dict(cursor.get("bookmarks", {}))
+        self._items: list[Logged] = []
+        self._waiting_calls: dict[str, str] = {}
+        self._complete = True
+        self._allowance = context.with_deadline(_READ_SECONDS)
+
+    def read(self, call: HookCall) -> Reading:
+        """Return what is new in the logs that this hook, or an earlier one, has named."""
+        named = list(dict.fromkeys([*self._known_logs, *call.logs]))
+        for path in _with_related(self._format, named, call.session):
+            reader = LogReader(self._format, path, self._bookmarks.get(str(path)))
+            if reader.tail.has_news():
+                self._read_log(reader)
+            self._waiting_calls |= reader.waiting_calls()
+        if call.logs:
+            reports_usage = not call.awaits_log or os.path.exists(call.logs[0])
+        else:
+            reports_usage = not call.gates_tool
+        return Reading(
+            self._items,
+            {"logs": named, "bookmarks": self._bookmarks},
+            complete=self._complete,
+            reports_usage=reports_usage,
+            waiting_calls=self._waiting_calls,
+        )
+
+    def _read_log(self, reader: LogReader) -> None:
+        path, tail = reader.log.plain, reader.tail
+        earlier_bytes = _earlier_bytes(self._baseline, path)
+        tail.was_rewritten |= reader.log.size() < earlier_bytes
+        if not tail.was_rewritten:
+            reader.skip_to(earlier_bytes)
+        for offset, item in reader.read(pause=lambda: self._must_pause(path)):
+            if self._is_new(item, offset >= earlier_bytes, by_time=tail.was_rewritten):
+                self._items.append(item)
+        self._bookmarks[str(path)] = reader.bookmark()
+        self._note_damage(reader, since=0 if tail.was_rewritten else earlier_bytes)
+
+    def _is_new(self, item: Logged, is_past_baseline: bool, *, by_time: bool) -> bool:
+        """Return whether an item was spent after Forge first saw its session.
+
+        The rows of a log that has been rewritten may have moved either way, so their times decide.
+        """
+        if self._baseline.predates(item):
+            return False
+        spent_at = clock.restamp(item.timestamp) if by_time else None
+        has_history = bool(self._baseline.log_sizes)
+        return (
+            spent_at > self._baseline.started_at if spent_at and has_history else is_past_baseline
+        )
+
+    def _note_damage(self, reader: LogReader, since: int) -> None:
+        """Tell the person of the damaged lines from an offset on. Earlier ones cost nothing."""
+        damaged = [(line, offset) for line, offset in reader.damaged.items() if offset >= since]
+        if damaged:
+            line, offset = damaged[0]
+            place = f"byte {offset}" if reader.has_gap else f"line {line}"
+            self._context.note(
+                f"{reader.log.stored} has {counted(len(damaged), 'damaged line')}, from {place}. "
+                "Any spend there is not counted"
+            )
+
+    def _must_pause(self, path: Path) -> bool:
+        if not self._allowance.out_of_time() and len(self._items) < _MAX_ITEMS:
+            return False
+        self._complete = False
+        self._context.note(f"{path} is long, so the next hook will read the rest")
+        return True
+
+
+def _with_related(log_format: LogFormat, names: Iterable[str], session: str) -> list[Path]:
+    """Return the named logs and their related ones, each by the path that it has uncompressed."""
+    named = [LogFile.at(Path(name), log_format.compression).plain for name in names]
+    related = [path for log in named for path in log_format.related(log, session)]
+    return list(dict.fromkeys([*named, *related]))
+
+
+def _was_watched(baseline: Baseline, log: Path, offset: int, call: Logged) -> bool:
+    """Return whether a call was made after hooks first saw its session.
+
+    The log may have been cut short since then, so a late time is as good as a late place.
+    """
+    if baseline.predates(call):
+        return False
+    is_late = (clock.restamp(call.timestamp) or "") > baseline.started_at
+    return is_late or offset >= _earlier_bytes(baseline, log)
+
+
+def _by_key_alone(call: Logged) -> Logged:
+    """Mark a call that a hook may have counted in another session, and so at another time."""
+    return call._replace(shares_key=False)
+
+
+@lru_cache(maxsize=64)
+def _earlier_bytes(baseline: Baseline, log: Path) -> int:
+    """Return the size that a log had when Forge first saw its session."""
+    sizes = dict(word.partition(":")[::2] for word in baseline.log_sizes.split())
+    size = sizes.get(checksum(log.name), "")
+    return int(size) if size.isdecimal() and log.suffix != ".json" else 0
+
+
+def _logs_below(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
+    def refuse_unreadable(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=refuse_unreadable):
+        folders[:] = [name for name in folders if name != ".forge"]
+        for name in names:
+            if any(fnmatch(name, pattern) for pattern in patterns):
+                yield Path(parent, name)

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from forge.core.context import Context
-from forge.hosts.base import Host
-from forge.hosts.calls import (
+from forge.hosts.base import (
     UNKNOWN_SESSION,
     Answer,
     HookCall,
+    Host,
     Payload,
     Reply,
     ToolCall,

@@ -8,9 +8,8 @@ from pathlib import Path
 from forge.budget.workspace import Workspace
 from forge.core.entries import Entry, label
 from forge.core.errors import InputError
-from forge.hosts.base import Host
+from forge.hosts.base import Baseline, Host, LogChunk, Logged
 from forge.hosts.collecting import Collector
-from forge.hosts.usage import Baseline, Logged, Passage
 from forge.project.roots import project_around
 
 Log = tuple[Host, Path]
@@ -75,7 +74,7 @@ class HistoryReader:
             if len(collector):
                 yield collector.take()
 
-    def _chunks(self, host: Host, path: Path, budgets: Sequence[Workspace]) -> Iterator[Passage]:
+    def _chunks(self, host: Host, path: Path, budgets: Sequence[Workspace]) -> Iterator[LogChunk]:
         """Yield a log's chunks. One log that cannot be read must not keep the others out."""
         findings = self.findings[path]
 

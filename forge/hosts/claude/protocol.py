@@ -8,8 +8,7 @@ from pathlib import Path
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.hosts import host_named, payloads
-from forge.hosts.base import Host
-from forge.hosts.calls import Answer, HookCall, Payload, Reply, ToolCall, text_of
+from forge.hosts.base import Answer, HookCall, Host, Payload, Reply, ToolCall, text_of
 from forge.project.roots import Project
 
 _FAILURE = re.compile(r"(Error: )?Exit code [1-9]|<tool_use_error>|Command timed out")

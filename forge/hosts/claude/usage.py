@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 from forge.core.context import Context
 from forge.core.responses import Usage
 from forge.core.spend import same_prompt
+from forge.hosts.base import UNKNOWN_MODEL, Logged, tool_key
 from forge.hosts.claude.protocol import user_folder
 from forge.hosts.identity import RecentIds, Sighting, marked
-from forge.hosts.log_files import LogFiles
-from forge.hosts.logs import LogFormat, Row, State
-from forge.hosts.usage import UNKNOWN_MODEL, Logged, tool_key
+from forge.hosts.logs import LogFiles, LogFormat, Row, State
 from forge.pricing.usage import anthropic_response
 
 _PATTERNS = ("*.jsonl", "*.jsonl.record")

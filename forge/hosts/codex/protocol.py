@@ -8,8 +8,7 @@ from pathlib import Path
 
 from forge.core.context import Context
 from forge.hosts import payloads
-from forge.hosts.base import Host
-from forge.hosts.calls import Answer, HookCall, Payload, Reply, text_of
+from forge.hosts.base import Answer, HookCall, Host, Payload, Reply, text_of
 from forge.project.git import Worktree, find_worktree
 from forge.project.roots import Project
 

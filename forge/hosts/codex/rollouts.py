@@ -14,10 +14,9 @@ from typing import BinaryIO, NamedTuple, cast
 from forge.core import clock
 from forge.core.context import Context
 from forge.core.text import parse_json
-from forge.hosts.calls import text_of
+from forge.hosts.base import BAD_ROW, text_of
 from forge.hosts.codex.protocol import user_folder
 from forge.hosts.logs import MAX_LINE_BYTES, LogFile, Row, State
-from forge.hosts.usage import BAD_ROW
 
 PATTERNS = ("*.jsonl", "*.jsonl.zst")
 

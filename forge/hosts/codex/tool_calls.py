@@ -11,10 +11,9 @@ from typing import TypedDict
 
 from forge.core.entries import label
 from forge.core.text import parse_json
-from forge.hosts.calls import text_of
+from forge.hosts.base import Logged, text_of, tool_key, was_refused
 from forge.hosts.identity import RecentIds, fingerprint_of
 from forge.hosts.logs import Row, State
-from forge.hosts.usage import Logged, tool_key, was_refused
 
 #: This many recent ids are kept, to notice when a gateway uses one again.
 REMEMBERED_IDS = 32

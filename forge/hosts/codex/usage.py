@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from forge.core.responses import Response
-from forge.hosts.calls import text_of
+from forge.hosts.base import UNKNOWN_MODEL, Logged, text_of
 from forge.hosts.codex import rollouts, totals
 from forge.hosts.codex.rollouts import Thread, is_copy, thread_of
 from forge.hosts.codex.tool_calls import REMEMBERED_IDS, tool_calls
 from forge.hosts.identity import RecentIds, fingerprint_of
-from forge.hosts.log_files import LogFiles
-from forge.hosts.logs import AFTER_GAP, LogFormat, Row, State
-from forge.hosts.usage import UNKNOWN_MODEL, Logged
+from forge.hosts.logs import AFTER_GAP, LogFiles, LogFormat, Row, State
 from forge.pricing.usage import cache_inside_input, openai_variant
 
 _FIRST_WITH_RECORDS = [0, 177]

@@ -14,8 +14,16 @@ from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.wording import ESCALATE
 from forge.hosts import payloads
-from forge.hosts.base import Host
-from forge.hosts.calls import UNKNOWN_SESSION, Answer, HookCall, Payload, Reply, label_of, text_of
+from forge.hosts.base import (
+    UNKNOWN_SESSION,
+    Answer,
+    HookCall,
+    Host,
+    Payload,
+    Reply,
+    label_of,
+    text_of,
+)
 from forge.project.roots import Project
 
 #: The oldest version that is known to obey Forge's hooks.

@@ -13,7 +13,19 @@ from forge.core.context import Context
 from forge.core.responses import Response
 from forge.core.text import checksum
 from forge.hosts import databases
-from forge.hosts.calls import HookCall, text_of
+from forge.hosts.base import (
+    UNKNOWN_MODEL,
+    Baseline,
+    BaselineLookup,
+    Cursor,
+    HookCall,
+    LogChunk,
+    Logged,
+    Reading,
+    UsageSource,
+    text_of,
+    tool_key,
+)
 from forge.hosts.copilot.protocol import (
     DATABASE,
     HOST,
@@ -23,19 +35,7 @@ from forge.hosts.copilot.protocol import (
     user_folder,
 )
 from forge.hosts.identity import remember
-from forge.hosts.log_files import LogFiles
-from forge.hosts.logs import LogFormat, Row, State
-from forge.hosts.usage import (
-    UNKNOWN_MODEL,
-    Baseline,
-    BaselineLookup,
-    Cursor,
-    Logged,
-    Passage,
-    Reading,
-    UsageSource,
-    tool_key,
-)
+from forge.hosts.logs import LogFiles, LogFormat, Row, State
 from forge.pricing.usage import cache_inside_input, count
 
 _REMEMBERED_CALLS = 100
@@ -86,14 +86,14 @@ class CopilotUsage(UsageSource):
         beside = path.parent.glob(f"{LOG_FOLDER}/*/events.jsonl")
         return [path, *(sorted(beside) if path.name == DATABASE else ())]
 
-    def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[Passage]:
+    def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[LogChunk]:
         """Yield the responses in a database, or the tool calls in a log that no hook counted."""
         if path.suffix == ".jsonl":
             yield from _LOGS.read_history(path, baseline_of)
             return
         with databases.opened(path, HOST.title) as database:
             rows = database.execute(f"{_RESPONSES} ORDER BY used.id")
-            yield from databases.passages(rows, _item, path)
+            yield from databases.chunks(rows, _item, path)
 
 
 def _number_call(call: HookCall, origin: str, sightings: dict[str, Any]) -> dict[str, str]:

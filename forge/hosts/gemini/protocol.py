@@ -6,8 +6,7 @@ from pathlib import Path
 
 from forge.core.context import Context
 from forge.hosts import payloads
-from forge.hosts.base import Host
-from forge.hosts.calls import Answer, HookCall, Payload, Reply, ToolCall, text_of
+from forge.hosts.base import Answer, HookCall, Host, Payload, Reply, ToolCall, text_of
 from forge.project.roots import Project
 
 _FAILURE = re.compile(r"(?m)^Exit Code: -?[1-9]")

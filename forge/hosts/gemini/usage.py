@@ -9,11 +9,9 @@ from forge import files
 from forge.core import clock
 from forge.core.context import Context
 from forge.core.responses import Response
-from forge.hosts.calls import call_signature
+from forge.hosts.base import UNKNOWN_MODEL, Logged, call_signature, tool_key, was_refused
 from forge.hosts.gemini.protocol import user_folder
-from forge.hosts.log_files import LogFiles
-from forge.hosts.logs import LogFormat, Row, State
-from forge.hosts.usage import UNKNOWN_MODEL, Logged, tool_key, was_refused
+from forge.hosts.logs import LogFiles, LogFormat, Row, State
 from forge.pricing.usage import cache_inside_input, count
 
 _MAX_PATH_BYTES = 64 * 1024

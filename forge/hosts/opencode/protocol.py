@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from forge.core.context import Context
-from forge.hosts.calls import HookCall, Payload, text_of
+from forge.hosts.base import HookCall, Payload, text_of
 from forge.hosts.payloads import PLUGIN_FILE, PluginHost
 from forge.project.roots import Project
 

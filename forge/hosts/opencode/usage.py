@@ -10,22 +10,22 @@ from forge.core import clock
 from forge.core.context import Context
 from forge.core.responses import Response, Usage
 from forge.hosts import databases
-from forge.hosts.calls import HookCall
-from forge.hosts.identity import marked
-from forge.hosts.opencode.protocol import HOST
-from forge.hosts.usage import (
+from forge.hosts.base import (
     UNKNOWN_MODEL,
     Baseline,
     BaselineLookup,
     Cursor,
+    HookCall,
+    LogChunk,
     Logged,
-    Passage,
     Reading,
     UsageSource,
     host_cost,
     tool_key,
     was_refused,
 )
+from forge.hosts.identity import marked
+from forge.hosts.opencode.protocol import HOST
 from forge.pricing.usage import count
 
 _FILE_PATTERN = "opencode*.db"
@@ -103,7 +103,7 @@ class OpenCodeUsage(UsageSource):
         """Return every database of OpenCode's below a folder, or the file that was named."""
         return sorted(path.rglob(_FILE_PATTERN)) if path.is_dir() else [path]
 
-    def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[Passage]:
+    def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[LogChunk]:
         """Yield all the spend in a database, except the tool calls that hooks have counted."""
 
         def is_uncounted(item: Logged) -> bool:
@@ -112,8 +112,8 @@ class OpenCodeUsage(UsageSource):
 
         with databases.opened(path, HOST.title) as database:
             rows = database.execute(_OF_ALL_SESSIONS, {"since": 0})
-            for passage in databases.passages(rows, _item, path):
-                yield passage._replace(items=list(filter(is_uncounted, passage.items)))
+            for chunk in databases.chunks(rows, _item, path):
+                yield chunk._replace(items=list(filter(is_uncounted, chunk.items)))
 
 
 def _has_session(database: sqlite3.Connection, session: str) -> bool:

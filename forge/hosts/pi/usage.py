@@ -6,23 +6,23 @@ from pathlib import Path
 from forge.core import clock
 from forge.core.context import Context
 from forge.core.responses import Response, Usage
-from forge.hosts.calls import HookCall, text_of
-from forge.hosts.identity import marked
-from forge.hosts.log_files import LogFiles
-from forge.hosts.logs import LogFormat, Row, State
-from forge.hosts.pi.protocol import named_folder, user_folder
-from forge.hosts.usage import (
+from forge.hosts.base import (
     BAD_ROW,
     UNKNOWN_MODEL,
     Baseline,
     Cursor,
+    HookCall,
     Logged,
     Reading,
     checked,
     host_cost,
+    text_of,
     tool_key,
     was_refused,
 )
+from forge.hosts.identity import marked
+from forge.hosts.logs import LogFiles, LogFormat, Row, State
+from forge.hosts.pi.protocol import named_folder, user_folder
 from forge.pricing.usage import count
 
 
