@@ -15,7 +15,7 @@ from forge.pricing.catalog import PUBLISHED_PERCENT, look_up
 from forge.pricing.pricer import Pricer
 from forge.pricing.rates import MEDIA, TOKEN_KINDS
 from forge.pricing.schedule import Service
-from forge.pricing.usage import FAST_MODE, TIERS_BY_NAME
+from forge.usage.counts import FAST_MODE, TIERS_BY_NAME
 
 MODELS = [(provider, model) for provider in providers for model in provider.models]
 VARIANTS = {FAST_MODE, *TIERS_BY_NAME.values()}

@@ -9,7 +9,7 @@ import pytest
 
 from forge.core.responses import Response, Usage, response_from_json, response_to_json, total_usage
 from forge.pricing.pricer import Pricer
-from forge.pricing.usage import BATCH, FAST_MODE, FLEX, PRIORITY, ULTRAFAST, anthropic_response
+from forge.usage.counts import BATCH, FAST_MODE, FLEX, PRIORITY, ULTRAFAST, anthropic_response
 
 NOW = "2026-12-26T07:00:00.000000Z"
 TYPICAL = Usage(100_000, 10_000)

@@ -13,7 +13,7 @@ import pytest
 from forge import Budget, InputError
 from forge.core.responses import Usage
 from forge.pricing.pricer import Pricer
-from forge.pricing.usage import FAST_MODE, PRIORITY
+from forge.usage.counts import FAST_MODE, PRIORITY
 from forge.usage.responses import read_response
 
 SONNET, OPUS = "claude-sonnet-4-5", "claude-opus-4-8"

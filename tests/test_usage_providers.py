@@ -8,7 +8,7 @@ import pytest
 from forge import InputError
 from forge.core.responses import Usage
 from forge.pricing.pricer import Pricer
-from forge.pricing.usage import FLEX, PRIORITY, anthropic_response
+from forge.usage.counts import FLEX, PRIORITY, anthropic_response
 from forge.usage.responses import read_response
 
 FABLE, OPUS = "claude-fable-5", "claude-opus-4-8"

@@ -18,8 +18,8 @@ from forge.core.events import Event
 from forge.core.responses import Response
 from forge.core.text import checksum, storable
 from forge.core.wording import ESCALATE
-from forge.pricing.reported import nanos_of
 from forge.project.roots import Project
+from forge.usage.counts import nanos_of
 
 Payload = Mapping[str, Any]
 #: This stands for the session when a payload names none.

@@ -9,7 +9,7 @@ from forge.core.amounts import MAX_AMOUNT
 from forge.core.responses import Response, Usage, Variant
 from forge.core.spend import Spend
 from forge.metering.endpoints import Endpoint
-from forge.pricing.usage import FLEX, anthropic_variant_and_geo, openai_variant
+from forge.usage.counts import FLEX, anthropic_variant_and_geo, openai_variant
 from forge.usage.fields import Body, items, part
 
 #: Prose takes about four of these to a token, and the bound allows two. Any other byte may be one.

@@ -21,7 +21,7 @@ from forge.core.responses import Variant
 from forge.pricing.listings import Listing, find_listing, makers_listing
 from forge.pricing.rates import FEE_KINDS, TOKEN_KINDS, Rates, Tariff, filled_rates, flat_tariff
 from forge.pricing.schedule import Schedule, Service, constant_schedule, sampled_schedule
-from forge.pricing.usage import (
+from forge.usage.counts import (
     BATCH,
     FAST_MODE,
     FAST_TIER,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any
 
-from forge.pricing.usage import count
+from forge.usage.counts import count
 
 Body = Mapping[str, Any]
 

@@ -2,14 +2,15 @@
 
 from forge.core.responses import Response, Usage, total_usage
 from forge.pricing.rates import MEDIA
-from forge.pricing.reported import nanos_of, reported_cost
-from forge.pricing.usage import (
+from forge.usage.counts import (
     anthropic_response,
     anthropic_variant_and_geo,
     cache_inside_input,
     count,
     is_free_refusal,
+    nanos_of,
     openai_variant,
+    reported_cost,
 )
 from forge.usage.fields import Body, Unreadable, first_count, items, media_shares, part
 from forge.usage.providers import read_openai, searches_in, usage_with_cache

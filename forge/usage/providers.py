@@ -5,13 +5,13 @@ from collections import Counter
 
 from forge.core.responses import Response, Usage
 from forge.pricing.rates import MEDIA
-from forge.pricing.reported import reported_cost
-from forge.pricing.usage import (
+from forge.usage.counts import (
     anthropic_response,
     anthropic_variant_and_geo,
     cache_inside_input,
     count,
     openai_variant,
+    reported_cost,
 )
 from forge.usage.fields import Body, Unreadable, first_count, items, media_shares, part
 

@@ -11,7 +11,7 @@ from forge.hosts.base import UNKNOWN_MODEL, Logged, tool_key
 from forge.hosts.claude.protocol import user_folder
 from forge.hosts.identity import RecentIds, Sighting, marked
 from forge.hosts.logs import LogFiles, LogFormat, Row, State
-from forge.pricing.usage import anthropic_response
+from forge.usage.counts import anthropic_response
 
 _PATTERNS = ("*.jsonl", "*.jsonl.record")
 #: This many recent ids are kept, to notice when a gateway uses one again.

@@ -8,7 +8,7 @@ total before it.
 from operator import ge, sub
 
 from forge.hosts.logs import Row, State
-from forge.pricing.usage import count
+from forge.usage.counts import count
 
 #: These are the token kinds, in the order in which `cache_inside_input` takes them.
 _KINDS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")

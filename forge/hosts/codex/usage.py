@@ -10,7 +10,7 @@ from forge.hosts.codex.rollouts import Thread, is_copy, thread_of
 from forge.hosts.codex.tool_calls import REMEMBERED_IDS, tool_calls
 from forge.hosts.identity import RecentIds, fingerprint_of
 from forge.hosts.logs import AFTER_GAP, LogFiles, LogFormat, Row, State
-from forge.pricing.usage import cache_inside_input, openai_variant
+from forge.usage.counts import cache_inside_input, openai_variant
 
 _FIRST_WITH_RECORDS = [0, 177]
 _CONTEXT_MARKS = (

@@ -36,7 +36,7 @@ from forge.hosts.copilot.protocol import (
 )
 from forge.hosts.identity import remember
 from forge.hosts.logs import LogFiles, LogFormat, Row, State
-from forge.pricing.usage import cache_inside_input, count
+from forge.usage.counts import cache_inside_input, count
 
 _REMEMBERED_CALLS = 100
 #: GitHub bills in AI credits, and one credit is a cent.

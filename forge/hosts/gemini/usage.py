@@ -12,7 +12,7 @@ from forge.core.responses import Response
 from forge.hosts.base import UNKNOWN_MODEL, Logged, call_signature, tool_key, was_refused
 from forge.hosts.gemini.protocol import user_folder
 from forge.hosts.logs import LogFiles, LogFormat, Row, State
-from forge.pricing.usage import cache_inside_input, count
+from forge.usage.counts import cache_inside_input, count
 
 _MAX_PATH_BYTES = 64 * 1024
 

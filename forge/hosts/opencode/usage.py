@@ -26,7 +26,7 @@ from forge.hosts.base import (
 )
 from forge.hosts.identity import marked
 from forge.hosts.opencode.protocol import HOST
-from forge.pricing.usage import count
+from forge.usage.counts import count
 
 _FILE_PATTERN = "opencode*.db"
 _EPOCH = datetime.fromtimestamp(0, UTC)

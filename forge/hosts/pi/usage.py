@@ -23,7 +23,7 @@ from forge.hosts.base import (
 from forge.hosts.identity import marked
 from forge.hosts.logs import LogFiles, LogFormat, Row, State
 from forge.hosts.pi.protocol import named_folder, user_folder
-from forge.pricing.usage import count
+from forge.usage.counts import count
 
 
 class PiUsage(LogFiles):
