@@ -13,7 +13,7 @@ from forge.core.events import Event, Origin
 from forge.core.responses import Usage
 from forge.core.spend import Spend
 from forge.store.local.ledgers import Ledgers
-from forge.timeline.pipeline import emit
+from forge.timeline.writing import emit
 
 ORIGIN = Origin("shop", "laptop", "dev")
 CHANGES = 1000

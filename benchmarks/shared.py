@@ -19,7 +19,7 @@ from forge import Budget
 from forge.core.context import Context
 from forge.store.postgres.connection import Connection
 from forge.store.postgres.server import Server as Target
-from forge.timeline.pipeline import emit
+from forge.timeline.writing import emit
 from tests.postgres import PROGRAMS, Server
 
 _SECONDS = 2

@@ -94,6 +94,11 @@ def open_like_folder(name: str, flags: int) -> int:
     return os.open(name, flags, _mode_inside(name) & 0o666)
 
 
+def create(path: Path) -> None:
+    """Create an empty file if there is none. It is closed to other users if its folder is."""
+    open(path, "ab", opener=open_like_folder).close()
+
+
 def make_folder(path: Path) -> None:
     """Create a folder and its parents. Each is closed to other users if its own parent is."""
     if not os.path.isdir(path):
@@ -123,11 +128,11 @@ def replace(path: Path, content: bytes, *, sync: bool = True, mode: int | None =
     """
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
 
-    def create(name: str, flags: int) -> int:
+    def opener(name: str, flags: int) -> int:
         return open_like_folder(name, flags) if mode is None else os.open(name, flags, mode)
 
     try:
-        with open(temporary, "xb", buffering=0, opener=create) as file:
+        with open(temporary, "xb", buffering=0, opener=opener) as file:
             if mode is not None:
                 os.chmod(temporary, mode)  # The umask may have taken some permissions away.
             write_all(file, content)

@@ -31,8 +31,7 @@ def _serve(idle_seconds: float) -> int:
     from forge.worker.serving import Caller, serve
 
     def execute_for(caller: Caller) -> int:
-        console = Console(caller.context, caller.stdin, caller.stdout)
-        console.await_reader = caller.await_reader  # type: ignore[method-assign]
+        console = Console(caller.context, caller.stdin, caller.stdout, caller.await_reader)
         return execute(caller.argv, console)
 
     return serve(idle_seconds, execute_for)

@@ -250,7 +250,7 @@ def test_a_closed_pipe_keeps_the_exit_code(line, code):
 
 
 def test_a_bug_is_exit_3_and_no_traceback(monkeypatch, capsys):
-    monkeypatch.setattr("forge.budget.checking.check", lambda *_: 1 / 0)
+    monkeypatch.setattr("forge.budget.check.try_check", lambda *_: 1 / 0)
     assert main(["budget", "check", "--change", "c"]) == 3
     printed, log = capsys.readouterr().err, Path.home() / ".local/state/forge-budget/crash.log"
     assert "ZeroDivisionError" in printed

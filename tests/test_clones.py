@@ -219,6 +219,18 @@ def test_a_committed_ledger_is_adopted_locally(clone):
     assert (totals()[1], noted.err) == (5001 * USD, "")
 
 
+def test_an_adopted_ledger_stays_local_once_git_has_dropped_it(shared, clone):
+    policy = Path("forge.toml").read_text()
+    write("forge.toml", "")
+    write(".forge/changes/c/budget.yaml", LEDGER)
+    clone()
+    record("--usd 1")
+    run_git("rm", "-qrf", ".forge")
+    write("forge.toml", policy)
+    record("--usd 2")
+    assert totals()[1] == 3 * USD
+
+
 def test_committed_prices_are_not_believed(repository):
     commit_policy("[budget]\nmax_usd = 25")
     run_git("switch", "-qc", "work")

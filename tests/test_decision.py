@@ -5,15 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from forge.budget.decision import Decision
+from forge.budget.decision import Decision, record_together
 from forge.budget.totals import ScopeTotals
 from forge.core import scopes
 from forge.core.context import Context
 from forge.core.entries import Entry
 from forge.core.errors import InputError
-from forge.core.measures import TOKENS
 from forge.core.responses import Price, Response, Usage
-from forge.core.spend import Counted, Spend
+from forge.core.spend import TOKENS, Counted, Spend
 from forge.core.verdict import Limit, judge
 from forge.policy.config import load_config
 from forge.policy.layers import resolve
@@ -61,9 +60,10 @@ def decide(policy_text, figures, entries, **subject):
     write("forge.toml", policy_text)
     policy = resolve(load_config([Path.cwd()]), "c", {}, Context.of_process())
     decision = Decision(figures, ScopeTotals(figures, policy, subject, NOW), NOW)
-    decision.record(
+    decision.look_up(
         entries, lambda priced, _: [("model", priced.usage, Price(priced.usage.tokens(), "test"))]
     )
+    record_together([decision], entries)
     decision.conclude()
     return decision
 

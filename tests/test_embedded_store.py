@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 from forge import Budget, StoreError, files
-from forge.budget import recording
-from forge.budget.budgets import Budgets, Request
-from forge.budget.workspace import Workspace
+from forge.budget import record as recording
+from forge.budget.budgets import Budgets, Request, open_project
 from forge.core.context import Context
 from forge.project.roots import find_project
 from forge.store.local.index import Index
@@ -227,7 +226,7 @@ def test_a_timeline_from_a_newer_forge_is_refused():
 KILLED_AT_STEP = """
 import os, sys
 from forge.cli import main
-import forge.timeline.pipeline, forge.cli.budget_record
+import forge.timeline.writing, forge.cli.budget_record
 STEPS = {"write", "fsync", "replace", "truncate", "mkdir", "unlink", "close"}
 STEPS |= {"executemany", "executescript"}
 def die_at(frame, kind, function, left=[int(sys.argv[1])]):
@@ -269,7 +268,7 @@ def test_a_failure_after_the_event_is_only_a_note():
 
 def test_the_wait_for_the_lock_is_bounded_and_check_needs_none(monkeypatch):
     record("--tokens 1")
-    monkeypatch.setattr("forge.store.local.folder.LOCK_TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr("forge.timeouts.LOCK_SECONDS", 0.05)
     with files.locked(Path(".forge/lock"), 1):
         result = record("--tokens 1")
         assert totals()[0] == 1
@@ -313,7 +312,7 @@ def test_a_rebuild_commits_in_batches_and_resumes(monkeypatch):
     INDEX.unlink()
     monkeypatch.setattr("forge.store.local.replay.BATCH_LINES", 10)
     context = Context.of_process().with_deadline(0)
-    hurried = Workspace(find_project(context), context)
+    hurried = open_project(find_project(context), context)
     for lines in (10, 20):
         with pytest.raises(StoreError, match="being rebuilt"):
             recording.record(Budgets((hurried,)), Request("c"), [])

@@ -130,14 +130,14 @@ def test_a_hook_does_not_wait_for_git_past_its_deadline(monkeypatch, tmp_path):
 def test_a_library_that_cannot_be_loaded_follows_on_error(monkeypatch):
     session = ClaudeSession()
     write("forge.toml", '[settings]\non_error = "allow"')
-    monkeypatch.setitem(sys.modules, "forge.timeline.pipeline", None)
+    monkeypatch.setitem(sys.modules, "forge.timeline.writing", None)
     payload = session.payload("PreToolUse").encode()
     reply = Hook(host_named("claude"), Context.of_process()).answer(payload).stdout
     assert (is_refused(reply), "The agent goes on" in reply["systemMessage"]) == (False, True)
 
 
 def test_a_crash_in_a_hook_refuses_the_tool_and_names_its_traceback(monkeypatch, capsys):
-    monkeypatch.setattr("forge.budget.recording.try_record", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("forge.budget.record.BudgetWrite.open", lambda *_, **__: 1 / 0)
     payload = ClaudeSession(start=False).payload("PreToolUse").encode()
     reply = Hook(host_named("claude"), Context.of_process()).answer(payload).stdout
     log = Path.home() / ".local/state/forge-budget/crash.log"

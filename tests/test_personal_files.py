@@ -36,7 +36,7 @@ def test_new_personal_files_can_be_read_only_by_their_owner(repository):
     session.log(claude_row("m", 10))
     session.tool()
     assert forge_process("budget record --usd 1", umask=0).code == 0
-    assert [name for name in open_to_others() if not name.startswith("index.sqlite")] == []
+    assert open_to_others() == []
 
 
 def test_an_earlier_personal_store_is_closed_at_the_next_write():

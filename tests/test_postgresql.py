@@ -238,7 +238,12 @@ def test_the_api_works_on_a_read_only_file_system(has_written):
     if has_written:
         record("--usd 0")
     before = snapshot()
-    program = "import forge; print(forge.Budget('c').record(usd=2).usd)"
+    program = (
+        "import forge; budget = forge.Budget('c'); budget.record(usd=1)\n"
+        "with budget.reserve(usd=5) as hold:\n"
+        "    usage = {'input_tokens': 10**6, 'output_tokens': 0}\n"
+        "    hold.record_usage({'type': 'message', 'model': 'claude-haiku-4-5', 'usage': usage})"
+    )
     script = 'mount --bind -o ro "$PWD" "$PWD" && cd "$PWD" && python -W error -c "$0"'
     done = subprocess.run([*unshare("m"), "sh", "-c", script, program], capture_output=True)
     assert (done.returncode, done.stderr, totals()[1]) == (0, b"", 2 * 10**9)
@@ -267,8 +272,8 @@ def test_a_client_that_stalls_with_the_lock_does_not_block_the_team():
     stall = (
         "import time; from forge.project.roots import find_project\n"
         "from forge.core.context import Context; context = Context.of_process()\n"
-        "from forge.budget.workspace import Workspace\n"
-        "with Workspace(find_project(context), context).store.transaction() as held:\n"
+        "from forge.budget.budgets import open_project\n"
+        "with open_project(find_project(context), context).store.transaction() as held:\n"
         "    held.totals('c'); print(flush=True); time.sleep(60)"
     )
     with subprocess.Popen(

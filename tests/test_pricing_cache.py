@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -22,13 +23,12 @@ CACHE = Path("rates.json")
 SONNET = Response("claude-sonnet-4-5", Usage(1000))
 
 HOOK = """
-import json, sys
+import json, pickle, sys
 from pathlib import Path
-from forge.core.responses import response_from_json
 from forge.pricing.pricer import Pricer
-response, moments = json.loads(sys.argv[1])
+response, moments = pickle.loads(bytes.fromhex(sys.argv[1]))
 pricer = Pricer({"mine": {"input": 10**9, "output": 10**9}}, Path("rates.json"), wait_seconds=60)
-costs = [pricer.price(response_from_json(response), each).usd_nanos for each in moments]
+costs = [pricer.price(response, each).usd_nanos for each in moments]
 pricer.save()
 print(json.dumps([costs, "genai_prices" in sys.modules]))
 """
@@ -36,7 +36,7 @@ print(json.dumps([costs, "genai_prices" in sys.modules]))
 
 def start_hook(response, moments=(NOW,)):
     path = os.pathsep.join([os.getcwd(), str(REPOSITORY)])
-    command = [sys.executable, "-c", HOOK, json.dumps([response, moments])]
+    command = [sys.executable, "-c", HOOK, pickle.dumps([response, moments]).hex()]
     return subprocess.Popen(command, stdout=subprocess.PIPE, env={"PYTHONPATH": path})
 
 

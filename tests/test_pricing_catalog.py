@@ -10,11 +10,10 @@ from genai_prices.data import providers
 from genai_prices.types import StartDateConstraint, TimeOfDateConstraint
 
 from forge.core import clock
-from forge.core.responses import Response, Usage
+from forge.core.responses import MEDIA, Response, Usage
 from forge.pricing.catalog import PUBLISHED_PERCENT, look_up
 from forge.pricing.pricer import Pricer
-from forge.pricing.rates import MEDIA, TOKEN_KINDS
-from forge.pricing.schedule import Service
+from forge.pricing.rates import TOKEN_KINDS, Service
 from forge.usage.counts import FAST_MODE, TIERS_BY_NAME
 
 MODELS = [(provider, model) for provider in providers for model in provider.models]

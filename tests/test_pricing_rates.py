@@ -1,13 +1,12 @@
 """Which rates apply: by model id, tier, region, `[prices]` and reported cost."""
 
-import json
 import random
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
-from forge.core.responses import Response, Usage, response_from_json, response_to_json, total_usage
+from forge.core.responses import Response, Usage, total_usage
 from forge.pricing.pricer import Pricer
 from forge.usage.counts import BATCH, FAST_MODE, FLEX, PRIORITY, ULTRAFAST, anthropic_response
 
@@ -228,15 +227,3 @@ def test_the_worst_case_is_tight():
     assert bound() == nanos("0.75")
     assert bound(200_000, can_write_cache=False) == nanos("0.75")
     assert bound(200_001, can_write_cache=False) == nanos("1.425006")
-
-
-def test_the_stored_form_keeps_new_fields_and_reads_the_old_one():
-    plain = Response("m", TYPICAL, BATCH, (("m", TYPICAL),), (("input_audio_tokens", 1),))
-    for response in (
-        plain,
-        plain._replace(reported_usd_nanos=0),
-        Response(*plain[:5], 1, "us", "p", (0,)),
-    ):
-        assert response_from_json(json.loads(json.dumps(response_to_json(response)))) == response
-        assert response_from_json(json.loads(json.dumps(response))) == response
-    assert len(response_to_json(plain)) == 5

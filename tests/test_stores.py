@@ -182,7 +182,7 @@ WEEKLY = 'Scope("weekly", "weekly", "week", BY_QUARTER, week_at)'
 
 def test_a_weekly_scope_is_one_row_and_one_function(tmp_path, monkeypatch):
     copy = shutil.copytree(REPOSITORY / "forge", tmp_path / "edited/forge")
-    periods, scopes = copy / "core/periods.py", copy / "core/scopes.py"
+    periods, scopes = copy / "core/clock.py", copy / "core/scopes.py"
     periods.write_text(periods.read_text() + WEEK_AT)
     with_row = scopes.read_text().replace("SHARED_SCOPES = (", f"SHARED_SCOPES = ({WEEKLY},")
     scopes.write_text(with_row.replace("    window_at,", "    window_at, week_at,"))
@@ -299,7 +299,7 @@ def test_hostile_text_stays_text():
 def test_a_record_that_blocks_every_change_by_itself_suggests_its_void():
     configure("[daily]\nmax_usd = 100")
     assert "void" not in record("--usd 60").err + record("--usd 60").err
-    assert forge(record("--usd 400").err.partition("before any reset: forge ")[2]).code == 0
+    assert forge(record("--usd 400").err.partition("undo it with: forge ")[2]).code == 0
     assert totals()[1] == 120 * 10**9
 
 

@@ -9,8 +9,8 @@ import structlog
 from forge import Budget
 from forge.core.entries import new_id
 from forge.core.events import Origin, draft
-from forge.timeline.parsing import parse_event
-from forge.timeline.pipeline import emit
+from forge.timeline.reading import parse_event
+from forge.timeline.writing import emit
 from tests.support import check, events, forge, record, timeline_file, totals
 
 ORIGIN, NOW = Origin("shop", "laptop", "dev"), "2027-01-01T00:00:00.000000Z"

@@ -44,9 +44,9 @@ pytestmark = pytest.mark.usefixtures("worker_on")
 NOBODY = 65534
 # Each names the function of the worker's after which the fault strikes.
 MOMENTS = {
-    "before any write": ("forge.budget.sides", "Side.open"),
-    "after the first store": ("forge.budget.sides", "Side.commit"),
-    "after every store": ("forge.budget.waiting", "Waiting.settle"),
+    "before any write": ("forge.budget.record", "BudgetWrite.open"),
+    "after the first store": ("forge.budget.record", "BudgetWrite.commit"),
+    "after every store": ("forge.budget.outbox", "UnsettledSpend.settle"),
     "before the reply": ("forge.cli.console", "Console.out"),
 }
 SABOTAGE = """

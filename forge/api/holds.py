@@ -10,8 +10,8 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from forge.api.verdicts import Verdict, verdict_of
+from forge.budget.holds import Held, Refusal
 from forge.budget.reported import reported_entry
-from forge.budget.reserving import Held, Refusal
 from forge.core.entries import Entry
 from forge.core.errors import InputError, StoreError
 from forge.core.spend import Spend
@@ -146,9 +146,7 @@ class Reservation:
 
     def _use(self) -> None:
         if self._is_used:
-            raise InputError(
-                "a reservation serves one block. MeteredCall reserve again for the next"
-            )
+            raise InputError("a reservation serves one block. Call reserve again for the next")
         self._is_used = True
 
     def _take(self) -> None:

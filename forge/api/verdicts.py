@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from forge.core import wording
 from forge.core.amounts import format_usd
-from forge.core.measures import TOKENS, TOOL_CALLS, USD, Measure
+from forge.core.spend import TOKENS, TOOL_CALLS, USD, Measure
 from forge.core.verdict import Judgement, Standing, Status
 from forge.metering.account import Judged
 

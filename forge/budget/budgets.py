@@ -1,31 +1,314 @@
-"""Finds the budgets that apply to a call: the project's, the user's personal one, or both."""
+"""Opens the budgets that apply to a call: the project's, the user's personal one, or both."""
 
 import os
-from collections.abc import Collection, Mapping
+import posixpath
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from forge import files
-from forge.budget.workspace import Workspace
+from forge.core.clock import stamp
 from forge.core.context import Context
-from forge.core.entries import labels
-from forge.core.errors import InputError
-from forge.core.text import storable
-from forge.policy.layers import Overrides, Policy
-from forge.policy.memory import GoodFile, PolicyMemory
+from forge.core.entries import Entry, label, labels
+from forge.core.errors import InputError, storage_faults
+from forge.core.events import Event, Origin
+from forge.core.names import folder_name, path_of
+from forge.core.responses import Price, Response, Usage
+from forge.core.text import checksum, storable
+from forge.policy.config import (
+    Config,
+    GoodFile,
+    PolicyMemory,
+    Trusted,
+    load_config,
+    load_personal_config,
+    notice_missing,
+    refuse,
+)
+from forge.policy.layers import Overrides, Policy, resolve
+from forge.policy.schema import Document
+from forge.project.git import git
 from forge.project.roots import Project
-from forge.project.user import personal_policy_path, state_folder
+from forge.project.supplied import check_policy_path, supplied_state
+from forge.project.user import keep_private, personal_policy_path, state_folder, user_name
+from forge.store.base import Store, Transaction
+from forge.store.local.folder import Folder
+from forge.store.local.store import LocalStore
+from forge.store.outbox import Outbox
+from forge.timeline.publishing import Addresses, Publisher
+
+
+class StoreChoice(NamedTuple):
+    """Says which store to use."""
+
+    #: The server's URL. With None, the embedded store is used.
+    url: str | None = None
+    #: Why the configured store cannot be used. Spend is then kept locally, and adopted later.
+    problems: tuple[str, ...] = ()
+
+
+def choose_store(document: Document, context: Context) -> StoreChoice:
+    """Return the store that forge.toml and `FORGE_STORE_URL` ask for."""
+    url, table = context.env.get("FORGE_STORE_URL", "").strip(), document.values.get("store")
+    if table is None:
+        # A broken file may have been meant to name the shared store.
+        return StoreChoice(problems=document.problems if url else ())
+    if "project" not in table:
+        problem = f'{document.name}: [store] needs a name, such as project = "shop"'
+    elif not url and not table.get("required", True):
+        context.note("FORGE_STORE_URL is not set, so this budget is local and not the team's")
+        return StoreChoice()
+    elif not url:
+        problem = (
+            f"{document.name} has a [store], but FORGE_STORE_URL is not set. Set it, or allow "
+            "a local budget with required = false under [store]"
+        )
+    elif not _has_driver():
+        problem = (
+            "[store] needs the extra forge-budget[postgres]. In your clone of Forge, run: "
+            "pip install '.[postgres]' (or: pipx inject forge-budget 'psycopg[binary]')"
+        )
+    else:
+        return StoreChoice(url)
+    return StoreChoice(problems=(problem,))
+
+
+def _has_driver() -> bool:
+    try:
+        import psycopg  # noqa: F401
+    except ImportError:
+        return False
+    return True
+
+
+if TYPE_CHECKING:
+    from forge.pricing.pricer import Pricer
+    from forge.project.refs import RefFiles
+
+_PRICE_WAIT_SECONDS = 10.0
+
+
+class OpenBudget:
+    """Gives one call the policy, the store and the prices of one budget.
+
+    It is made afresh for each call, so that an edit of the policy takes effect at once.
+    """
+
+    def __init__(self, project: Project, context: Context, config: Config, folder: Folder) -> None:
+        self.project, self.context, self.config, self.folder = project, context, config, folder
+        self.shared_url, self.store_problems = (
+            choose_store(config.document, context) if config.kind == "project" else StoreChoice()
+        )
+        self.outbox = Outbox(folder)
+        #: Where writes wait for this store. The last may be one that another budget keeps for it.
+        self.outboxes = [] if self.name == "local" else [self.outbox]
+        #: Until this is set, not even a cache is written, because `check` must change no file.
+        self.may_write = False
+        self._missing_policy: Sequence[str] = ()
+        if not (config.has_settings or config.document.problems):
+            had_policy = os.path.exists(folder.readable().policy_mark)
+            self._missing_policy = notice_missing(config, folder.policy_mark, had_policy, context)
+
+    @property
+    def name(self) -> str:
+        """Which store this is. It is "personal", "shared" or "local"."""
+        if self.config.kind == "project":
+            return "shared" if self.shared_url else "local"
+        return self.config.kind
+
+    @property
+    def project_key(self) -> str:
+        """A name for the project that no other project on this machine has."""
+        return project_key(self.project)
+
+    @property
+    def id_prefix(self) -> str:
+        """What a budget that spans projects puts before this project's `--id`s."""
+        return f"shared-{self.origin.project}" if self.shared_url else self.project_key
+
+    @property
+    def allows_on_error(self) -> bool:
+        """Whether an agent may go on while this budget cannot be checked."""
+        return self.config.settings.on_error == "allow"
+
+    @property
+    def alert_addresses(self) -> Addresses:
+        """Where alerts go. A repository can set variables, so none counts for a personal alert."""
+        if self.config.kind != "project":
+            urls = self.config.table("alerts").get("to", ())
+            return Addresses(urls, self.config.source("alerts"))
+        url = self.context.env.get("FORGE_WEBHOOK_URL", "").strip()
+        return Addresses((url,) if url else (), "FORGE_WEBHOOK_URL")
+
+    @cached_property
+    def actor(self) -> str:
+        """Who is spending, unless the caller names someone."""
+        name = self.context.env.get("FORGE_ACTOR", "").strip()
+        if not name and self.config.settings.actor == "git":
+            name = git(self.context, self.project.root, "config", "user.email")
+        return label(name or user_name(self.context))
+
+    @cached_property
+    def store(self) -> Store:
+        """The store that takes new spend. It is the local one if the server is misconfigured."""
+        if not self.shared_url:
+            return self.local_store
+        from forge.store.postgres.store import PostgresStore
+
+        return PostgresStore(self.shared_url, self.origin, self.folder)
+
+    @cached_property
+    def local_store(self) -> Store:
+        """This machine's own files. For a shared budget they are a copy of its own events."""
+        return LocalStore(self.folder)
+
+    def configured_store(self) -> Store:
+        """Return the store, for work that must not fall back on the local one."""
+        refuse(self.store_problems)
+        return self.store
+
+    @contextmanager
+    def writing(self, publisher: Publisher) -> Iterator["Writer"]:
+        """Lock the budget, and give the block a way to read it and add events to it."""
+        prepare_to_write()
+        with storage_faults():
+            self._keep_private()
+        with storage_faults(), self.store.transaction() as transaction:
+            yield Writer(self, transaction, publisher)
+            self._remember_policy()
+            if self.project.trusted:
+                self.project.trusted.save()
+            if self.project.worktree:
+                self.project.worktree.note_if_main()
+
+    def _keep_private(self) -> None:
+        if self.folder.path.is_relative_to(state_folder(self.context)):
+            keep_private(self.context)
+
+    def _remember_policy(self) -> None:
+        """Leave a mark that says this project has had a forge.toml."""
+        config, mark = self.config, self.folder.policy_mark
+        if config.has_settings and config.kind == "project" and not os.path.exists(mark):
+            with suppress(OSError):
+                mark.touch()
+
+    def undelivered(self) -> dict[Path, Outbox]:
+        """Return each write that this budget's store has yet to receive, oldest first."""
+        found = [(path, outbox) for outbox in self.outboxes for path in outbox.waiting()]
+        return dict(sorted(found, key=lambda each: each[0].name))
+
+    @cached_property
+    def pricer(self) -> "Pricer":
+        """The pricer for this budget's `[prices]`."""
+        from forge.pricing.pricer import Pricer
+
+        prices, cache = self.config.table("prices"), path_of(self.folder.path, "rates.json")
+        wait = self.context.seconds_left(_PRICE_WAIT_SECONDS)
+        return Pricer(prices, cache, wait_seconds=wait, read_only=not self.may_write)
+
+    def price(self, response: Response, spent_at: str) -> list[tuple[str, Usage, Price]]:
+        """Price a response. Passing this method around does not load the pricer."""
+        return self.pricer.price_by_model(response, spent_at)
+
+    def prepare_to_price(self) -> None:
+        """Create the folder in which rates are cached."""
+        self.may_write = True
+        with suppress(OSError):  # Prices do without a cache, and a write reports its own fault.
+            self._keep_private()
+            self.folder.prepare()
+
+    def prepare_prices(self, entries: Sequence[Entry]) -> None:
+        """Look up rates before a transaction, so that no lock is held during a slow import."""
+        unpriced = [(e.response, e.spent_at) for e in entries if e.response and e.usd_nanos is None]
+        self.may_write = True
+        if unpriced:
+            self.prepare_to_price()
+            now = self.context.timestamp()
+            for response, spent_at in unpriced:
+                self.pricer.prepare(response, spent_at or now)
+            self.pricer.save()
+
+    @cached_property
+    def origin(self) -> Origin:
+        """Who is writing events, and where."""
+        import socket
+
+        project = self.config.table("store").get("project") or self.project.main_root.name
+        machine = socket.gethostname()
+        return Origin(label(project), label(machine), self.actor, bool(self.shared_url))
+
+    def policy(
+        self, change: str, overrides: Overrides | None = None, actor: str | None = None
+    ) -> Policy:
+        """Return a change's policy, with every problem that keeps it from being checked."""
+        actor = (actor or self.actor) if self.config.table("actors") else None
+        policy = resolve(self.config, change, overrides or {}, self.context, actor)
+        problems = (*policy.problems, *self.store_problems, *self._missing_policy)
+        return policy._replace(problems=tuple(dict.fromkeys(problems)))
+
+
+class Writer:
+    """Reads a budget and adds events to it, while no one else can."""
+
+    def __init__(self, budget: OpenBudget, transaction: Transaction, publisher: Publisher) -> None:
+        self.transaction = transaction
+        self.now = budget.context.now()
+        self._origin, self._publisher = budget.origin, publisher
+        self._addresses = budget.alert_addresses
+
+    def append(self, drafts: Sequence[Event], already_stored: Sequence[Event] = ()) -> list[Event]:
+        """Finish the drafts and store them, and return the finished events. Call it only once."""
+        from forge.timeline.writing import emit
+
+        timestamp = stamp(self.now)
+        lines = emit(drafts, self._origin, timestamp)
+        earlier = emit(already_stored, self._origin, timestamp) if already_stored else []
+        self.transaction.append(lines, earlier)
+        self._publisher.add([*earlier, *lines], self._addresses)
+        return [line.event for line in lines]
+
+
+def project_config(
+    project: Project, context: Context, memory: PolicyMemory | None = None
+) -> Config:
+    """Read a project's forge.toml, from the trusted ref if there is one."""
+    ref, check = project.trusted, partial(check_policy_path, context=context)
+    if not ref:
+        return load_config(project.policy_roots, memory=memory, check_path=check)
+    return load_config(project.policy_roots, trusted_files(project, ref), check_path=check)
+
+
+def trusted_files(project: Project, ref: "RefFiles") -> Trusted:
+    """Return a git ref's policy files, as seen from a project's root."""
+
+    def content(name: str) -> bytes | None:
+        return ref.content(posixpath.normpath(f"{project.inside.as_posix()}/{name}"))
+
+    return Trusted(ref.ref, content, ref.problem)
+
+
+def outbox_for_project(key: str, context: Context) -> Outbox:
+    """Return where the personal budget leaves the writes that a project has yet to receive."""
+    return Outbox(Folder(state_folder(context), context), f"for-projects/{key}")
+
+
+def prepare_to_write() -> None:
+    """Load the timeline's pipeline. That is slow, so do it before others wait for a lock."""
+    import_module("forge.timeline.writing")
 
 
 class Budgets(NamedTuple):
     """The budgets that spend counts against. There is at least one."""
 
     #: The project's budget comes first. That is also the order in which they are locked.
-    all: tuple[Workspace, ...]
+    all: tuple[OpenBudget, ...]
 
     @property
-    def main(self) -> Workspace:
+    def main(self) -> OpenBudget:
         """The budget whose ledger a verdict shows. It is the project's if that is among them."""
         return self.all[0]
 
@@ -53,10 +336,15 @@ class Request(NamedTuple):
     announced_in: Collection[str] = ()
     #: The id of a hold that ends with this write.
     ends_hold: str | None = None
+    #: Whether an earlier try at this write may have stored some of its entries.
+    may_be_stored: bool = False
+    #: For a budget that spans projects: what it calls this one, and puts before its `--id`s.
+    project_name: str | None = None
+    id_prefix: str | None = None
 
-    def policy(self, workspace: Workspace) -> Policy:
+    def policy(self, budget: OpenBudget) -> Policy:
         """Return the policy that one budget has for this request."""
-        return workspace.policy(self.change, self.overrides, self.actor)
+        return budget.policy(self.change, self.overrides, self.actor)
 
     def subject(self) -> dict[str, str]:
         """Return the event fields that name the session and the actor, as far as they are given."""
@@ -65,19 +353,34 @@ class Request(NamedTuple):
 
 def open_budgets(project: Project, context: Context, memory: PolicyMemory | None = None) -> Budgets:
     """Return a project's budget, and the personal one if the user has it."""
-    personal = open_personal(project, context, memory)
-    own = Workspace(project, context, memory)
-    return Budgets((own, personal) if personal else (own,))
+    personal, own = open_personal(project, context, memory), open_project(project, context, memory)
+    if not personal:
+        return Budgets((own,))
+    # Each user of a folder has a personal budget of their own.
+    user = checksum(str(personal.folder.path))
+    personal.outboxes.append(Outbox(own.folder, f"outbox/for-{user}"))
+    return Budgets((own, personal))
+
+
+def open_project(
+    project: Project, context: Context, memory: PolicyMemory | None = None
+) -> OpenBudget:
+    """Return a project's own budget. `memory` has the last good policy of a session or a run."""
+    config = project_config(project, context, memory)
+    budget = OpenBudget(project, context, config, project_folder(project, context))
+    budget.outboxes.append(outbox_for_project(budget.project_key, context))
+    return budget
 
 
 def open_personal(
     project: Project, context: Context, memory: PolicyMemory | None = None
-) -> Workspace | None:
+) -> OpenBudget | None:
     """Return the user's personal budget, or None if they have no personal policy."""
     path = personal_policy_path(context)
     had_one = memory and memory.had(storable(str(path)))
     if os.path.lexists(path) or had_one or _may_be_hidden(path, context):
-        return Workspace(project, context, memory, personal=True)
+        config = load_personal_config(path, memory)
+        return OpenBudget(project, context, config, Folder(state_folder(context), context))
     return None
 
 
@@ -90,7 +393,7 @@ def _may_be_hidden(path: Path, context: Context) -> bool:
     return any(map(os.path.lexists, signs)) and files.is_out_of_reach(path)
 
 
-def require_personal(project: Project, context: Context) -> Workspace:
+def require_personal(project: Project, context: Context) -> OpenBudget:
     """Return the personal budget, for a command that was given `--global`."""
     personal = open_personal(project, context)
     if not personal:
@@ -107,3 +410,35 @@ def policy_memory(
     """Return the memory of a session or a run, given the good policy files that it has seen."""
     worktree = project.worktree
     return PolicyMemory(files or {}, worktree.position if worktree else str, context)
+
+
+def project_folder(project: Project, context: Context) -> Folder:
+    """Return where a project keeps its spend. That is `.forge/`, unless it came with a clone."""
+    supplied, place = supplied_state(project.state_dir, context), project.backup(context)
+    refuge = place.path if place else state_folder(context) / "projects" / project_key(project)
+    on_lock = place.remember if place else None
+    if not supplied.foreign:
+        return Folder(
+            supplied.path,
+            context,
+            backup=refuge if place or os.path.isdir(refuge) else None,
+            former=project.former_state_dir,
+            committed_ledgers=supplied.ledgers,
+            on_lock=on_lock,
+        )
+    context.note(supplied.advice(refuge))
+    has_plain_ledgers = not any(name.lower().startswith("changes") for name in supplied.foreign)
+    return Folder(
+        refuge,
+        context,
+        former=supplied.path if has_plain_ledgers and supplied.is_own(".") else None,
+        earlier_timeline=list(supplied.own_files("timeline/????-??.jsonl")),
+        committed_ledgers=supplied.ledgers,
+        on_lock=on_lock,
+    )
+
+
+def project_key(project: Project) -> str:
+    """Return a name for a project that no other project on this machine has."""
+    root = project.main_root
+    return folder_name(f"{storable(root.name)}-{checksum(str(root))}")

@@ -1,19 +1,21 @@
 """Resets or closes a change, and voids one event. Each adds an event, and none removes one."""
 
-from forge.budget import delivery
-from forge.budget.budgets import Budgets
-from forge.budget.faults import storage_faults
+from datetime import timedelta
+
+from forge.budget import outbox
+from forge.budget.budgets import Budgets, OpenBudget
 from forge.budget.renames import follow_renames
-from forge.budget.workspace import Workspace
-from forge.core import events, keys
+from forge.core import clock, events
 from forge.core.entries import labels
-from forge.core.errors import DamagedLedgerError, InputError
-from forge.core.events import Event, EventFilter
+from forge.core.errors import DamagedLedgerError, InputError, storage_faults
+from forge.core.events import CLOSED, RECORD, Event, EventFilter
 from forge.core.responses import Usage
 from forge.core.spend import Ledger, Spend
 from forge.core.text import shown
 from forge.policy.config import refuse
-from forge.timeline.outlet import Outlet
+from forge.project.branches import read_branches
+from forge.store.local.store import LocalStore
+from forge.timeline.publishing import Publisher
 
 # These are copied to the void, so that a plain sum is right for every grouping.
 _ATTRIBUTION = (
@@ -46,11 +48,11 @@ def reset(
 
     Closing is a reset with a mark, so that an older version of Forge understands it too.
     """
-    workspace = budgets.main
-    with Outlet(workspace.context) as outlet:
-        deliver_waiting_spend(budgets, outlet)
-        follow_renames(workspace, change, outlet)
-        with workspace.writing(outlet) as writer:
+    budget = budgets.main
+    with Publisher(budget.context) as publisher:
+        deliver_waiting_spend(budgets, publisher)
+        follow_renames(budget, change, publisher)
+        with budget.writing(publisher) as writer:
             try:
                 ledger, damaged = writer.transaction.totals(change).ledger, False
             except DamagedLedgerError:
@@ -70,15 +72,15 @@ def void(budgets: Budgets, event_id: str, reason: str, actor: str | None) -> Eve
     If this is cut short between two budgets, running it again finishes the job.
     """
     undone, is_known = [], False
-    with Outlet(budgets.context) as outlet:
-        deliver_waiting_spend(budgets, outlet)
+    with Publisher(budgets.context) as publisher:
+        deliver_waiting_spend(budgets, publisher)
         fields = labels(voids=event_id, reason=reason, voided_by=actor or budgets.main.actor)
-        for workspace in budgets.all:
+        for budget in budgets.all:
             with storage_faults():
-                original = next(workspace.store.events(EventFilter(id=event_id)), None)
+                original = next(budget.store.events(EventFilter(id=event_id)), None)
             if original:
                 is_known = True
-                undone += _undo(workspace, original, fields, outlet)
+                undone += _undo(budget, original, fields, publisher)
     if not is_known:
         raise InputError(f"no event has the id {shown(event_id)}. Find ids with: forge timeline")
     if not undone:
@@ -86,22 +88,22 @@ def void(budgets: Budgets, event_id: str, reason: str, actor: str | None) -> Eve
     return undone[0]
 
 
-def deliver_waiting_spend(budgets: Budgets, outlet: Outlet) -> None:
+def deliver_waiting_spend(budgets: Budgets, publisher: Publisher) -> None:
     """Empty the outboxes first, because a correction must come after the spend that it corrects."""
     refuse(budgets.main.store_problems)
-    for workspace in reversed(budgets.all):
-        delivery.deliver(workspace, outlet)
+    for budget in reversed(budgets.all):
+        outbox.deliver(budget, publisher)
 
 
-def _undo(workspace: Workspace, original: Event, fields: Event, outlet: Outlet) -> list[Event]:
+def _undo(budget: OpenBudget, original: Event, fields: Event, publisher: Publisher) -> list[Event]:
     event_id, change, kind = original["id"], original["change"], original["event"]
     if kind not in (events.RECORD, events.GRANT):
         raise InputError(
             f"{event_id} is a {kind}, and only a budget.record or a grant can be voided"
         )
-    with workspace.writing(outlet) as writer:
+    with budget.writing(publisher) as writer:
         ledger = writer.transaction.totals(change).ledger
-        if writer.transaction.seen([keys.void_key(event_id)]):
+        if writer.transaction.seen([events.void_key(event_id)]):
             return writer.append([])
         event = _refund(original, ledger) if kind == events.RECORD else _revocation(original)
         return writer.append([*events.adoption(change, ledger), event | fields])[-1:]
@@ -126,3 +128,33 @@ def _refund(original: Event, ledger: Ledger) -> Event:
 def _revocation(grant: Event) -> Event:
     event = events.draft(events.REVOKE, grant["change"]) | {"granted_at": grant["timestamp"]}
     return event | {name: grant[name] for name in _OF_GRANT if name in grant}
+
+
+#: A branch that only a teammate has had may just not be pushed yet, so it gets this long.
+_TEAMMATES_GRACE = timedelta(days=14)
+
+
+def finished_changes(budget: OpenBudget) -> dict[str, str]:
+    """Return each open change whose branch is finished, with "merged" or "deleted" beside it."""
+    worktree, context = budget.project.worktree, budget.context
+    if not worktree:
+        raise InputError("--merged needs a git repository. Name one change with --change instead")
+    branches, store = read_branches(worktree, context), budget.configured_store()
+    were_branches, seen_here, active = set(), set(branches.once_checked_out), set()
+    recently = clock.stamp(context.now() - _TEAMMATES_GRACE)
+    with storage_faults():
+        ledgers = store.ledgers().readable
+        for event in store.events(EventFilter(kinds=(RECORD,))):
+            if event.get("branch"):
+                were_branches.add(event["change"])
+            if event["timestamp"] > recently:
+                active.add(event["change"])
+        if budget.shared_url:
+            own = LocalStore(budget.folder).events(EventFilter(kinds=(RECORD,)))
+            seen_here |= {event["change"] for event in own if event.get("branch")}
+    gone = seen_here | (were_branches - active if budget.shared_url else were_branches)
+    reasons = dict.fromkeys(gone - branches.existing, "deleted") | dict.fromkeys(
+        branches.merged, "merged"
+    )
+    open_changes = [name for name, ledger in ledgers.items() if ledger.status != CLOSED]
+    return {name: reasons[name] for name in sorted(open_changes) if name in reasons}

@@ -1,15 +1,16 @@
 """Decides which events follow from new spend.
 
-The decision only reads, and knows no particular store. Its caller holds the transaction.
+Recording, delivery, `check` and dry runs all begin with `decide`. A decision only reads, and knows
+no particular store. Its caller holds the transaction.
 """
 
 from collections.abc import Sequence
 from datetime import datetime
 
-from forge.budget.additions import PriceFunction, additions
-from forge.budget.duplicates import Duplicates
+from forge.budget.budgets import OpenBudget, Request
+from forge.budget.duplicates import Duplicates, PriceFunction, additions
 from forge.budget.totals import ScopeTotals
-from forge.core import clock, events, keys
+from forge.core import clock, events
 from forge.core.entries import Entry, label, labels, part_id
 from forge.core.events import Event
 from forge.core.spend import Spend
@@ -37,6 +38,8 @@ class Decision:
         self.notes: list[str] = []
         #: The ids of the events that an earlier try at this write has stored.
         self.stored_ids: set[str] = set()
+        #: The ids of the entries that are a caller's retry of spend that the store has.
+        self.retries: set[str] = set()
         self._reader, self._timestamp, self._key_prefix = reader, clock.stamp(now), key_prefix
         self._before = totals.judgement().standings
         #: The fields that every record of this write has, such as the ceilings in force.
@@ -46,15 +49,12 @@ class Decision:
 
     def announce(self, draft: Event) -> None:
         """Add an event that is not spend, unless it is already logged."""
-        is_start = draft["event"] == events.SESSION_STARTED
-        is_known = is_start and self._reader.session_history(draft["session"]).started
-        if not is_known and draft.get("id") not in self.stored_ids:
+        if draft["event"] == events.SESSION_STARTED:
+            is_known = bool(self._reader.session_history(draft["session"]).started)
+        else:
+            is_known = bool(self._reader.stored_ids([draft["id"]]))
+        if not is_known:
             self.drafts.append(labels(actor=self.totals.subject.get("actor")) | draft)
-
-    def record(self, entries: Sequence[Entry], price: PriceFunction) -> None:
-        """Add the entries in order, leaving out whatever is already counted."""
-        self.look_up(entries, price)
-        record_together([self], entries)
 
     def look_up(self, entries: Sequence[Entry], price: PriceFunction) -> None:
         """Find out which of the entries the store has already counted. Call this before `add`."""
@@ -78,6 +78,7 @@ class Decision:
             self._duplicates.refuse_unless_retry(entry, earlier)
             key = shown(entry.labels["key"])
             self.notes.append(f"id {key} is already recorded, so it was not counted again")
+            self.retries.add(entry.id)
             return False
         logged_at = entry.spent_at or self._timestamp
         # Spend that a log dates in the future counts now, or it would escape today's ceiling.
@@ -103,8 +104,8 @@ class Decision:
                 worsened = STATUSES.index(now.status) > STATUSES.index(before.status)
                 candidates.append((self._alert(now), worsened))
         # A ceiling lowered below the total, or a crash, leaves a crossing with no event yet.
-        raised = self._reader.seen([keys.alert_key(a) for a, worse in candidates if not worse])
-        self.drafts += [alert for alert, _ in candidates if keys.alert_key(alert) not in raised]
+        raised = self._reader.seen([events.alert_key(a) for a, worse in candidates if not worse])
+        self.drafts += [alert for alert, _ in candidates if events.alert_key(alert) not in raised]
         return judgement
 
     def _with_prefix(self, entry: Entry) -> Entry:
@@ -131,9 +132,9 @@ class Decision:
 
     def _note_new_estimates(self) -> None:
         estimates = {e["model"]: e["price_source"] for e in self.drafts if e.get("price_estimated")}
-        known = self._reader.seen([keys.estimate_key(model) for model in estimates])
+        known = self._reader.seen([events.estimate_key(model) for model in estimates])
         for model, source in estimates.items():
-            if keys.estimate_key(model) not in known:
+            if events.estimate_key(model) not in known:
                 self.notes.append(
                     f"the price of {shown(model)} is an estimate ({source}). To set it, give "
                     "input, output, cache_read and cache_write, in dollars per million tokens, "
@@ -157,8 +158,37 @@ class Decision:
                 actor=actor or self.totals.subject.get("actor"),
                 session=self.totals.subject.get("session"),
                 window=limit.scope.window,
+                project=self.record_fields.get("project"),
             ),
         }
+
+
+def read_totals(budget: OpenBudget, reader: Reader, request: Request, now: datetime) -> ScopeTotals:
+    """Return the totals that a budget's policy needs for a request."""
+    knows_session = not budget.shared_url and budget.name in request.announced_in
+    policy = request.policy(budget)
+    return ScopeTotals(reader, policy, request.subject(), now, knows_session=knows_session)
+
+
+def decide(
+    budget: OpenBudget,
+    reader: Reader,
+    request: Request,
+    entries: Sequence[Entry],
+    now: datetime,
+    totals: ScopeTotals | None = None,
+) -> Decision:
+    """Read all that it takes to add some entries to a budget. `record_together` then adds them."""
+    spans_projects = budget.config.spans_projects
+    prefix = request.id_prefix if spans_projects else None
+    totals = totals or read_totals(budget, reader, request, now)
+    decision = Decision(reader, totals, now, prefix or "")
+    if spans_projects and request.project_name:
+        decision.record_fields["project"] = request.project_name
+    if request.may_be_stored:
+        decision.stored_ids = reader.stored_ids([entry.id for entry in entries])
+    decision.look_up(entries, budget.price)
+    return decision
 
 
 def record_together(decisions: Sequence[Decision], entries: Sequence[Entry]) -> list[Entry]:
@@ -168,10 +198,15 @@ def record_together(decisions: Sequence[Decision], entries: Sequence[Entry]) -> 
     """
     admitted = []
     for entry in entries:
-        if not (entry.needs_admission and any(d.totals.status() == "exceeded" for d in decisions)):
+        if entry.needs_admission and any(d.totals.status() == "exceeded" for d in decisions):
+            continue
+        own = entry
+        # The project knows best whether a caller's id is new. It may have moved, or begun afresh.
+        for decision in decisions:
+            if decision.add(own) and "host" not in entry.labels:
+                own = entry._replace(identity="new")
+            elif entry.id in decision.retries:
+                break
+        else:
             admitted.append(entry)
-            for decision in decisions:
-                # The project knows best whether a caller's id is new, since it may start afresh.
-                if decision.add(entry) and "host" not in entry.labels:
-                    entry = entry._replace(identity="new")
     return admitted

@@ -1,24 +1,12 @@
-"""Turns failures into sentences, and keeps the traceback of a crash where it can be found."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""Turns a failure into a sentence, and keeps the traceback of a crash where it can be found."""
 
 from forge import files
 from forge.core.context import Context
-from forge.core.errors import ForgeError, StoreError, describe
+from forge.core.errors import ForgeError, describe
 from forge.core.version import __version__
 from forge.project.user import state_folder
 
 _MAX_CRASH_LOG_BYTES = 1024 * 1024
-
-
-@contextmanager
-def storage_faults() -> Iterator[None]:
-    """Raise a `StoreError` for whichever system call fails in the block."""
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(describe(error)) from error
 
 
 def explain(error: Exception, context: Context) -> str:

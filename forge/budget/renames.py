@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from forge.budget.faults import storage_faults
-from forge.budget.workspace import Workspace
+from forge.budget.budgets import OpenBudget
 from forge.core import events
+from forge.core.errors import storage_faults
 from forge.core.events import Event, EventFilter
 from forge.core.spend import Spend, total_spend
 from forge.core.text import shown
 from forge.project.branches import Rename, renames_of
 from forge.store.base import Reader
-from forge.timeline.outlet import Outlet
+from forge.timeline.publishing import Publisher
 
 
 class _Move(NamedTuple):
@@ -21,34 +21,34 @@ class _Move(NamedTuple):
     spend: Spend
 
 
-def spend_to_follow(workspace: Workspace, change: str, present: Spend) -> Spend:
+def spend_to_follow(budget: OpenBudget, change: str, present: Spend) -> Spend:
     """Return what the next write will add to a change's ledger, from its branch's former names."""
-    return _at_least(present, *(move.spend for move in _moves(workspace, change))).minus(present)
+    return _at_least(present, *(move.spend for move in _moves(budget, change))).minus(present)
 
 
-def follow_renames(workspace: Workspace, change: str, outlet: Outlet) -> None:
+def follow_renames(budget: OpenBudget, change: str, publisher: Publisher) -> None:
     """Move the spend of a branch's former names to its present one, once for each rename."""
     with storage_faults():
-        moves = list(_moves(workspace, change))
+        moves = list(_moves(budget, change))
     for rename, spend in moves:
-        with workspace.writing(outlet) as writer:
-            is_done = writer.transaction.stored_ids([rename.id], None)
+        with budget.writing(publisher) as writer:
+            is_done = writer.transaction.stored_ids([rename.id])
             drafts = _drafts(writer.transaction, change, _Move(rename, spend))
             # Teammates may still be working under the former name, so there it keeps its spend.
-            writer.append([] if is_done else drafts[: 1 if workspace.shared_url else None])
+            writer.append([] if is_done else drafts[: 1 if budget.shared_url else None])
         if any(spend):
-            workspace.context.note(
+            budget.context.note(
                 f"the branch {shown(rename.former)} is now {shown(change)}, and its spend has "
                 f"followed it ({spend.summary()}). Grants and its policy file keep the old name"
             )
 
 
-def _moves(workspace: Workspace, change: str) -> Iterator[_Move]:
-    worktree = None if workspace.config.personal else workspace.project.worktree
-    for rename in renames_of(worktree, change, workspace.context) if worktree else ():
-        store, former = workspace.store, rename.former
+def _moves(budget: OpenBudget, change: str) -> Iterator[_Move]:
+    worktree = budget.project.worktree if budget.config.limits_changes else None
+    for rename in renames_of(worktree, change, budget.context) if worktree else ():
+        store, former = budget.store, rename.former
         spend = store.totals(former).ledger.spend
-        if former != change and any(spend) and not store.stored_ids([rename.id], None):
+        if former != change and any(spend) and not store.stored_ids([rename.id]):
             # A new branch may have taken the former name since, and what it spent stays its own.
             since = EventFilter(former, (events.RECORD, events.VOID), since=rename.done_by)
             later = total_spend(map(events.spend_of, store.events(since)))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from forge.core.amounts import parse_count, parse_usd
 from forge.core.entries import Entry, labels, new_id
 from forge.core.errors import InputError
-from forge.core.measures import MEASURES
 from forge.core.responses import Response, Usage
+from forge.core.spend import MEASURES
 from forge.policy.layers import Overrides
 from forge.policy.values import parse_ceiling
 

@@ -8,8 +8,7 @@ from importlib import import_module
 
 from forge import __version__
 from forge.cli.console import Console, Exit
-from forge.core.attempts import Attempt
-from forge.core.context import Context
+from forge.core.context import Attempt, Context
 from forge.core.errors import InputError, PolicyError
 from forge.core.text import near_miss, shown
 from forge.worker.client import Call
@@ -77,7 +76,7 @@ def execute(argv: list[str], console: Console) -> int:
 
 def _resuming(call: Call) -> Console:
     """Return the console on which this process goes on where the worker left off, if it began."""
-    attempt = Attempt(call.id, call.writes)
+    attempt = Attempt(call.id, is_repeat=call.was_sent)
     context = Context.of_process()._replace(deadline=call.deadline, attempt=attempt)
     stdin = sys.stdin if call.stdin is None else io.TextIOWrapper(io.BytesIO(call.stdin))
     return Console(context, stdin, None if call.has_replied else sys.stdout)

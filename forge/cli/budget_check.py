@@ -18,7 +18,7 @@ Example:
   forge budget check --change checkout --max-usd 5
 """
 
-from forge.budget import checking
+from forge.budget.check import check
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_request
 from forge.cli.console import Console
@@ -28,7 +28,7 @@ from forge.cli.hints import note_stopped_session
 def run(arguments: Arguments, console: Console) -> int:
     """Judge the change, and print the verdict."""
     budgets, request = open_request(arguments, console)
-    judgement = checking.check(budgets, request)
+    judgement = check(budgets, request)
     if not request.session and judgement.status != "exceeded":
         note_stopped_session(budgets, request)
     return console.verdict(judgement, as_json=arguments["json"])

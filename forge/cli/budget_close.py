@@ -20,12 +20,11 @@ Example:
 import os
 
 from forge.budget import corrections
-from forge.budget.closing import finished_changes
-from forge.budget.faults import storage_faults
+from forge.budget.corrections import finished_changes
 from forge.cli.arguments import Arguments
 from forge.cli.common import chosen_budgets, request_to
 from forge.cli.console import Console, Exit
-from forge.core.errors import InputError
+from forge.core.errors import InputError, storage_faults
 from forge.core.events import CLOSED
 from forge.core.spend import Ledger, Spend
 from forge.core.text import printable, shown
@@ -37,13 +36,13 @@ def run(arguments: Arguments, console: Console) -> int:
         raise InputError("--merged and --change exclude each other. Give one")
     budgets = chosen_budgets(arguments, console)
     request = request_to(budgets, arguments, needs_change=not arguments["merged"])
-    workspace = budgets.main
-    reasons = finished_changes(workspace) if arguments["merged"] else {request.change: "named"}
+    budget = budgets.main
+    reasons = finished_changes(budget) if arguments["merged"] else {request.change: "named"}
     with storage_faults():
-        ledgers, damaged = workspace.configured_store().ledgers()
+        ledgers, damaged = budget.configured_store().ledgers()
     rows = []
     for change, reason in reasons.items():
-        if change not in ledgers and change not in damaged and not workspace.undelivered():
+        if change not in ledgers and change not in damaged and not budget.undelivered():
             raise InputError(
                 f"{shown(change)} has spent nothing. See the changes with: forge budget status"
             )
@@ -62,7 +61,7 @@ def run(arguments: Arguments, console: Console) -> int:
             verb = "Would close" if arguments["dry_run"] else "Closed"
             why = "" if reason == "named" else f" (its branch is {reason})"
             console.out(printable(f"{verb} {change}{why}: {spend.summary()}"))
-        path = workspace.config.change_file(change)
+        path = budget.config.change_file(change)
         if os.path.exists(path):
             console.note(f"{path} would also apply to a new change of that name. You may delete it")
     if arguments["json"]:

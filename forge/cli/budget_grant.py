@@ -24,29 +24,28 @@ Example:
   forge budget grant --usd 5 --reason "finish the migration"
 """
 
-from forge.budget import checking
-from forge.budget.faults import storage_faults
-from forge.budget.granting import SCOPE_NAMES, Wish, grant
+from forge.budget.check import try_check
+from forge.budget.grants import SCOPE_NAMES, GrantRequest, grant
 from forge.cli.arguments import Arguments, choice, flag
 from forge.cli.common import chosen_budgets, request_to
 from forge.cli.console import Console, Exit
 from forge.cli.hints import latest_session
 from forge.core import wording
-from forge.core.errors import InputError
-from forge.core.measures import MEASURES
+from forge.core.errors import InputError, storage_faults
+from forge.core.spend import MEASURES
 from forge.core.text import printable
 
 
 def run(arguments: Arguments, console: Console) -> int:
     """Raise the ceilings, and say whether anything else still stops the agent."""
-    wish = _wish(arguments)
+    asked = _wish(arguments)
     budgets = chosen_budgets(arguments, console).without_unused_project()
-    request = request_to(budgets, arguments, needs_change=wish.scope == "change")
+    request = request_to(budgets, arguments, needs_change=asked.scope == "change")
     if not request.session:
         with storage_faults():
             request = request._replace(session=latest_session(budgets.main, request.change))
-    grants = grant(budgets, request, wish)
-    judgement = checking.try_check(budgets, request).judgement
+    grants = grant(budgets, request, asked)
+    judgement = try_check(budgets, request).judgement
     console.note(*(f"still over budget: {each}" for each in judgement.having("exceeded")))
     console.note(*wording.remedies(judgement))
     if arguments["json"]:
@@ -57,7 +56,7 @@ def run(arguments: Arguments, console: Console) -> int:
     return Exit.OK
 
 
-def _wish(arguments: Arguments) -> Wish:
+def _wish(arguments: Arguments) -> GrantRequest:
     amounts = {
         measure: measure.parse(arguments[measure.name], flag(measure.name))
         for measure in MEASURES
@@ -71,6 +70,6 @@ def _wish(arguments: Arguments) -> Wish:
     scope = (
         None if arguments["scope"] is None else choice(arguments["scope"], SCOPE_NAMES, "--scope")
     )
-    return Wish(
+    return GrantRequest(
         amounts, arguments["reason"], scope, bool(arguments["session"]), bool(arguments["actor"])
     )

@@ -31,8 +31,7 @@ Example:
 
 from collections.abc import Iterator
 
-from forge.budget import recording
-from forge.budget.outcome import Outcome
+from forge.budget.record import Outcome, record
 from forge.budget.reported import reported_entry
 from forge.cli.arguments import Arguments, flag
 from forge.cli.common import open_request
@@ -49,9 +48,10 @@ def run(arguments: Arguments, console: Console) -> int:
         entry = reported_entry(arguments, flag)
         if attempt := console.context.attempt:
             entry = entry._replace(id=attempt.entry_id())
-        outcome = recording.record(*open_request(arguments, console), [entry])
+        outcome = record(*open_request(arguments, console), [entry])
     except Exception as error:
-        error.add_note(_fate_of_spend(error))
+        if not hasattr(error, "__notes__"):
+            error.add_note(_fate_of_spend(error))
         raise
     code = console.verdict(outcome.judgement, as_json=arguments["json"])
     console.note(*_hints(entry, outcome))
@@ -63,12 +63,12 @@ def _hints(entry: Entry, outcome: Outcome) -> Iterator[str]:
     unpriced = entry.tokens and "model" in entry.labels and not entry.usd_nanos
     if unpriced and any(each.limit.measure.is_money for each in standings):
         yield "--tokens is never priced: to count dollars, give --input-tokens and --output-tokens"
-    # A reset would put such a record beyond `void`, and leave every change blocked.
+    # A reset would not take such a record out of the day, and so leave every change blocked.
     for event in [event for event in outcome.events if event["id"] == entry.id]:
         shared = [each.limit for each in standings if each.limit.scope is not CHANGE]
         if any(limit.measure.of(spend_of(event)) > limit.amount for limit in shared):
             yield (
-                "if this record is a mistake, undo it before any reset: "
+                "if this record is a mistake, undo it with: "
                 f"forge budget void --event {entry.id} --reason mistake"
             )
 

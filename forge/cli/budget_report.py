@@ -25,17 +25,16 @@ from forge.cli.console import Console, Exit
 from forge.core.errors import InputError
 from forge.core.text import near_miss, shown
 from forge.reports import breakdown_formats
-from forge.reports.breakdown import FIELDS, Breakdown, Fields
-from forge.reports.gathering import gather
+from forge.reports.breakdown import FIELDS, Breakdown, Fields, gather
 
 
 def run(arguments: Arguments, console: Console) -> int:
     """Add up the selected spend, and print it in the chosen format."""
     fields = _fields("change" if arguments["by"] is None else arguments["by"])
     style = format_of(arguments, ("table", "json", "csv", "markdown", "html"))
-    workspace, store = open_history(arguments, console)
-    zone = workspace.config.settings.timezone
-    wanted = selected_events(arguments, workspace)
+    budget, store = open_history(arguments, console)
+    zone = budget.config.settings.timezone
+    wanted = selected_events(arguments, budget)
     if style == "html":
         from forge.reports import html
 
@@ -48,9 +47,9 @@ def run(arguments: Arguments, console: Console) -> int:
             if arguments[key]
         ]
         selection = f"Only {', '.join(given)}" if given else "All changes"
-        title, written = workspace.origin.project, console.context.timestamp()
+        title, written = budget.origin.project, console.context.timestamp()
         stream = store.events(wanted)
-        text = html.render(stream, breakdown, workspace.config, title, selection, written)
+        text = html.render(stream, breakdown, budget.config, title, selection, written)
     else:
         breakdown = Breakdown([fields], zone)
         gather(store, wanted, breakdown)

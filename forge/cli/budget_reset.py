@@ -16,7 +16,8 @@ Example:
 
 from contextlib import suppress
 
-from forge.budget import checking, corrections
+from forge.budget import corrections
+from forge.budget.check import check
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_request
 from forge.cli.console import Console, Exit
@@ -35,7 +36,7 @@ def run(arguments: Arguments, console: Console) -> int:
     cleared = corrections.reset(budgets, policy.change, arguments["actor"], arguments["note"])
     judgement = Judgement(policy.change, Spend(), ())
     with suppress(ForgeError):  # The reset is done, even if the budget cannot be checked.
-        judgement = checking.check(budgets, request)
+        judgement = check(budgets, request)
         note_stopped_session(budgets, request)
     console.note(*policy.problems)
     console.note(

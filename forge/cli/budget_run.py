@@ -41,10 +41,10 @@ def run(arguments: Arguments, console: Console) -> int:
 
 
 def _run(arguments: Arguments, console: Console) -> int:
-    workspace, policy = open_policy(arguments, console)
+    budget, policy = open_policy(arguments, console)
     refuse(policy.problems)
     overrides = parse_overrides(arguments, flag)
-    job = Run(workspace.project, policy.change, overrides, console.context, console.tell)
+    job = Run(budget.project, policy.change, overrides, console.context, console.tell)
     judgement, status = job.run(arguments["command"])
     console.err(wording.ledger_line(judgement))
     console.err(wording.verdict_line(judgement))

@@ -1,8 +1,14 @@
 """What several commands work out from their arguments in the same way."""
 
-from forge.budget.budgets import Budgets, Request, open_budgets, require_personal
+from forge.budget.budgets import (
+    Budgets,
+    OpenBudget,
+    Request,
+    open_budgets,
+    open_project,
+    require_personal,
+)
 from forge.budget.reported import parse_overrides
-from forge.budget.workspace import Workspace
 from forge.cli.arguments import Arguments, choice, flag
 from forge.cli.console import Console
 from forge.core.entries import checked_change, labels
@@ -16,9 +22,9 @@ from forge.project.roots import find_project
 from forge.store.base import Store
 
 
-def open_workspace(console: Console) -> Workspace:
+def open_budget_here(console: Console) -> OpenBudget:
     """Return the budget of the project in which the command was run."""
-    return Workspace(find_project(console.context), console.context)
+    return open_project(find_project(console.context), console.context)
 
 
 def chosen_budgets(arguments: Arguments, console: Console) -> Budgets:
@@ -40,11 +46,11 @@ def request_to(budgets: Budgets, arguments: Arguments, *, needs_change: bool = T
     """Return whose spend the flags ask about."""
     overrides, context = parse_overrides(arguments, flag), budgets.context
     config, project, given = budgets.main.config, budgets.main.project, arguments["change"]
-    if config.personal and overrides:
+    if overrides and not config.limits_changes:
         raise InputError(
             "the personal budget has no ceiling for one change, so --global takes no --max-* flag"
         )
-    if given is None and (config.personal or not needs_change):
+    if given is None and not (config.limits_changes and needs_change):
         change = find_change(project, context) or DEFAULT_CHANGE
     else:
         change = current_change(project, context, given)
@@ -54,29 +60,29 @@ def request_to(budgets: Budgets, arguments: Arguments, *, needs_change: bool = T
     return request
 
 
-def open_policy(arguments: Arguments, console: Console) -> tuple[Workspace, Policy]:
+def open_policy(arguments: Arguments, console: Console) -> tuple[OpenBudget, Policy]:
     """Return the main budget, and its policy for `--change` and the `--max-*` flags."""
     budgets, request = open_request(arguments, console)
     return budgets.main, request.policy(budgets.main)
 
 
-def open_history(arguments: Arguments, console: Console) -> tuple[Workspace, Store]:
+def open_history(arguments: Arguments, console: Console) -> tuple[OpenBudget, Store]:
     """Return the budget and its store, for a command that only reads past spend."""
     budgets = chosen_budgets(arguments, console)
-    workspace = budgets.main
-    if budgets.without_unused_project().main is not workspace:
+    budget = budgets.main
+    if budgets.without_unused_project().main is not budget:
         console.note("this folder has no budget of its own. To see your personal one, add --global")
-    return workspace, readable_store(workspace)
+    return budget, readable_store(budget)
 
 
-def readable_store(workspace: Workspace) -> Store:
+def readable_store(budget: OpenBudget) -> Store:
     """Return a budget's store, and say if any spend has yet to reach it."""
-    refuse(workspace.config.document.problems)
-    store, waiting = workspace.configured_store(), workspace.undelivered()
+    refuse(budget.config.document.problems)
+    store, waiting = budget.configured_store(), budget.undelivered()
     if waiting:
-        workspace.context.note(
+        budget.context.note(
             f"these figures leave out {counted(len(waiting), 'write')} that the store has not "
-            f"received yet. That spend is saved in {waiting[0].parent}"
+            f"received yet. That spend is saved in {next(iter(waiting)).parent}"
         )
     return store
 
@@ -87,13 +93,13 @@ def selected_change(arguments: Arguments) -> str | None:
     return None if given is None else checked_change(given, "--change")
 
 
-def selected_events(arguments: Arguments, workspace: Workspace) -> EventFilter:
+def selected_events(arguments: Arguments, budget: OpenBudget) -> EventFilter:
     """Return the filter that `--change`, `--session`, `--since` and `--until` describe."""
     from forge.reports.times import between
 
     if arguments["session"] == "":
         raise InputError("--session must not be empty")
-    zone, now = workspace.config.settings.timezone, workspace.context.now()
+    zone, now = budget.config.settings.timezone, budget.context.now()
     wanted = between(arguments["since"], arguments["until"], zone, now)
     return wanted._replace(change=selected_change(arguments), session=session_of(arguments))
 
@@ -111,11 +117,11 @@ def session_of(arguments: Arguments) -> str | None:
     return labels(session=arguments["session"]).get("session")
 
 
-def _note_idle_files(workspace: Workspace, policy: Policy) -> None:
+def _note_idle_files(budget: OpenBudget, policy: Policy) -> None:
     """Say so if a policy file is there, and yet sets no ceiling."""
-    config, context = workspace.config, workspace.context
+    config, context = budget.config, budget.context
     is_explained = config.has_settings or policy.problems or context.notes.count("policy")
-    if not is_explained and workspace.project.project_file():
+    if not is_explained and budget.project.project_file():
         context.note(f"{config.document.name} holds no settings, so it sets no ceiling")
     if policy.expired:
         context.note(f"{policy.change_file.name} expired after {policy.expired}, and is ignored")

@@ -5,7 +5,7 @@ import io
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TextIO
 
@@ -29,7 +29,15 @@ class Exit:
 class Console:
     """Gives a command its input, its output and its context."""
 
-    def __init__(self, context: Context, stdin: TextIO | None, stdout: TextIO | None) -> None:
+    def __init__(
+        self,
+        context: Context,
+        stdin: TextIO | None,
+        stdout: TextIO | None,
+        await_reader: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`await_reader` returns once the caller has all the output so far."""
+        self.await_reader = await_reader
         self.context, self.stdin, self._stdout = context, stdin, stdout
         codecs.register_error("forge", _spell_out)
         for stream in (stdout, context.stderr):
@@ -56,9 +64,6 @@ class Console:
                     return False
         time.sleep(seconds)
         return True
-
-    def await_reader(self) -> None:
-        """Return once the caller has all the output so far. Here, `out` has seen to that."""
 
     def out_json(self, value: object) -> None:
         """Print a value on stdout as one line of JSON."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from forge.budget.workspace import Workspace
+from forge.budget.budgets import OpenBudget
 from forge.cli.arguments import Arguments, choice
 from forge.cli.console import Console
 from forge.core.text import printable
@@ -15,15 +15,15 @@ from forge.project.supplied import refuse_to_write_through_link
 from forge.project.user import keep_private
 
 
-def chosen_installer(arguments: Arguments, workspace: Workspace) -> tuple[Installer, str]:
+def chosen_installer(arguments: Arguments, budget: OpenBudget) -> tuple[Installer, str]:
     """Return the installer of the host that the arguments name, and the scope to work in."""
     host, scope = host_named(choice(arguments["host"], HOSTS, "HOST")), arguments["scope"]
     if scope is not None:
         scope = choice(scope, ("local", "project", "user"), "--scope")
-    installer = Installer(host, workspace.project, workspace.context)
+    installer = Installer(host, budget.project, budget.context)
     scope = installer.chosen_scope(scope)
     if scope != "user":
-        refuse_to_write_through_link(installer.paths[scope], workspace.context)
+        refuse_to_write_through_link(installer.paths[scope], budget.context)
     return installer, scope
 
 

@@ -17,7 +17,7 @@ Example:
 """
 
 from forge.cli.arguments import Arguments
-from forge.cli.common import open_workspace
+from forge.cli.common import open_budget_here
 from forge.cli.console import Console, Exit
 from forge.cli.hook_edits import carry_out, chosen_installer
 from forge.hosts.install.commands import PROGRAM
@@ -27,9 +27,9 @@ from forge.hosts.install.setup import Choices
 
 def run(arguments: Arguments, console: Console) -> int:
     """Install the hooks, and say what the person must do next."""
-    workspace = open_workspace(console)
-    installer, scope = chosen_installer(arguments, workspace)
-    path, policy_dir = installer.paths[scope], workspace.config.settings.policy_dir.strip("/")
+    budget = open_budget_here(console)
+    installer, scope = chosen_installer(arguments, budget)
+    path, policy_dir = installer.paths[scope], budget.config.settings.policy_dir.strip("/")
     choices = Choices(scope, policy_dir, arguments["strict"], arguments["statusline"])
     edits = installer.plan_install(choices)
     carry_out(
@@ -40,9 +40,9 @@ def run(arguments: Arguments, console: Console) -> int:
     if scope == "local":
         installer.keep_out_of_git(path)
     if scope != "user":
-        if not workspace.config.has_settings:
+        if not budget.config.has_settings:
             console.note("no ceiling is set yet. Write a forge.toml with: forge init")
-        workspace.folder.prepare()  # This makes it a Forge project, even with no forge.toml.
+        budget.folder.prepare()  # This makes it a Forge project, even with no forge.toml.
     if scope == "project" and not find_program(PROGRAM, console.context):
         console.note(f"{PROGRAM} is not on the PATH, where these hooks look for it")
     for step in installer.next_steps(scope):

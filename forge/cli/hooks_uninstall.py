@@ -14,7 +14,7 @@ Example:
 """
 
 from forge.cli.arguments import Arguments
-from forge.cli.common import open_workspace
+from forge.cli.common import open_budget_here
 from forge.cli.console import Console, Exit
 from forge.cli.hook_edits import carry_out, chosen_installer
 from forge.hosts.install.setup import Choices
@@ -22,9 +22,9 @@ from forge.hosts.install.setup import Choices
 
 def run(arguments: Arguments, console: Console) -> int:
     """Remove the hooks from one scope, and name any other scope that still has them."""
-    workspace = open_workspace(console)
-    installer, scope = chosen_installer(arguments, workspace)
-    policy_dir = workspace.config.settings.policy_dir.strip("/")
+    budget = open_budget_here(console)
+    installer, scope = chosen_installer(arguments, budget)
+    policy_dir = budget.config.settings.policy_dir.strip("/")
     edits = installer.plan_uninstall(Choices(scope, policy_dir))
     unchanged = f"Not installed in {installer.paths[scope]}"
     carry_out(edits, console, dry_run=arguments["dry_run"], unchanged=unchanged)

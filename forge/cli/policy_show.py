@@ -25,7 +25,7 @@ from forge.cli.common import open_request
 from forge.cli.console import Console, Exit
 from forge.core.amounts import usd_number
 from forge.core.errors import InputError
-from forge.core.measures import MEASURE_BY_KEY
+from forge.core.spend import MEASURE_BY_KEY
 from forge.core.text import printable
 from forge.policy.config import refuse
 from forge.policy.layers import Policy, Value
@@ -41,17 +41,17 @@ def run(arguments: Arguments, console: Console) -> int:
     if arguments["json"] and arguments["toml"]:
         raise InputError("--json and --toml exclude each other: give one")
     budgets, request = open_request(arguments, console)
-    workspace = budgets.main
-    policy = request.policy(workspace)
+    budget = budgets.main
+    policy = request.policy(budget)
     personal = [request.policy(each) for each in budgets.all[1:]]
     for each in personal:
         refuse(each.problems)
-    outer = None if workspace.config.personal else workspace.project.outer_policy()
+    outer = None if budget.config.spans_projects else budget.project.outer_policy()
     if outer:
-        console.note(f"{workspace.project.root} is a project of its own, so {outer} does not apply")
-    refuse([problem for problem in policy.problems if problem not in workspace.store_problems])
+        console.note(f"{budget.project.root} is a project of its own, so {outer} does not apply")
+    refuse([problem for problem in policy.problems if problem not in budget.store_problems])
     refuse(policy.config.document.problems)
-    console.note(*workspace.store_problems)
+    console.note(*budget.store_problems)
     if arguments["toml"]:
         console.use_utf8()
         console.out(resolved_toml(policy).rstrip())
@@ -66,7 +66,7 @@ def run(arguments: Arguments, console: Console) -> int:
 def _tables(policy: Policy) -> dict[str, dict[str, tuple[Value, ...]]]:
     """Return, for each table and key, the winning value and then those that it overrode."""
     config = policy.config
-    budget = dict.fromkeys(() if config.personal else MEASURE_BY_KEY, (_NOT_SET,)) | dict(
+    budget = dict.fromkeys(MEASURE_BY_KEY if config.limits_changes else (), (_NOT_SET,)) | dict(
         policy.history
     )
     tables = {"budget": {key: values[::-1] for key, values in budget.items()}}
@@ -112,7 +112,11 @@ def _as_text(policy: Policy) -> str:
             (key, str(value).lower() if value in (True, False) else value, setting["source"], "")
         )
     table = text_table(("key", "value", "source", "overrode"), rows)
-    title = "Your personal policy" if policy.config.personal else f"Policy for {policy.change}"
+    title = (
+        "Your personal policy"
+        if policy.config.kind == "personal"
+        else f"Policy for {policy.change}"
+    )
     return f"{printable(title)}\n\n{table}"
 
 

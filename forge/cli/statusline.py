@@ -13,8 +13,8 @@ Example:
 import json
 from contextlib import suppress
 
-from forge.budget import checking
 from forge.budget.budgets import Request
+from forge.budget.check import try_check
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit, is_terminal
 from forge.hooks.session import Session
@@ -38,7 +38,7 @@ def run(arguments: Arguments, console: Console) -> int:
 
 
 def _line(status: object, console: Console) -> str:
-    places = status.get("workspace") if isinstance(status, dict) else None
+    places = status.get("budget") if isinstance(status, dict) else None
     folder = (
         text_of(places, "project_dir") or text_of(places, "current_dir") or text_of(status, "cwd")
     )
@@ -49,7 +49,7 @@ def _line(status: object, console: Console) -> str:
     if not budgets:
         return ""
     change = find_change(budgets.main.project, budgets.context, session.state.change)
-    outcome = checking.try_check(budgets, Request(change or DEFAULT_CHANGE, session=name))
+    outcome = try_check(budgets, Request(change or DEFAULT_CHANGE, session=name))
     if outcome.faults:
         return _UNCHECKED
     return status_line(outcome.judgement, " · " if console.can_print("·") else " | ")

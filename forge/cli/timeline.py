@@ -43,10 +43,10 @@ _EVENT_NAMES = (*KINDS, _CLOSE)
 
 def run(arguments: Arguments, console: Console) -> int:
     """Print the selected events."""
-    workspace, store = open_history(arguments, console)
-    wanted = _narrowed(selected_events(arguments, workspace), arguments["event"])
+    budget, store = open_history(arguments, console)
+    wanted = _narrowed(selected_events(arguments, budget), arguments["event"])
     last = None if arguments["last"] is None else parse_count(arguments["last"], "--last")
-    printer = _Printer(console, workspace.config, as_json=arguments["json"])
+    printer = _Printer(console, budget.config, as_json=arguments["json"])
     feed = store.feed(wanted)
     stream = feed.read() if arguments["follow"] else store.events(wanted)
     has_reader = printer.print_all(stream if last is None else deque(stream, maxlen=last))
@@ -72,7 +72,7 @@ class _Printer:
                 line = json.dumps(event, separators=(",", ":"))
             else:
                 line = "" if self.has_printed else f"{HEADER}\n"
-                line += event_line(event, zone, with_project=self._config.personal)
+                line += event_line(event, zone, with_project=self._config.spans_projects)
             self.has_printed = True
             if not self._console.out(line, flush=False):
                 return False

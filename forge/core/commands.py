@@ -1,5 +1,8 @@
-"""Names the commands that only a person may run. The guard and the hosts' rules refuse them."""
+"""What the guard and the hosts must both know about agents' commands."""
 
+#: Finds each file that an `apply_patch` names.
+PATCHED_FILE = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)"
+#: Only a person may run these. The guard and the hosts' own rules refuse them to agents.
 FOR_PEOPLE = (
     "budget reset",
     "budget void",

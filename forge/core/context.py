@@ -3,15 +3,15 @@
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple, TextIO
 
 from forge.core import clock
-from forge.core.attempts import Attempt
+from forge.core.entries import new_id
 from forge.core.errors import InputError
-from forge.core.paths import path_of
+from forge.core.names import path_of
 
 NoteKind = Literal["advice", "damage", "policy"]
 
@@ -35,6 +35,22 @@ class Notes:
     def count(self, kind: NoteKind) -> int:
         """Return how many notes of one kind there are."""
         return list(self._kinds.values()).count(kind)
+
+
+class Attempt(NamedTuple):
+    """One try at a call. If the worker fails in it, the next gives its spend the same event ids."""
+
+    #: When the call began, and a random number. All tries at one call share them.
+    call_id: tuple[float, int]
+    #: Whether an earlier try may have stored some of the spend.
+    is_repeat: bool = False
+    #: Tells whoever waits for this try that it may go on until a later time.
+    announce_deadline: Callable[[float], None] | None = None
+
+    def entry_id(self, number: int = 0) -> str:
+        """Return the event id for the first, second or a later entry that the call itself names."""
+        seconds, chance = self.call_id
+        return new_id(seconds, chance ^ number)
 
 
 class Context(NamedTuple):

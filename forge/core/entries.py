@@ -2,10 +2,10 @@
 
 import os
 import time
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from forge.core.errors import InputError
-from forge.core.responses import Response, response_from_json, response_to_json
+from forge.core.responses import Response
 from forge.core.text import checksum, clip, json_size, shown, storable
 
 # These are sizes as JSON. Together they keep an event under 8 KB, where rsyslog cuts a line.
@@ -43,12 +43,13 @@ class Entry(NamedTuple):
     is_final: bool = False
 
 
-def new_id() -> str:
-    """Return a new id for an event.
+def new_id(seconds: float | None = None, chance: int | None = None) -> str:
+    """Return a new id for an event, or the one for a given time and random number.
 
     It begins with the time, to about four minutes, so that new ids lie together in an index.
     """
-    return f"{int(time.time()) >> 8 & 0xFFFFFF:06x}{os.urandom(7).hex()}"
+    ending = os.urandom(7).hex() if chance is None else f"{chance:014x}"
+    return f"{int(seconds or time.time()) >> 8 & 0xFFFFFF:06x}{ending}"
 
 
 def part_id(entry_id: str, number: int) -> str:
@@ -78,39 +79,3 @@ def checked_change(name: object, given_as: str) -> str:
     if json_size(change) > MAX_CHANGE_BYTES:
         raise InputError(f"{given_as} is longer than {MAX_CHANGE_BYTES} bytes. Use a shorter name")
     return change
-
-
-def entry_to_json(entry: Entry) -> list[Any]:
-    """Return an entry as the outbox stores it. The order of the values is a stored format."""
-    return [
-        entry.id,
-        entry.labels,
-        entry.tokens,
-        entry.usd_nanos,
-        entry.tool_calls,
-        entry.response and response_to_json(entry.response),
-        entry.spent_at,
-        entry.needs_admission,
-        (),  # This place is no longer used.
-        entry.identity,
-        entry.is_final,
-    ]
-
-
-def entry_from_json(fields: list[Any]) -> Entry:
-    """Read back what `entry_to_json` returned."""
-    event_id, names, tokens, usd_nanos, tool_calls, response, spent_at, live = fields[:8]
-    later: list[Any] = fields[9:] or ["key", False]  # Version 0.1 stored neither value.
-    identity, is_final = later
-    return Entry(
-        id=event_id,
-        labels=names,
-        tokens=tokens,
-        usd_nanos=usd_nanos,
-        tool_calls=tool_calls,
-        response=response and response_from_json(response),
-        spent_at=spent_at,
-        needs_admission=live,
-        identity=identity,
-        is_final=is_final,
-    )

@@ -1,5 +1,8 @@
 """The failures that Forge expects. Each message names the cause and the next step."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ForgeError(Exception):
     """Forge could not check the budget, or could not do what was asked."""
@@ -22,6 +25,15 @@ class StoreError(ForgeError):
 
 class DamagedLedgerError(StoreError):
     """A ledger cannot be read, and no history can replace it."""
+
+
+@contextmanager
+def storage_faults() -> Iterator[None]:
+    """Raise a `StoreError` for whichever system call fails in the block."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(describe(error)) from error
 
 
 def describe(error: Exception) -> str:

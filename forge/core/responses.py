@@ -1,12 +1,14 @@
 """A model response, the kinds of token in it, and its price."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 #: A way of serving a request that has its own prices, such as ("speed", "fast").
 Variant = tuple[str, str]
 #: The source of a price that the provider gave in the response itself.
 REPORTED_SOURCE = "reported by the provider"
+#: The kinds of content that may have rates of their own.
+MEDIA = ("audio", "image", "video")
 
 
 class Usage(NamedTuple):
@@ -50,7 +52,7 @@ class Response(NamedTuple):
     """Holds all that decides the price of one model response.
 
     A response is priced as a whole, because passing a size threshold changes the rate for all of
-    its tokens. The order of the fields is a stored format, so new ones go at the end.
+    its tokens. Old outboxes hold the fields by their order, so new ones go at the end.
     """
 
     model: str
@@ -76,31 +78,3 @@ class Price(NamedTuple):
     usd_nanos: int
     source: str
     estimated: bool = False
-
-
-_ALWAYS_STORED = 5
-
-
-def response_to_json(response: Response) -> list[Any]:
-    """Return a response as the outbox stores it.
-
-    Unused values after the fifth are left out, so that older versions can still deliver it.
-    """
-    fields: list[Any] = list(response)
-    while len(fields) > _ALWAYS_STORED and fields[-1] in (None, ()):
-        fields.pop()
-    return fields
-
-
-def response_from_json(fields: list[Any]) -> Response:
-    """Return the response that `response_to_json` stored, in this version or an older one."""
-    model, usage, variant, passes, media, *later = fields
-    response = Response(
-        model,
-        Usage(*usage),
-        (variant[0], variant[1]) if variant else None,
-        tuple((name, Usage(*kinds)) for name, kinds in passes),
-        tuple((name, count) for name, count in media),
-        *later,
-    )
-    return response._replace(pass_usd_nanos=tuple(response.pass_usd_nanos))

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from forge.core.periods import (
+from forge.core.clock import (
     DAY,
     QUARTER,
     Period,

@@ -1,10 +1,60 @@
-"""Amounts of spend, and the ledger that holds a change's totals."""
+"""Amounts of spend: the table of measures, a ledger of totals, and holds that set some aside."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from forge.core.amounts import format_usd, usd_number
+from forge.core.amounts import format_usd, parse_count, parse_usd, usd_number
 from forge.core.responses import Usage, total_usage
+
+
+class Measure(NamedTuple):
+    """Says how one measure is named, read and printed."""
+
+    #: The name in verdicts, flags and ledger files.
+    name: str
+    #: The field of a `Spend` or an event that holds the exact amount.
+    field: str
+    #: What people call it.
+    noun: str
+    #: Takes what the user gave, and what to call that in an error.
+    parse: Callable[..., int]
+    format: Callable[[int], str]
+    is_money: bool = False
+
+    @property
+    def key(self) -> str:
+        """The policy key that sets its ceiling, such as `max_usd`."""
+        return f"max_{self.name}"
+
+    @property
+    def flag(self) -> str:
+        """The flag that sets its ceiling, such as `--max-usd`."""
+        return "--" + self.key.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        """The variable that sets its ceiling, such as `FORGE_MAX_USD`."""
+        return f"FORGE_{self.key.upper()}"
+
+    def of(self, spend: object) -> int:
+        """Return this measure's amount in a `Spend`, or in anything with the same fields."""
+        amount: int = getattr(spend, self.field)
+        return amount
+
+    def json_fields(self, name: str, amount: int) -> dict[str, int | float]:
+        """Return an amount as JSON fields. Money gets one to read and one that is exact."""
+        if self.is_money:
+            return {name: usd_number(amount), f"{name}_nanos": amount}
+        return {name: amount}
+
+
+TOKENS = Measure("tokens", "tokens", "tokens", parse_count, str)
+USD = Measure("usd", "usd_nanos", "dollars", parse_usd, format_usd, is_money=True)
+TOOL_CALLS = Measure("tool_calls", "tool_calls", "tool calls", parse_count, str)
+
+MEASURES = (TOKENS, USD, TOOL_CALLS)
+MEASURE_BY_KEY = {measure.key: measure for measure in MEASURES}
 
 
 class Spend(NamedTuple):
@@ -64,6 +114,8 @@ class Ledger(NamedTuple):
     status: str = "ok"
     #: This is true when the totals come from the ledger file, and no event says so yet.
     unadopted: bool = False
+    #: Whether git tracks that file. Anyone can commit one, so its totals never join a team's.
+    committed: bool = False
 
 
 class Counted(NamedTuple):
@@ -92,3 +144,34 @@ def updated_usage(earlier: Usage, later: Usage, *, final: bool) -> Usage:
     Usage only grows, unless the provider's final figures replace a gateway's guess at the prompt.
     """
     return later if final and not same_prompt(earlier, later) else later.at_least(earlier)
+
+
+class StoredHold(NamedTuple):
+    """An amount that is set aside. It is not spend, and only other holds have to fit beside it."""
+
+    id: str
+    #: When it lapses, so that a process which has died frees it.
+    expires_at: str
+    amount: Spend
+    #: The event fields that say whose it is, such as the change and the session.
+    spender: Mapping[str, str]
+
+
+def holds_to_json(holds: Iterable[StoredHold]) -> str:
+    """Return holds as the embedded store keeps them."""
+    return json.dumps([hold._asdict() | {"amount": hold.amount._asdict()} for hold in holds])
+
+
+def holds_from_json(text: str | bytes | None, now: str) -> list[StoredHold]:
+    """Return the stored holds that have not lapsed. Holds are short-lived, so damage frees them."""
+    try:
+        holds = [_hold(each) for each in json.loads(text or "")]
+        return [hold for hold in holds if hold.expires_at > now]
+    except (ValueError, TypeError, LookupError, OverflowError):
+        return []
+
+
+def _hold(fields: Mapping[str, Any]) -> StoredHold:
+    """Ignore fields that a later version has added, so that its holds still count."""
+    amount = Spend(*(max(0, int(fields["amount"][name])) for name in Spend._fields))
+    return StoredHold(fields["id"], fields["expires_at"], amount, dict(fields["spender"]))

@@ -4,11 +4,40 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from forge.core.amounts import NANOS_PER_USD
-from forge.core.grants import Grant, raised_ceiling
-from forge.core.measures import Measure
 from forge.core.scopes import ACTOR_SCOPES, CHANGE, Bucket, Scope
-from forge.core.spend import Spend
+from forge.core.spend import Measure, Spend
 from forge.core.text import printable
+
+
+class Grant(NamedTuple):
+    """One raise of one ceiling."""
+
+    #: The label of the ceiling's scope, such as "rolling 1h".
+    scope: str
+    #: The change, the session or the actor. It is empty where everyone's spend counts.
+    owner: str
+    granted_at: str
+    id: str
+    #: The name of the bucket that it was given for.
+    period: str
+    measure: str
+    #: The ceiling that the policy set at the time.
+    base_limit: int
+    #: How much higher it made the ceiling.
+    raised_by: int
+
+
+def raised_ceiling(ceiling: int, measure: str, grants: Iterable[Grant]) -> int:
+    """Return a policy's ceiling with the grants on one measure applied.
+
+    A ceiling that someone lowered after a grant is their later word, so that grant is left out.
+    """
+    raised = 0
+    for grant in grants:
+        if grant.measure == measure and grant.base_limit <= ceiling:
+            raised = max(raised, grant.base_limit) + grant.raised_by
+    return max(ceiling, raised)
+
 
 Status = Literal["ok", "warning", "exceeded"]
 #: The kind of place that set a ceiling, which decides what it takes to raise it.

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from forge.core.amounts import MAX_AMOUNT
-from forge.core.measures import MEASURES
 from forge.core.scopes import ACTOR_SCOPES, CHANGE
+from forge.core.spend import MEASURES
 from forge.core.text import change_flag, flag_with, printable
 from forge.core.verdict import Judgement, Limit, Standing
 

@@ -4,22 +4,25 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from forge.budget import recording
-from forge.budget.budgets import Budgets, Request
-from forge.budget.workspace import Workspace
+from forge.budget.budgets import Budgets, OpenBudget, Request
+from forge.budget.record import try_record
 from forge.core import wording
+from forge.core.context import Context
 from forge.core.errors import ForgeError, StoreError, describe
 from forge.core.events import EventFilter
 from forge.core.scopes import BY_USE, Span
 from forge.core.text import counted, shown
-from forge.doctor.hosts import examine_hosts
+from forge.hosts import HOSTS, host_named
+from forge.hosts.install.diagnosis import diagnose, find_program
+from forge.hosts.install.installer import Installer
 from forge.hosts.install.setup import Finding
 from forge.policy.audit import audit
 from forge.policy.layers import Policy
 from forge.policy.values import table_name
 from forge.project.changes import DEFAULT_CHANGE, find_change
+from forge.project.roots import Project
 from forge.store.tables import AMOUNTS
-from forge.timeline.outlet import Outlet
+from forge.timeline.publishing import Publisher
 
 
 def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding]]:
@@ -27,12 +30,12 @@ def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding
     project, context = budgets.main.project, budgets.context
     request = Request(change or find_change(project, context) or DEFAULT_CHANGE)
     budgets = budgets.without_unused_project()
-    policies = [request.policy(workspace) for workspace in budgets.all]
-    for workspace, policy in zip(budgets.all, policies, strict=True):
-        yield from (("policy", finding) for finding in _policy(workspace, policy))
+    policies = [request.policy(budget) for budget in budgets.all]
+    for budget, policy in zip(budgets.all, policies, strict=True):
+        yield from (("policy", finding) for finding in _policy(budget, policy))
     yield "ceilings", _ceilings(policies)
-    for workspace in reversed(budgets.all):
-        yield from (("store", finding) for finding in _store(workspace, request))
+    for budget in reversed(budgets.all):
+        yield from (("store", finding) for finding in _store(budget, request))
     for note in context.notes:
         text, _, fix = note.partition(". ")
         yield "store", Finding("warning", text, fix or "see docs/storage.md and docs/postgresql.md")
@@ -40,9 +43,9 @@ def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding
     yield from examine_hosts(project, context)
 
 
-def _policy(workspace: Workspace, policy: Policy) -> Iterator[Finding]:
-    config = workspace.config
-    problems, remarks, _ = audit(config, workspace.context.now())
+def _policy(budget: OpenBudget, policy: Policy) -> Iterator[Finding]:
+    config = budget.config
+    problems, remarks, _ = audit(config, budget.context.now())
     problems = list(dict.fromkeys([*problems, *policy.problems]))
     for problem in problems:
         yield Finding("failure", problem, "correct that, then run: forge doctor")
@@ -51,17 +54,17 @@ def _policy(workspace: Workspace, policy: Policy) -> Iterator[Finding]:
     if not problems:
         which = (
             f"your personal policy, {config.document.name},"
-            if config.personal
+            if config.kind == "personal"
             else "every policy file"
         )
         yield Finding("ok", f"{which} is valid")
-    outer = None if config.personal else workspace.project.outer_policy()
+    outer = None if config.spans_projects else budget.project.outer_policy()
     if outer:
-        text = f"{workspace.project.root} is a project of its own, so {outer} does not apply here"
+        text = f"{budget.project.root} is a project of its own, so {outer} does not apply here"
         yield Finding(
             "warning", text, "put the ceilings that you want into this project's forge.toml"
         )
-    if workspace.config.settings.on_error == "allow":
+    if budget.config.settings.on_error == "allow":
         text = 'on_error is "allow", so agents go on when the budget cannot be checked'
         yield Finding(
             "warning", text, f"remove on_error from {config.document.name} to stop them instead"
@@ -85,83 +88,117 @@ def _ceilings(policies: Sequence[Policy]) -> Finding:
     return Finding("ok", f"in force for {change}: {', '.join(listed)}")
 
 
-def _store(workspace: Workspace, request: Request) -> Iterator[Finding]:
-    folder = workspace.folder.path
-    if not (workspace.config.personal or workspace.project.uses_forge(workspace.context)):
+def _store(budget: OpenBudget, request: Request) -> Iterator[Finding]:
+    folder = budget.folder.path
+    if not (budget.config.spans_projects or budget.project.uses_forge(budget.context)):
         # Writing `.forge/` here would turn this folder into a project.
         if os.access(folder.parent, os.W_OK):
             yield Finding("ok", f"{folder} can be created")
         else:
             yield Finding("failure", f"{folder} cannot be created", "check the permissions")
         return
-    waiting = len(workspace.undelivered())
+    waiting = len(budget.undelivered())
     try:
         # Even an empty write rebuilds the index, joins the server and delivers waiting spend.
-        with Outlet(workspace.context) as outlet:
-            outcome = recording.try_record(Budgets((workspace,)), request, [], outlet)
+        with Publisher(budget.context) as publisher:
+            outcome = try_record(Budgets((budget,)), request, [], publisher)
         for _, error in outcome.faults:
             if isinstance(error, StoreError):
                 raise error
-        if not workspace.shared_url:
-            _probe_timeline(workspace)
-            deque(workspace.store.events(EventFilter()), maxlen=0)
+        if not budget.shared_url:
+            _probe_timeline(budget)
+            deque(budget.store.events(EventFilter()), maxlen=0)
     except (ForgeError, OSError) as failure:
         yield Finding("failure", describe(failure), "repair that, then run: forge doctor")
     else:
-        yield Finding("ok", _working_store(workspace))
+        yield Finding("ok", _working_store(budget))
         if outcome.judgement.status == "exceeded":
             yield Finding(
                 "warning", "agents are stopped now", wording.verdict_line(outcome.judgement)
             )
-        vault = workspace.folder.vault
-        if vault and not os.access(vault.path, os.W_OK):
-            text = f"{vault.path} cannot be written, so git clean -x would erase the spend"
+        backup = budget.folder.backup
+        if backup and not os.access(backup.path, os.W_OK):
+            text = f"{backup.path} cannot be written, so git clean -x would erase the spend"
             yield Finding("warning", text, "check the permissions of that folder")
-    yield from _outbox(workspace, waiting)
+    yield from _outbox(budget, waiting)
 
 
-def _probe_timeline(workspace: Workspace) -> None:
-    timeline = workspace.folder.timeline
+def _probe_timeline(budget: OpenBudget) -> None:
+    timeline = budget.folder.timeline
     for name in timeline.names()[-1:]:
         timeline.sync(name)
 
 
-def _working_store(workspace: Workspace) -> str:
-    if not workspace.shared_url:
+def _working_store(budget: OpenBudget) -> str:
+    if not budget.shared_url:
         unused = " (FORGE_STORE_URL is unused without a [store] table)"
-        has_url = workspace.context.env.get("FORGE_STORE_URL") and not workspace.config.personal
-        ignored = has_url and not workspace.config.table("store")
-        return f"{workspace.folder.path} is writable{unused if ignored else ''}"
+        has_url = budget.context.env.get("FORGE_STORE_URL") and not budget.config.spans_projects
+        ignored = has_url and not budget.config.table("store")
+        return f"{budget.folder.path} is writable{unused if ignored else ''}"
     from forge.store.postgres.connection import address
 
-    project = shown(workspace.origin.project)
-    return f"connected to {address(workspace.shared_url)} as project {project}"
+    project = shown(budget.origin.project)
+    return f"connected to {address(budget.shared_url)} as project {project}"
 
 
-def _outbox(workspace: Workspace, waited: int) -> Iterator[Finding]:
-    outbox = workspace.outbox
-    if waiting := len(outbox.waiting()):
-        text = f"waiting to be sent: {counted(waiting, 'write')} in {outbox.path}"
+def _outbox(budget: OpenBudget, waited: int) -> Iterator[Finding]:
+    outboxes = dict.fromkeys([budget.outbox, *budget.outboxes])
+    if waiting := [path for outbox in outboxes for path in outbox.waiting()]:
+        text = f"waiting to be sent: {counted(len(waiting), 'write')} in {waiting[0].parent}"
         yield Finding("failure", text, "reach the server, then run: forge doctor")
-    elif workspace.shared_url:
+    elif budget.shared_url:
         yield Finding(
             "ok", "no spend is waiting" + (f" ({waited} just delivered)" if waited else "")
         )
-    for path in outbox.refused():
+    for path in sorted(path for outbox in outboxes for path in outbox.waiting(".refused")):
         fix = "record what it holds under a new --id if it is real spend, then delete it"
         yield Finding("warning", f"{path} was refused by the server", fix)
 
 
-def _prices(workspace: Workspace) -> Iterator[Finding]:
+def _prices(budget: OpenBudget) -> Iterator[Finding]:
     try:
-        sums = workspace.store.sums(Span(BY_USE), by_period=False)
+        sums = budget.store.sums(Span(BY_USE), by_period=False)
     except (ForgeError, OSError):
         return  # The findings about the store already say so.
     column = AMOUNTS.index("estimated_usd_nanos")
     estimated = {each.labels["model"] or "" for each in sums if each.amounts[column]}
-    models = [model for model in sorted(estimated) if not workspace.pricer.own_price_for(model)]
+    models = [model for model in sorted(estimated) if not budget.pricer.own_price_for(model)]
     for model in models:
         fix = f"set input, output, cache_read and cache_write under [{table_name('prices', model)}]"
         yield Finding("warning", f"{shown(model)} has been priced by estimate", fix)
     if not models:
         yield Finding("ok", "no model has been priced by estimate")
+
+
+def examine_hosts(project: Project, context: Context) -> Iterator[tuple[str, Finding]]:
+    """Yield each finding about a host, together with that host's name."""
+    connected, unconnected = False, []
+    for name in HOSTS:
+        installer = Installer(host_named(name), project, context)
+        lost = list(_lost_hooks(installer))
+        for finding in (*diagnose(installer), *lost):
+            yield name, finding
+        if installer.is_connected():
+            connected = True
+        elif not lost and find_program(name, context):
+            unconnected.append(name)
+    for name in unconnected:
+        text = f"{host_named(name).title} is on this machine, but Forge's hooks are not installed"
+        yield name, Finding("warning", text, f"forge hooks install {name}")
+    if not connected:
+        first, *others = unconnected or HOSTS
+        fix = f"forge hooks install {first}" + (
+            f" (or one of {', '.join(others)})" if others else ""
+        )
+        yield "hooks", Finding("failure", "no host is connected, so nothing stops an agent", fix)
+
+
+def _lost_hooks(installer: Installer) -> Iterator[Finding]:
+    name = installer.host.name
+    for scope in installer.lost_scopes():
+        text = f"the hooks that were installed in {installer.paths[scope]} are missing"
+        fix = f"forge hooks install {name} --scope {scope}"
+        if scope != "user":
+            fix += " (or --scope user, which git clean and git stash cannot remove)"
+        fix += f". If you removed them on purpose: forge hooks uninstall {name} --scope {scope}"
+        yield Finding("warning" if installer.is_connected() else "failure", text, fix)

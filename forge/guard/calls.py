@@ -26,7 +26,7 @@ class Arguments(NamedTuple):
         return [value for name, value in self.options if name in wanted]
 
 
-class Call(NamedTuple):
+class ProgramCall(NamedTuple):
     """Gives a rule what it needs to judge one call of a program.
 
     `run` checks a command that the program starts. It takes that command's words and folder, and
@@ -80,4 +80,4 @@ class Call(NamedTuple):
 
 
 # A rule raises `Refused`, or returns what the program would print. None means that is not known.
-Rule = Callable[[Call], str | None]
+Rule = Callable[[ProgramCall], str | None]

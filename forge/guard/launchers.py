@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import pairwise, takewhile
 
 from forge.core.commands import FOR_PEOPLE
-from forge.guard.calls import Call, Refused, Rule
+from forge.guard.calls import ProgramCall, Refused, Rule
 from forge.guard.paths import UNKNOWN
 
 _FORGE_FLAGS = {"--json", "--global", "--merged", "--all", "--dry-run", "--help", "--statusline"}
@@ -39,7 +39,7 @@ def _wrapper(
     """
     valued = f"{valued} {folder_options} {script_options}"
 
-    def rule(call: Call) -> str | None:
+    def rule(call: ProgramCall) -> str | None:
         given = call.arguments(valued, options_first=True)
         if subcommand and given.operands[:1] != [subcommand]:
             return None
@@ -53,7 +53,7 @@ def _wrapper(
     return rule
 
 
-def _forge(call: Call) -> str | None:
+def _forge(call: ProgramCall) -> str | None:
     # A word that follows an option is its value, even if it looks like `-h`.
     words = [
         word
@@ -69,7 +69,7 @@ def _forge(call: Call) -> str | None:
     return None
 
 
-def _python(call: Call) -> str | None:
+def _python(call: ProgramCall) -> str | None:
     for position, word in enumerate(call.words):
         if word == "-c":
             break
@@ -81,22 +81,22 @@ def _python(call: Call) -> str | None:
     return None
 
 
-def _uv(call: Call) -> str | None:
+def _uv(call: ProgramCall) -> str | None:
     words = call.words[1:] if call.words and call.words[0] == "tool" else call.words
     return _wrapper(_UV_VALUED, "run", folder_options="--directory")(call._replace(words=words))
 
 
-def _command(call: Call) -> str | None:
+def _command(call: ProgramCall) -> str | None:
     given = call.arguments(options_first=True)
     return call.run(["which", *given.operands] if given.has("-v -V") else given.operands, call.cwd)
 
 
-def _watch(call: Call) -> str | None:
+def _watch(call: ProgramCall) -> str | None:
     words = call.arguments("-n --interval", options_first=True).operands
     return call.run(["sh", "-c", " ".join(words)], call.cwd)
 
 
-def _xargs(call: Call) -> None:
+def _xargs(call: ProgramCall) -> None:
     valued = "-I -J -n -P -L -d -s -E -a --max-args --max-procs --delimiter --arg-file"
     given = call.arguments(valued, options_first=True)
     markers = given.values("-I -J") or ["{}"] * given.has("-i --replace")
@@ -109,7 +109,7 @@ def _xargs(call: Call) -> None:
         call.run([*given.operands, *(items or [UNKNOWN])], call.cwd)
 
 
-def _find(call: Call) -> None:
+def _find(call: ProgramCall) -> None:
     """Try the actions of a `find` on each protected file that it may reach."""
     words = [word for word in call.words if word not in ("-H", "-L", "-P", "-E")]
     starts = list(takewhile(lambda word: word[:1] != "-" and word not in ("(", "!"), words))
@@ -145,7 +145,7 @@ def _selecting(expression: Sequence[str]) -> list[str]:
     return kept
 
 
-def _reached(call: Call, starts: Sequence[str], tests: Sequence[str]) -> Iterator[str]:
+def _reached(call: ProgramCall, starts: Sequence[str], tests: Sequence[str]) -> Iterator[str]:
     """Yield the protected files, and the folders on the way to them, that the tests may match."""
     pairs = list(pairwise([*tests, ""]))
     patterns = [(test, value[:1000]) for test, value in pairs if test in _FIND_NAME_TESTS]

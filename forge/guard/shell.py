@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from tree_sitter import Node
 
-from forge.guard.calls import Call, Refused, Rule
+from forge.guard.calls import ProgramCall, Refused, Rule
 from forge.guard.launchers import LAUNCHERS
 from forge.guard.parsing import Command, Heredoc, Respeller, Word, commands, parse
 from forge.guard.paths import UNKNOWN, Files, absolute
@@ -190,39 +190,41 @@ class Shell:
         if not rule:
             return UNKNOWN
         with self._limits:
-            output = rule(Call(words[1:], self._variables["PWD"], stdin, self._files, run_child))
+            output = rule(
+                ProgramCall(words[1:], self._variables["PWD"], stdin, self._files, run_child)
+            )
         return UNKNOWN if output is None else output
 
-    def _cd(self, call: Call) -> str:
+    def _cd(self, call: ProgramCall) -> str:
         name = (call.arguments().operands or [self._variables.get("HOME", UNKNOWN)])[0]
         name = self._variables.get("OLDPWD", UNKNOWN) if name == "-" else name
         self._variables.update(OLDPWD=call.cwd, PWD=os.path.normpath(call.path(name or ".")))
         return ""
 
-    def _pushd(self, call: Call) -> str:
+    def _pushd(self, call: ProgramCall) -> str:
         stack = self._variables.get(_FOLDER_STACK, "")
         self._variables[_FOLDER_STACK] = stack + BETWEEN_ITEMS + call.cwd
         return self._cd(call)
 
-    def _popd(self, call: Call) -> str:
+    def _popd(self, call: ProgramCall) -> str:
         stack, _, folder = self._variables.get(_FOLDER_STACK, "").rpartition(BETWEEN_ITEMS)
         self._variables[_FOLDER_STACK] = stack
         return self._cd(call._replace(words=[folder]))
 
-    def _forget(self, call: Call) -> str:
+    def _forget(self, call: ProgramCall) -> str:
         self._variables.update(dict.fromkeys(set(call.arguments().operands) - {"PWD"}, UNKNOWN))
         return ""
 
-    def _eval(self, call: Call) -> str:
+    def _eval(self, call: ProgramCall) -> str:
         return self.run_script(" ".join(call.words), call.stdin)
 
-    def _source_file(self, call: Call) -> str:
+    def _source_file(self, call: ProgramCall) -> str:
         name = call.words[0] if call.words else ""
         is_stdin = name in ("-", "/dev/stdin")
         script = call.stdin if is_stdin else self._texts.get(call.path(name.removeprefix("./")))
         return self.run_script(script, UNKNOWN) if script else UNKNOWN
 
-    def _sh(self, call: Call) -> str:
+    def _sh(self, call: ProgramCall) -> str:
         given = call.arguments("-o -O --rcfile --init-file", options_first=True)
         if given.has("-n"):
             return ""
@@ -235,7 +237,7 @@ class Shell:
         return shell._source_file(call._replace(words=[first]))
 
 
-def _echo(call: Call) -> str:
+def _echo(call: ProgramCall) -> str:
     words = list(call.words)
     flags = words.pop(0) if words and words[0] in ("-n", "-e", "-en", "-ne") else ""
     text = " ".join(words)
@@ -251,7 +253,7 @@ _RULES: dict[str, Rule] = {
     "pwd": lambda call: call.cwd,
     "which": lambda call: "".join(call.arguments().operands[-1:]),
 }
-_BUILT_IN: dict[str, Callable[[Shell, Call], str]] = {
+_BUILT_IN: dict[str, Callable[[Shell, ProgramCall], str]] = {
     "cd": Shell._cd,
     "pushd": Shell._pushd,
     "popd": Shell._popd,

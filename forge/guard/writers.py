@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from forge.guard.calls import Call, Refused, Rule
+from forge.core.commands import PATCHED_FILE
+from forge.guard.calls import ProgramCall, Refused, Rule
 
 
 def _writer(
@@ -18,7 +19,7 @@ def _writer(
     script, unless one of `script_options` gives the script.
     """
 
-    def rule(call: Call) -> None:
+    def rule(call: ProgramCall) -> None:
         given = call.arguments(f"{valued} {script_options}")
         if given.has(unless) or (only_with and not given.has(only_with)):
             return
@@ -32,36 +33,36 @@ def _writes_option(names: str) -> Rule:
     return lambda call: call.writes(call.arguments(names).values(names))
 
 
-def _rm(call: Call) -> None:
+def _rm(call: ProgramCall) -> None:
     given = call.arguments()
     call.removes(given.operands, folders=given.has("-r -R --recursive"))
 
 
-def _trash(call: Call) -> None:
+def _trash(call: ProgramCall) -> None:
     call.removes(call.arguments().operands, folders=True)
 
 
-def _tee(call: Call) -> str:
+def _tee(call: ProgramCall) -> str:
     call.writes(call.arguments().operands)
     return call.stdin
 
 
-def _touch(call: Call) -> None:
+def _touch(call: ProgramCall) -> None:
     names = call.arguments("-r -d -t --reference --date").operands
     call.writes([name for name in names if not os.path.exists(call.path(name))])
 
 
-def _dd(call: Call) -> None:
+def _dd(call: ProgramCall) -> None:
     call.writes([word[3:] for word in call.words if word.startswith("of=")])
 
 
-def _tar(call: Call) -> None:
+def _tar(call: ProgramCall) -> None:
     given = call.arguments("-f --file --exclude")
     if given.has("--remove-files"):
         call.removes(given.operands, folders=True)
 
 
-def _transfers(call: Call, valued: str = "") -> list[tuple[str, str]]:
+def _transfers(call: ProgramCall, valued: str = "") -> list[tuple[str, str]]:
     """Pair each source of a program like `cp` with the name that it gets."""
     given = call.arguments(f"-t --target-directory -S --suffix {valued}")
     folders = given.values("-t --target-directory")
@@ -74,34 +75,34 @@ def _transfers(call: Call, valued: str = "") -> list[tuple[str, str]]:
     return [(s, os.path.join(target, os.path.basename(s.rstrip("/")))) for s in sources]
 
 
-def _place(call: Call, transfers: list[tuple[str, str]], *, folders: bool) -> None:
+def _place(call: ProgramCall, transfers: list[tuple[str, str]], *, folders: bool) -> None:
     for source, target in transfers:
         call.writes([target])
         if folders and any(call.files.below(call.files.real(call.path(target)), call.path(source))):
             raise Refused
 
 
-def _cp(call: Call) -> None:
+def _cp(call: ProgramCall) -> None:
     _place(call, _transfers(call), folders=call.arguments().has("-r -R -a --recursive --archive"))
 
 
-def _install(call: Call) -> None:
+def _install(call: ProgramCall) -> None:
     _place(call, _transfers(call, "-m -o -g --mode --owner --group"), folders=False)
 
 
-def _ln(call: Call) -> None:
+def _ln(call: ProgramCall) -> None:
     transfers = _transfers(call) or _transfers(call._replace(words=[*call.words, "."]))
     _place(call, transfers, folders=True)
 
 
-def _mv(call: Call) -> None:
+def _mv(call: ProgramCall) -> None:
     """Refuse a move that takes a protected file away, or puts another file in its place."""
     transfers = _transfers(call)
     call.removes([source for source, _ in transfers], folders=True)
     _place(call, transfers, folders=True)
 
 
-def _rsync(call: Call) -> None:
+def _rsync(call: ProgramCall) -> None:
     given = call.arguments("-e -f --rsh --filter --exclude --include --exclude-from --files-from")
     if given.has("-n --dry-run"):
         return
@@ -114,7 +115,7 @@ def _rsync(call: Call) -> None:
     _place(call, transfers, folders=given.has("-r -a --recursive --archive"))
 
 
-def _chmod(call: Call) -> None:
+def _chmod(call: ProgramCall) -> None:
     # A mode such as `-r` looks like an option, so the real options are picked out by name.
     words = [word for word in call.words if not re.fullmatch("-[Rcfv]+|--.*", word)]
     mode, *names = words or [""]
@@ -138,17 +139,20 @@ def _takes_away(mode: str, permission: str) -> bool:
     return is_gone
 
 
-def _patch(call: Call) -> None:
+def _patch(call: ProgramCall) -> None:
     """Refuse a patch that names a protected file, if the command itself holds the patch."""
     given = call.arguments("-p -i -d -o --input --strip")
     if given.has("--dry-run --check --stat --cached"):
         return
-    header = r"(?m)^(?:(?:\+\+\+|---) (?:[ab]/)?|\*\*\* (?:\w+ File|Move to): )([^\t\n]+)"
+    patch, header = (
+        "\n".join([call.stdin, *given.operands]),
+        r"(?m)^(?:\+\+\+|---) (?:[ab]/)?([^\t\n]+)",
+    )
     call.writes(given.values("-o") or given.operands[:1])
-    call.writes(re.findall(header, "\n".join([call.stdin, *given.operands])))
+    call.writes([*re.findall(header, patch), *re.findall(PATCHED_FILE, patch)])
 
 
-def _git(call: Call) -> str | None:
+def _git(call: ProgramCall) -> str | None:
     """Judge a git command by the rule for its subcommand, in the folder that `-C` names."""
     given = call.arguments("-C -c --git-dir --work-tree --namespace", options_first=True)
     for folder in given.values("-C --work-tree"):
@@ -159,7 +163,7 @@ def _git(call: Call) -> str | None:
     return _GIT_COMMANDS[name](call._replace(words=words))
 
 
-def _git_top(call: Call) -> str:
+def _git_top(call: ProgramCall) -> str:
     folder = call.files.real(call.cwd)
     while not os.path.lexists(os.path.join(folder, ".git")):
         if not folder.strip("/"):
@@ -168,7 +172,7 @@ def _git_top(call: Call) -> str:
     return folder
 
 
-def _git_paths(call: Call, pathspecs: Sequence[str]) -> list[str]:
+def _git_paths(call: ProgramCall, pathspecs: Sequence[str]) -> list[str]:
     """Git expands globs itself, and its `*` also matches a slash."""
     paths = []
     for pathspec in pathspecs:
@@ -191,24 +195,24 @@ def _is_untracked(path: str) -> bool:
     return not {".git", ".forge"}.isdisjoint(path.split("/"))
 
 
-def _git_overwrite(call: Call, pathspecs: Sequence[str]) -> None:
+def _git_overwrite(call: ProgramCall, pathspecs: Sequence[str]) -> None:
     """Restoring the whole tree is ordinary work, like switching branches. Aiming is not."""
     paths = [path for path in _git_paths(call, pathspecs) if not call.files.is_whole_project(path)]
     call.removes(paths, folders=True)
 
 
-def _git_rm(call: Call) -> None:
+def _git_rm(call: ProgramCall) -> None:
     given = call.arguments()
     if not given.has("--cached -n --dry-run"):
         call.removes(_git_paths(call, given.operands), folders=True)
 
 
-def _git_mv(call: Call) -> None:
+def _git_mv(call: ProgramCall) -> None:
     if not call.arguments().has("-n --dry-run"):
         _mv(call)
 
 
-def _git_checkout(call: Call) -> None:
+def _git_checkout(call: ProgramCall) -> None:
     given = call.arguments()
     if given.has("-b -B --orphan --detach -t --track"):
         return
@@ -221,13 +225,13 @@ def _git_checkout(call: Call) -> None:
         _git_overwrite(call, given.operands if is_path else given.operands[1:])
 
 
-def _git_restore(call: Call) -> None:
+def _git_restore(call: ProgramCall) -> None:
     given = call.arguments("-s --source")
     if given.has("-W --worktree") or not given.has("-S --staged"):
         _git_overwrite(call, given.operands)
 
 
-def _git_clean(call: Call) -> None:
+def _git_clean(call: ProgramCall) -> None:
     given = call.arguments("-e --exclude")
     if given.has("-n --dry-run"):
         return
@@ -246,7 +250,7 @@ def _git_clean(call: Call) -> None:
                 raise Refused
 
 
-def _git_stash(call: Call) -> None:
+def _git_stash(call: ProgramCall) -> None:
     given = call.arguments("-m --message")
     action, *rest = given.operands if call.words and call.words[0][:1] != "-" else ["", ""]
     if given.has("-a --all") and action in ("", "push", "save"):

@@ -77,7 +77,7 @@ class Breaker:
                 limit = config.table("breaker").get(rule)
                 if limit is not None and times >= limit and not _is_ignored(tool_call, config):
                     self._trip(tool_call, rule, limit, cause, config.source("breaker"))
-                    self.is_personal = config.personal
+                    self.is_personal = config.kind == "personal"
                     return False
         return True
 

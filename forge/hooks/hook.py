@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING
 
 from forge import timeouts
 from forge.budget import run_link
-from forge.budget.budgets import Budgets
+from forge.budget.budgets import Budgets, prepare_to_write
 from forge.budget.faults import explain
-from forge.budget.outcome import Outcome
-from forge.budget.workspace import prepare_to_write
+from forge.budget.record import Outcome
 from forge.core import wording
 from forge.core.context import Context
 from forge.core.errors import InputError
-from forge.core.names import OWN_FILES, PROJECT_FILE
-from forge.core.paths import path_of
+from forge.core.names import OWN_FILES, PROJECT_FILE, path_of
 from forge.core.text import printable
 from forge.core.verdict import Judgement, Standing
 from forge.hooks.meter import Meter
@@ -24,7 +22,7 @@ from forge.hosts import HOSTS, host_named
 from forge.hosts.base import UNKNOWN_SESSION, Answer, HookCall, Host, Reply
 from forge.project.roots import Project
 from forge.project.user import personal_policy_path, state_folder
-from forge.timeline.outlet import Outlet
+from forge.timeline.publishing import Publisher
 
 if TYPE_CHECKING:
     from forge.guard import Protected
@@ -132,7 +130,7 @@ class Hook:
         if call.objection:
             return Answer(deny=call.objection, to_person=f"Forge: {call.objection}")
         project, meter = budgets.main.project, Meter(budgets, self._host, session, call)
-        with Outlet(self._context) as outlet, meter.settled(outlet) as outcome:
+        with Publisher(self._context) as publisher, meter.settled(publisher) as outcome:
             self._report = run_link.report_of(project.root, outcome.judgement, call.session)
             answer = self._answer_for(outcome, session, call)
             shown = set(self._context.notes)
@@ -243,7 +241,7 @@ def _protected(budgets: Budgets) -> "Protected":
 
     context, config, project = budgets.context, budgets.main.config, budgets.main.project
     files, policy_folders, stores = [personal_policy_path(context), state_folder(context)], [], []
-    if config.personal:  # Outside a Forge project, only the user's own hooks matter.
+    if config.spans_projects:  # Outside a Forge project, only the user's own hooks matter.
         project = Project(context.home(), context.home(), None)
     else:
         files += [path_of(root, PROJECT_FILE) for root in project.policy_roots]

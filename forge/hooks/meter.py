@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from forge.budget import checking, recording
-from forge.budget.budgets import Budgets, Request
-from forge.budget.outcome import Outcome
-from forge.budget.workspace import Workspace
+from forge.budget.budgets import Budgets, OpenBudget, Request
+from forge.budget.check import try_check
+from forge.budget.record import Outcome, try_record
 from forge.core import events
 from forge.core.entries import Entry, new_id
 from forge.core.errors import StoreError
@@ -16,10 +15,10 @@ from forge.hooks.breaker import Breaker
 from forge.hooks.session import Session
 from forge.hooks.tool_calls import CallTracker
 from forge.hosts.base import Baseline, HookCall, Host, Reading
-from forge.hosts.collecting import Collector
+from forge.hosts.entries import Collector
 from forge.project.changes import DEFAULT_CHANGE, find_change
 from forge.store.base import SessionHistory
-from forge.timeline.outlet import Outlet
+from forge.timeline.publishing import Publisher
 from forge.timeouts import wait_until
 
 #: A response reaches Claude Code's log within 0.1 s of the end of its last tool.
@@ -51,7 +50,7 @@ class Meter:
         self._context, self._source = budgets.context, host.usage()
 
     @contextmanager
-    def settled(self, outlet: Outlet, request: Request | None = None) -> Iterator[Outcome]:
+    def settled(self, publisher: Publisher, request: Request | None = None) -> Iterator[Outcome]:
         """Record what is new, and give the block the outcome while the session is still locked."""
         with ExitStack() as lock:
 
@@ -66,7 +65,7 @@ class Meter:
             if not news:
                 lock.enter_context(self._session.locked(self._budgets.main))
                 news = self._read()
-            yield self._record(request or Request(self._change()), news, outlet)
+            yield self._record(request or Request(self._change()), news, publisher)
 
     def _read(self) -> _News:
         baseline, call = self._baseline(), self._call
@@ -104,17 +103,17 @@ class Meter:
     def _history(self) -> SessionHistory:
         """Return what the first budget that knows the session says about it."""
         *others, last = self._budgets.all
-        for workspace in others:
+        for budget in others:
             # A project's broken store must not keep the personal budget from counting.
             with suppress(StoreError, OSError):
-                history = self._history_in(workspace)
+                history = self._history_in(budget)
                 if history.started:
                     return history
         return self._history_in(last)
 
-    def _history_in(self, workspace: Workspace) -> SessionHistory:
+    def _history_in(self, budget: OpenBudget) -> SessionHistory:
         # A transaction first rebuilds a lost index, which keeps later calls quick.
-        with workspace.local_store.transaction() as transaction:
+        with budget.local_store.transaction() as transaction:
             return transaction.session_history(self._session.name)
 
     def _must_wait(self, news: _News) -> bool:
@@ -127,7 +126,7 @@ class Meter:
         project, last_change = self._budgets.main.project, self._session.state.change
         return find_change(project, self._context, last_change) or DEFAULT_CHANGE
 
-    def _record(self, request: Request, news: _News, outlet: Outlet) -> Outcome:
+    def _record(self, request: Request, news: _News, publisher: Publisher) -> Outcome:
         budgets, session = self._budgets, self._session
         request = request._replace(session=session.name, announced_in=session.state.announced_in)
         if not news.reading.reports_usage:
@@ -135,15 +134,13 @@ class Meter:
         announcements = self._announcements(request, news)
         is_waiting = any(each.undelivered() for each in budgets.all)
         if news.entries or any(announcements.values()) or is_waiting:
-            outcome = recording.try_record(
-                budgets, request, news.entries, outlet, announcements=announcements
+            outcome = try_record(
+                budgets, request, news.entries, publisher, announcements=announcements
             )
         else:
-            outcome = checking.try_check(budgets, request)
+            outcome = try_check(budgets, request)
         judgement = outcome.judgement._replace(tripped=news.breaker.tripped)
-        failed = [
-            fault.workspace for fault in outcome.faults if isinstance(fault.error, StoreError)
-        ]
+        failed = [fault.budget for fault in outcome.faults if isinstance(fault.error, StoreError)]
         reached = [each.name for each in budgets.all if each not in failed]
         announced_in = sorted({*session.state.announced_in, *reached})
         state = session.state._replace(announced_in=announced_in, change=request.change)
@@ -178,5 +175,5 @@ def survey(budgets: Budgets, host: Host, request: Request) -> Outcome:
     name, context = request.session or "", budgets.context
     call = HookCall(event="", session=name, cwd=None, logs=(), agent=None, payload={})
     meter = Meter(budgets, host, Session(context, host.name, name), call)
-    with Outlet(context) as outlet, meter.settled(outlet, request) as outcome:
+    with Publisher(context) as publisher, meter.settled(publisher, request) as outcome:
         return outcome

@@ -10,18 +10,23 @@ from typing import NamedTuple
 
 from forge import files
 from forge.budget import run_link
-from forge.budget.budgets import Budgets, open_budgets, open_personal, policy_memory
-from forge.budget.folders import project_folder
-from forge.budget.workspace import Workspace
+from forge.budget.budgets import (
+    Budgets,
+    OpenBudget,
+    open_budgets,
+    open_personal,
+    open_project,
+    policy_memory,
+    project_folder,
+)
 from forge.core.context import Context
 from forge.core.errors import StoreError, describe
-from forge.core.measures import MEASURES
-from forge.core.names import folder_name
-from forge.core.paths import path_of
+from forge.core.names import folder_name, path_of
+from forge.core.spend import MEASURES
 from forge.hooks.breaker import BreakerCounts
 from forge.hooks.tool_calls import Calls, Tracked
 from forge.hosts.base import UNKNOWN_SESSION, Baseline, Cursor, Host
-from forge.policy.memory import GoodFile, PolicyMemory
+from forge.policy.config import GoodFile, PolicyMemory
 from forge.project.git import find_worktree
 from forge.project.roots import Project, find_project
 from forge.project.supplied import file_that_sets
@@ -110,9 +115,9 @@ class Session:
         policies = state.policies if self._began_in(project) else None
         return project, context, policy_memory(project, context, policies)
 
-    def settle_in(self, workspace: Workspace) -> None:
+    def settle_in(self, budget: OpenBudget) -> None:
         """Remember the place and the policy files of the session's main budget."""
-        state, project, memory = self.state, workspace.project, workspace.config.memory
+        state, project, memory = self.state, budget.project, budget.config.memory
         if state.main_root != str(project.main_root):
             state = state._replace(
                 root=str(project.root),
@@ -120,24 +125,24 @@ class Session:
                 announced_in=[name for name in state.announced_in if name == "personal"],
             )
         self.state = state._replace(
-            in_project=not workspace.config.personal, policies=memory.files if memory else None
+            in_project=not budget.config.spans_projects, policies=memory.files if memory else None
         )
 
     @contextmanager
-    def locked(self, workspace: Workspace) -> Iterator[None]:
+    def locked(self, budget: OpenBudget) -> Iterator[None]:
         """Let the block update the state, and save it afterwards, also if the block fails.
 
         The hooks of one session run side by side, so they take turns here.
         """
-        with self._lock(workspace):
-            self.state, source = self._load(self._folders(workspace))
+        with self._lock(budget):
+            self.state, source = self._load(self._folders(budget))
             saved = self.state
-            self.settle_in(workspace)
+            self.settle_in(budget)
             try:
                 yield
             finally:
                 if self.state != saved:
-                    self._save(workspace, source)
+                    self._save(budget, source)
 
     def take_new_notices(self, notices: Sequence[str]) -> list[str]:
         """Return the notices that this session has not been shown yet, and mark them as shown."""
@@ -159,7 +164,7 @@ class Session:
         state = self.state
         if context.folder and os.path.isdir(context.folder):
             here = find_project(context)
-            store = Workspace(here, context.with_own_notes()).local_store
+            store = open_project(here, context.with_own_notes()).local_store
             if self._began_in(here) or store.session_history(self.name).started:
                 return here, context
         if state.main_root and os.path.isdir(state.main_root):
@@ -171,34 +176,34 @@ class Session:
             "removed. Start a new session in the project's present folder"
         )
 
-    def _folders(self, workspace: Workspace | None = None) -> Iterator[Path]:
+    def _folders(self, budget: OpenBudget | None = None) -> Iterator[Path]:
         """Yield the folders that may hold the state. Those that outlast a cleaning come first."""
         # Calls that name no session may come from any project, so each store has its own state.
         is_named = self.name != UNKNOWN_SESSION
         if is_named:
             yield path_of(state_folder(self._context), "sessions")
-        project = workspace.project if workspace else self._project_here
+        project = budget.project if budget else self._project_here
         if is_named and project.worktree:
             yield project.worktree.forge_dir / "sessions"
         quiet = self._context.with_own_notes()
-        yield (workspace.folder if workspace else project_folder(project, quiet)).path / "sessions"
+        yield (budget.folder if budget else project_folder(project, quiet)).path / "sessions"
 
-    def _prepare(self, folder: Path, workspace: Workspace) -> None:
+    def _prepare(self, folder: Path, budget: OpenBudget) -> None:
         if folder.is_relative_to(personal := state_folder(self._context)):
             files.make_private(personal)
-        elif folder.parent == workspace.folder.path:
-            workspace.folder.prepare()  # This makes git ignore the folder.
+        elif folder.parent == budget.folder.path:
+            budget.folder.prepare()  # This makes git ignore the folder.
         files.make_private(folder)
 
     def _file(self, folder: Path, ending: str = "json") -> Path:
         return path_of(folder, f"{self._file_name}.{ending}")
 
-    def _lock(self, workspace: Workspace) -> ExitStack:
+    def _lock(self, budget: OpenBudget) -> ExitStack:
         """Take the lock in the first folder that can hold it."""
         lock, failures = ExitStack(), []
-        for folder in self._folders(workspace):
+        for folder in self._folders(budget):
             try:
-                self._prepare(folder, workspace)
+                self._prepare(folder, budget)
                 wait = self._context.seconds_left(LOCK_SECONDS)
                 lock.enter_context(files.locked(self._file(folder, "lock"), wait))
                 return lock
@@ -217,13 +222,13 @@ class Session:
                         break
         return found
 
-    def _save(self, workspace: Workspace, source: Path | None) -> None:
+    def _save(self, budget: OpenBudget, source: Path | None) -> None:
         """Save the state in the first folder that takes it, and remove it from where it was."""
         content, failures = self.state.to_json().encode(), []
-        for folder in self._folders(workspace):
+        for folder in self._folders(budget):
             try:
                 if folder != source:
-                    self._prepare(folder, workspace)
+                    self._prepare(folder, budget)
                 files.replace(self._file(folder), content, sync=False, mode=0o600)
             except OSError as error:
                 failures.append(error)

@@ -9,11 +9,11 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from forge.core import clock
-from forge.core.attempts import Attempt
+from forge.core.context import Attempt
 from forge.core.entries import Entry, Identity, label, labels, new_id
 from forge.core.text import checksum
 from forge.hosts.base import HookCall, Logged, ToolCall, tool_key
-from forge.hosts.collecting import entry_for
+from forge.hosts.entries import entry_for
 from forge.hosts.identity import may_name_others
 from forge.timeouts import HOST_HOOK_SECONDS
 

@@ -10,7 +10,7 @@ from operator import eq
 from typing import Any, NamedTuple
 
 from forge.core import clock
-from forge.core.keys import looks_unique
+from forge.core.events import looks_unique
 from forge.core.text import checksum
 from forge.hosts.base import Logged
 

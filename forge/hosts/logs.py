@@ -221,9 +221,7 @@ class LogFiles(UsageSource):
 
     def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[LogChunk]:
         """Yield a whole log, a few hundred items at a time."""
-        from forge.core.bulk_json import parse_json
-
-        reader, reported = LogReader(self._format, path, decode=parse_json), 0
+        reader, reported = LogReader(self._format, path, decode=_bulk_parser()), 0
         log = reader.log
         items: list[Logged] = []
         for offset, item in reader.read(finished=True):
@@ -359,3 +357,18 @@ def _logs_below(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
         for name in names:
             if any(fnmatch(name, pattern) for pattern in patterns):
                 yield Path(parent, name)
+
+
+def _bulk_parser() -> Callable[[bytes], Any]:
+    """Return a faster `parse_json`. Loading msgspec takes 12 ms, which only bulk work wins back."""
+    import msgspec
+
+    decode = msgspec.json.Decoder().decode
+
+    def parse(line: bytes) -> Any:
+        try:
+            return decode(line)
+        except ValueError:  # `parse_json` also takes a line that is not strictly valid.
+            return parse_json(line)
+
+    return parse

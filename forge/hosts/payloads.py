@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from forge.core.commands import PATCHED_FILE
 from forge.core.context import Context
 from forge.hosts.base import (
     UNKNOWN_SESSION,
@@ -22,7 +23,6 @@ PLUGIN_FILE = "forge-budget.js"
 
 # These are compiled when they are first used, which most hooks never do.
 _EDITING_TOOLS = r"(?i)write|create|(multi)?edit|(apply_)?patch|str_replace(_editor)?"
-_PATCHED_FILE = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)"
 _PATH_FIELDS = ("path", "filePath", "file_path")
 _PATCH_FIELDS = ("patchText", "patch", "input", "command")
 
@@ -73,7 +73,7 @@ def tool_call_in(payload: Payload) -> ToolCall:
 
 def patched_files(patch: str) -> tuple[str, ...]:
     """Return the files that a patch adds, changes, deletes or moves to."""
-    return tuple(name.strip() for name in re.findall(_PATCHED_FILE, patch))
+    return tuple(name.strip() for name in re.findall(PATCHED_FILE, patch))
 
 
 def telling(call: HookCall, answer: Answer) -> dict[str, Any]:

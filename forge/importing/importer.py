@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from forge import files
-from forge.budget import recording
-from forge.budget.budgets import Budgets, Request
-from forge.budget.dry_run import DryRun
-from forge.budget.workspace import Workspace
+from forge.budget.budgets import Budgets, OpenBudget, Request
+from forge.budget.check import DryRun
+from forge.budget.record import record
 from forge.core import events
 from forge.core.context import Context
 from forge.core.entries import Entry
@@ -56,10 +55,10 @@ class CountedLogs:
     place, no log counts as known. A shared budget's events are on a server, so it knows none.
     """
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, name = workspace, checksum(str(workspace.folder.path))
-        self._path = state_folder(workspace.context) / "imports" / f"{name}.json"
-        self._is_intact = not workspace.shared_url
+    def __init__(self, budget: OpenBudget) -> None:
+        self._budget, name = budget, checksum(str(budget.folder.path))
+        self._path = state_folder(budget.context) / "imports" / f"{name}.json"
+        self._is_intact = not budget.shared_url
         #: The version of each log, and the offset and checksum of each place.
         self.versions: dict[str, str] = {}
         self._places: dict[str, tuple[int, int]] = {}
@@ -74,7 +73,7 @@ class CountedLogs:
         """Move the places to the timeline's end. Call this after each batch has been stored."""
         was_intact, self._is_intact = self._is_intact, False
         with suppress(OSError):
-            timeline = self._workspace.folder.readable().timeline
+            timeline = self._budget.folder.readable().timeline
             ends = {name: self._place(name, timeline.size(name)) for name in timeline.names()}
             self._is_intact = was_intact and bool(ends) and self._has_places()
             self._places = ends
@@ -85,7 +84,7 @@ class CountedLogs:
             known = (self.versions | versions).items()
             kept = {path: version for path, version in known if os.path.exists(path)}
             with suppress(OSError):
-                files.make_private(state_folder(self._workspace.context))
+                files.make_private(state_folder(self._budget.context))
                 files.make_folder(self._path.parent)
                 files.replace(self._path, json.dumps([kept, self._places]).encode(), sync=False)
 
@@ -94,7 +93,7 @@ class CountedLogs:
         return all(self._place(name, at) == (at, behind) for name, (at, behind) in places)
 
     def _place(self, name: str, offset: int) -> tuple[int, int]:
-        tail = Tail(self._workspace.folder.readable().timeline.path(name))
+        tail = Tail(self._budget.folder.readable().timeline.path(name))
         tail.skip_to(offset)
         return offset, tail.bookmark().checksum
 
@@ -106,14 +105,14 @@ class Import:
         self, budgets: Budgets, request: Request, *, own_only: bool = False, dry_run: bool = False
     ) -> None:
         """Prepare an import. `own_only` leaves out the sessions of other projects."""
-        for workspace in budgets.all:
-            refuse(request.policy(workspace).problems)
+        for budget in budgets.all:
+            refuse(request.policy(budget).problems)
         self._budgets, self._request, self._own_only = budgets, request, own_only
         self._dry_run = DryRun(budgets, request) if dry_run else None
         actor = request.actor or budgets.main.actor
         self._reader = HistoryReader(budgets.main, actor, own_only=own_only)
         self._findings = self._reader.findings
-        self._counted = [CountedLogs(workspace) for workspace in budgets.all]
+        self._counted = [CountedLogs(budget) for budget in budgets.all]
         self._found_usage = False
         self.added = Spend()
 
@@ -136,8 +135,8 @@ class Import:
         unread = [log for log in logs if log not in known]
         self._count(unread, self._budgets, progress)
         disputed = [(host, path) for host, path in unread if self._findings[path].is_disputed]
-        for workspace in self._budgets.all:
-            self._count(disputed, Budgets((workspace,)), lambda size: None)
+        for budget in self._budgets.all:
+            self._count(disputed, Budgets((budget,)), lambda size: None)
         whole = [path for path, found in self._findings.items() if found.is_whole]
         for each in () if self._dry_run else self._counted:
             each.save({str(path): versions[path] for path in whole if versions[path]})
@@ -167,7 +166,7 @@ class Import:
         if self._dry_run:
             outcome = self._dry_run.record(budgets, entries)
         else:
-            outcome = recording.record(budgets, self._request, entries, repeatable=True)
+            outcome = record(budgets, self._request, entries, repeatable=True)
         if budgets.main is self._budgets.main:
             records = (event for event in outcome.events if event["event"] == events.RECORD)
             self.added = total_spend([self.added, *map(events.spend_of, records)])

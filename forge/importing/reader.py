@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from forge.budget.workspace import Workspace
+from forge.budget.budgets import OpenBudget
 from forge.core.entries import Entry, label
 from forge.core.errors import InputError
 from forge.hosts.base import Baseline, Host, LogChunk, Logged
-from forge.hosts.collecting import Collector
+from forge.hosts.entries import Collector
 from forge.project.roots import project_around
 
 Log = tuple[Host, Path]
@@ -44,13 +44,13 @@ class Findings:
 class HistoryReader:
     """Reads the logs of one import."""
 
-    def __init__(self, main: Workspace, actor: str, *, own_only: bool) -> None:
+    def __init__(self, main: OpenBudget, actor: str, *, own_only: bool) -> None:
         """`own_only` leaves out the sessions that did not work in the project of `main`."""
         self._main, self._actor, self._own_only = main, actor, own_only
         # Only a session's place matters here, so no policy is read from a ref.
         env = {key: value for key, value in main.context.env.items() if key != "FORGE_POLICY_REF"}
         self._context = main.context._replace(env=env)
-        self._baselines: dict[str, dict[Workspace, Baseline | None]] = {}
+        self._baselines: dict[str, dict[OpenBudget, Baseline | None]] = {}
         self._root_by_session: dict[str, Path] = {}
         self._root_by_folder: dict[str, Path] = {}
         self.findings: dict[Path, Findings] = {}
@@ -58,7 +58,7 @@ class HistoryReader:
         self.foreign_sessions: set[str] = set()
 
     def batches(
-        self, logs: Sequence[Log], budgets: Sequence[Workspace], progress: Progress
+        self, logs: Sequence[Log], budgets: Sequence[OpenBudget], progress: Progress
     ) -> Iterator[list[Entry]]:
         """Yield what the logs hold for some budgets. A batch may span several logs of one host."""
         for host, own_logs in groupby(logs, key=lambda log: log[0]):
@@ -74,7 +74,7 @@ class HistoryReader:
             if len(collector):
                 yield collector.take()
 
-    def _chunks(self, host: Host, path: Path, budgets: Sequence[Workspace]) -> Iterator[LogChunk]:
+    def _chunks(self, host: Host, path: Path, budgets: Sequence[OpenBudget]) -> Iterator[LogChunk]:
         """Yield a log's chunks. One log that cannot be read must not keep the others out."""
         findings = self.findings[path]
 
@@ -93,18 +93,18 @@ class HistoryReader:
             reason = f"{error.filename or path} cannot be read ({error.strerror})"
             findings.problem = f"{reason}. Check that it exists and that you may read it"
 
-    def _baseline(self, session: str, workspace: Workspace) -> Baseline | None:
+    def _baseline(self, session: str, budget: OpenBudget) -> Baseline | None:
         """Return from when hooks have watched a session, and so have counted its tool calls."""
         known = self._baselines.setdefault(session, {})
-        if workspace not in known:
-            started = workspace.local_store.session_history(label(session)).started
-            known[workspace] = Baseline.from_event(started) if started else None
-        return known[workspace]
+        if budget not in known:
+            started = budget.local_store.session_history(label(session)).started
+            known[budget] = Baseline.from_event(started) if started else None
+        return known[budget]
 
     def _collect(self, item: Logged, findings: Findings, collector: Collector) -> None:
         """Add an item to the batch, unless it is to be left out as another project's."""
         root, project = self._root_of(item), None
-        if self._main.config.personal:
+        if self._main.config.spans_projects:
             project = root.name if root else "unknown"
         elif root != self._main.project.main_root:
             if self._own_only:

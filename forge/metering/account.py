@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from forge.budget import checking, recording, reserving
+from forge.budget import holds
 from forge.budget.budgets import Budgets, Request, open_budgets
-from forge.budget.reserving import AmountFunction, Held, Refusal
+from forge.budget.check import check
+from forge.budget.holds import AmountFunction, Held, Refusal
+from forge.budget.record import record
 from forge.core.context import Context, Notes
 from forge.core.entries import Entry
 from forge.core.verdict import Judgement
@@ -40,7 +42,7 @@ class Account(NamedTuple):
     def check(self) -> Judged:
         """Return where the budgets stand."""
         budgets = self.open()
-        return Judged(checking.check(budgets, self._request()), budgets.context.notes)
+        return Judged(check(budgets, self._request()), budgets.context.notes)
 
     def require(self) -> Judged:
         """Check the budgets, and stop the caller if a ceiling is crossed."""
@@ -51,25 +53,25 @@ class Account(NamedTuple):
 
     def with_holds(self) -> Judgement:
         """Return where the budgets would stand if every hold were spent."""
-        return reserving.standing_with_holds(self.open(), self._request())
+        return holds.standing_with_holds(self.open(), self._request())
 
     def record(self, budgets: Budgets, entry: Entry, ending: Held | None = None) -> Judged:
         """Store spend, and end a hold in the same step."""
         entry = entry._replace(labels=self.labels | entry.labels)
         request = self._request(entry.labels)._replace(ends_hold=ending.id if ending else None)
-        return Judged(recording.record(budgets, request, [entry]).judgement, budgets.context.notes)
+        return Judged(record(budgets, request, [entry]).judgement, budgets.context.notes)
 
     def reserve(self, budgets: Budgets, amount_in: AmountFunction, ttl: float) -> Held | Refusal:
         """Set an amount aside for `ttl` seconds, or say why it does not fit."""
-        return reserving.reserve(budgets, self._request(), amount_in, ttl)
+        return holds.reserve(budgets, self._request(), amount_in, ttl)
 
     def renew(self, held: Held, ttl: float) -> None:
         """Make a hold last for `ttl` seconds from now."""
-        reserving.renew(self.open(), held, ttl)
+        holds.renew(self.open(), held, ttl)
 
     def release(self, held: Held) -> None:
         """End a hold without recording anything."""
-        reserving.release(self.open(), held)
+        holds.release(self.open(), held)
 
     def refused(self, budgets: Budgets, refusal: Refusal, what: str, advice: str = "") -> Exception:
         """Return the error for an amount that does not fit. `what` names it, such as "the hold"."""

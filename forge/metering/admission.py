@@ -16,7 +16,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from forge.budget.budgets import Budgets
-from forge.budget.reserving import Held, Refusal
+from forge.budget.holds import Held, Refusal
 from forge.core.entries import Entry, label, new_id
 from forge.core.errors import ForgeError, InputError, StoreError, describe
 from forge.core.responses import Response, Usage

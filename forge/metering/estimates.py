@@ -4,7 +4,7 @@ import string
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from forge.budget.workspace import Workspace
+from forge.budget.budgets import OpenBudget
 from forge.core.amounts import MAX_AMOUNT
 from forge.core.responses import Response, Usage, Variant
 from forge.core.spend import Spend
@@ -173,15 +173,15 @@ class CostEstimate(NamedTuple):
     can_write_cache: bool
     long_cache: bool
 
-    def worst_case(self, workspace: Workspace) -> Spend:
+    def worst_case(self, budget: OpenBudget) -> Spend:
         """Return the amount to hold in one budget, at that budget's prices."""
-        size, model, now = self.size, self.endpoint.model, workspace.context.timestamp()
+        size, model, now = self.size, self.endpoint.model, budget.context.timestamp()
         names = dict.fromkeys([model, self.served_by or model])
-        cost = max(self._cost(workspace, name, now) for name in names)
-        cost += sum(self._cost(workspace, name, now) for name in self.fallbacks)
+        cost = max(self._cost(budget, name, now) for name in names)
+        cost += sum(self._cost(budget, name, now) for name in self.fallbacks)
         if size.searches:
             searches = self.as_response(Usage(web_searches=size.searches))
-            cost += workspace.pricer.price(searches, now).usd_nanos
+            cost += budget.pricer.price(searches, now).usd_nanos
         tokens = (size.most_input_tokens + size.most_output_tokens) * (1 + len(self.fallbacks))
         return Spend(min(tokens, MAX_AMOUNT), min(cost, MAX_AMOUNT))
 
@@ -190,8 +190,8 @@ class CostEstimate(NamedTuple):
         model, provider = self.endpoint.model, self.endpoint.provider
         return Response(model, usage, self.variant, geo=self.geo, provider=provider)
 
-    def _cost(self, workspace: Workspace, model: str, now: str) -> int:
-        return workspace.pricer.worst_case(
+    def _cost(self, budget: OpenBudget, model: str, now: str) -> int:
+        return budget.pricer.worst_case(
             model,
             self.size.most_input_tokens,
             self.size.most_output_tokens,

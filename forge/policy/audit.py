@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forge import files
-from forge.core.measures import MEASURE_BY_KEY
 from forge.core.names import MAX_POLICY_BYTES
+from forge.core.spend import MEASURE_BY_KEY
 from forge.policy.config import Config, display_name
 from forge.policy.layers import expiry
 from forge.policy.patterns import ambiguity
@@ -29,7 +29,7 @@ class Audit(NamedTuple):
 def audit(config: Config, now: datetime) -> Audit:
     """Check every policy file of a project."""
     problems, remarks = list(config.document.problems), []
-    paths = () if config.personal else config.change_files()
+    paths = config.change_files() if config.limits_changes else ()
     documents = [config.read_change_file(path) for path in paths]
     for document in documents:
         problems += document.problems

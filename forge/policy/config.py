@@ -1,18 +1,62 @@
-"""Reads the policy files of a project."""
+"""Reads the policy files of a budget, and sees that none lapses without a word."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, tzinfo
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from forge import files
+from forge.core.context import Context
 from forge.core.errors import PolicyError
-from forge.core.names import MAX_POLICY_BYTES, PROJECT_FILE, policy_file_name
-from forge.core.paths import path_of
+from forge.core.names import MAX_POLICY_BYTES, PROJECT_FILE, path_of, policy_file_name
 from forge.core.text import printable, storable
-from forge.policy.memory import PolicyMemory
 from forge.policy.schema import Document, FileKind, parse_document
+
+
+class GoodFile(NamedTuple):
+    """A policy file as it was when it was last valid."""
+
+    text: str
+    #: Where git stood at the time.
+    git_position: str
+
+
+class PolicyMemory:
+    """Stands in for a policy file that a checkout or a merge leaves missing or broken."""
+
+    def __init__(
+        self, files: Mapping[str, GoodFile], git_position: Callable[[], str], context: Context
+    ) -> None:
+        #: The last good version of each file, by its name.
+        self.files = dict(files)
+        self._git_position, self._context = git_position, context
+
+    def had(self, name: str) -> bool:
+        """Return whether the work in hand has been judged by a file."""
+        return name in self.files
+
+    def in_force(self, document: Document, kind: FileKind) -> Document:
+        """Return a file as it was just read, or its last good version if that should stand in."""
+        if document.values and not document.problems:
+            self.files[document.name] = GoodFile(document.content.decode(), self._git_position())
+            return document
+        good = self.files.get(document.name)
+        if not good:
+            return document
+        if document.problems:
+            cause = document.problems[0]
+        elif kind != "personal" and good.git_position != self._git_position():
+            cause = f"{document.name} is missing from what is now checked out"
+        else:  # Someone has deleted it. For a change's file, that is how an override is ended.
+            if kind == "change":
+                del self.files[document.name]
+            return document
+        self._context.note(
+            f"warning: the last good policy stays in force, because {cause}", "policy"
+        )
+        return parse_document(good.text.encode(), document.name, kind)
+
 
 #: Raises an `OSError` for a path that must not be read.
 PathCheck = Callable[[Path], object]
@@ -52,8 +96,8 @@ class Config(NamedTuple):
     roots: Sequence[Path]
     document: Document
     settings: Settings
-    #: Whether this is the user's personal policy, and not a project's.
-    personal: bool = False
+    #: Whose policy this is.
+    kind: Literal["project", "personal"] = "project"
     trusted: Trusted | None = None
     memory: PolicyMemory | None = None
     check_path: PathCheck = id
@@ -62,6 +106,16 @@ class Config(NamedTuple):
     def has_settings(self) -> bool:
         """Whether forge.toml exists and holds anything valid."""
         return bool(self.document.values)
+
+    @property
+    def limits_changes(self) -> bool:
+        """Whether single changes have ceilings, files and flags of their own."""
+        return self.kind == "project"
+
+    @property
+    def spans_projects(self) -> bool:
+        """Whether the budget counts the spend of all projects together."""
+        return self.kind != "project"
 
     def table(self, name: str) -> Mapping[str, Any]:
         """Return one table of forge.toml. A missing table is empty."""
@@ -78,7 +132,7 @@ class Config(NamedTuple):
 
     def change_document(self, change: str) -> Document:
         """Return the change's policy file that is in force."""
-        if self.personal:
+        if not self.limits_changes:
             return Document("", {})
         if self.trusted:
             return self.trusted.read(self._change_file_name(change), "change")
@@ -143,7 +197,38 @@ def load_personal_config(path: Path, memory: PolicyMemory | None = None) -> Conf
     """Read the user's personal policy, in the same way as a project's."""
     document = _read(path, storable(str(path)), "personal")
     document = memory.in_force(document, "personal") if memory else document
-    return Config([path.parent], document, _settings(document), personal=True, memory=memory)
+    return Config([path.parent], document, _settings(document), kind="personal", memory=memory)
+
+
+def notice_missing(config: Config, mark: Path, had_policy: bool, context: Context) -> list[str]:
+    """Warn that a policy has gone or been emptied, and return the problems that stop work.
+
+    A session or a run that began under the file is stopped, even if the file `mark`, which says
+    that there has been a policy, has gone too. Anything else only gets the warning.
+    """
+    name, path = config.document.name, config.roots[0] / PROJECT_FILE
+    if config.trusted:
+        context.note(f"{name} is missing or empty, so it sets no ceiling", "policy")
+        return []
+    if config.kind == "personal" and os.path.lexists(path):
+        context.note(
+            f"{name} holds no settings, so your personal ceilings do not apply. Restore it, or "
+            "delete it to do without a personal budget",
+            "policy",
+        )
+    elif had_policy:
+        context.note(
+            "forge.toml is missing or empty here, so its ceilings do not apply. Restore it, or "
+            f"merge it into this branch. To do without it, delete {mark}",
+            "policy",
+        )
+    if not (config.memory and config.memory.had(name)):
+        return []
+    if mark.parent.exists():
+        cause = f"{path} has gone or been emptied in mid-session"
+    else:
+        cause = f"all of Forge's files in {path.parent} have gone in mid-session"
+    return [f"{cause}. Restore forge.toml, because a new session would have no ceiling"]
 
 
 def refuse(problems: Sequence[str]) -> None:

@@ -6,9 +6,9 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from forge.core.amounts import format_usd
-from forge.core.measures import MEASURE_BY_KEY, MEASURES
 from forge.core.names import PROJECT_FILE, policy_file_name
 from forge.core.scopes import ACTOR_SCOPES
+from forge.core.spend import MEASURE_BY_KEY, MEASURES
 from forge.policy.config import Config
 from forge.policy.layers import file_layers
 from forge.policy.patterns import TooIntricateError, shortest_name

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from forge.core.context import Context
 from forge.core.errors import InputError
-from forge.core.measures import MEASURES
 from forge.core.scopes import ACTOR_SCOPES, CHANGE, SHARED_SCOPES, Scope, rolling
+from forge.core.spend import MEASURES
 from forge.core.verdict import Layer, Limit
 from forge.policy.config import Config
 from forge.policy.patterns import matches
@@ -53,7 +53,9 @@ def resolve(
     """Return the policy of a change, from the files, the environment and the caller's flags."""
     change_file = config.change_document(change)
     problems = [*config.document.problems, *change_file.problems]
-    if config.personal:  # Nothing that a project or a caller says can change these ceilings.
+    if (
+        not config.limits_changes
+    ):  # Nothing that a project or a caller says can change these ceilings.
         personal = tuple(shared_limits(config))
         return Policy(
             change, config, _only_warn_at(config), personal, change_file, None, tuple(problems)
@@ -125,7 +127,9 @@ def _table_limits(
         amount = table.get(measure.key)
         if amount is not None:
             source = config.source(name)
-            yield Limit(scope, measure, amount, source, warn_at=warn_at, personal=config.personal)
+            yield Limit(
+                scope, measure, amount, source, warn_at=warn_at, personal=config.kind == "personal"
+            )
 
 
 def _only_warn_at(config: Config) -> dict[str, tuple[Value, ...]]:

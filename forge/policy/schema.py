@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from forge.core.amounts import parse_usd
 from forge.core.errors import InputError
-from forge.core.measures import MEASURES
 from forge.core.names import MAX_POLICY_BYTES
 from forge.core.scopes import ACTOR_SCOPES, SHARED_SCOPES
+from forge.core.spend import MEASURES
 from forge.core.text import near_miss, shown
 from forge.policy.values import (
     parse_actor_pattern,

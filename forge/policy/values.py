@@ -7,9 +7,9 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from pathlib import PureWindowsPath
 
 from forge.core.amounts import NANOS_PER_USD, parse_usd
+from forge.core.clock import window_length
 from forge.core.errors import InputError
-from forge.core.measures import MEASURE_BY_KEY, TOOL_CALLS, Measure
-from forge.core.periods import window_length
+from forge.core.spend import MEASURE_BY_KEY, TOOL_CALLS, Measure
 from forge.core.text import near_miss, printable, shown
 
 UNLIMITED = "unlimited"

@@ -8,8 +8,8 @@ from typing import Any
 import tomli_w
 
 from forge.core.amounts import format_usd
-from forge.core.measures import USD
 from forge.core.scopes import SHARED_SCOPES
+from forge.core.spend import USD
 from forge.policy.config import Config
 from forge.policy.layers import Policy
 from forge.policy.values import UNLIMITED

@@ -12,14 +12,14 @@ from typing import Any
 
 from forge import files
 from forge.core.errors import StoreError
-from forge.pricing.schedule import Schedule, Service, schedule_from_json
+from forge.pricing.rates import Schedule, Service, schedule_from_json
 
 _MAX_ENTRIES = 200
 _MAX_FILE_BYTES = 2 * 1024 * 1024
 #: Long enough for another process to write the file, but not for it to import the package.
 _SHORT_WAIT_SECONDS = 0.1
 #: The modules whose code decides what is cached.
-_RULE_FILES = ("catalog.py", "listings.py", "rates.py", "schedule.py")
+_RULE_FILES = ("catalog.py", "listings.py", "rates.py")
 
 
 class RateCache:

@@ -19,8 +19,18 @@ from genai_prices.types import (
 from forge.core.amounts import NANOS_PER_USD
 from forge.core.responses import Variant
 from forge.pricing.listings import Listing, find_listing, makers_listing
-from forge.pricing.rates import FEE_KINDS, TOKEN_KINDS, Rates, Tariff, filled_rates, flat_tariff
-from forge.pricing.schedule import Schedule, Service, constant_schedule, sampled_schedule
+from forge.pricing.rates import (
+    FEE_KINDS,
+    TOKEN_KINDS,
+    Rates,
+    Schedule,
+    Service,
+    Tariff,
+    constant_schedule,
+    filled_rates,
+    flat_tariff,
+    sampled_schedule,
+)
 from forge.usage.counts import (
     BATCH,
     FAST_MODE,

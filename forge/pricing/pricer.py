@@ -6,10 +6,24 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from forge.core.responses import REPORTED_SOURCE, Price, Response, Usage, Variant, total_usage
+from forge.core.responses import (
+    MEDIA,
+    REPORTED_SOURCE,
+    Price,
+    Response,
+    Usage,
+    Variant,
+    total_usage,
+)
 from forge.pricing.cache import RateCache
-from forge.pricing.rates import MEDIA, Tariff, flat_tariff
-from forge.pricing.schedule import Schedule, Service, constant_schedule, sampled_schedule
+from forge.pricing.rates import (
+    Schedule,
+    Service,
+    Tariff,
+    constant_schedule,
+    flat_tariff,
+    sampled_schedule,
+)
 
 OWN_SOURCE = "forge.toml"
 UNBILLED_SOURCE = "not billed"

@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from forge import files
 from forge.core.context import Context
-from forge.core.names import PROJECT_FILE, folder_name
-from forge.core.paths import path_of
+from forge.core.names import PROJECT_FILE, folder_name, path_of
 from forge.core.text import checksum
 from forge.project.git import Worktree, git
 

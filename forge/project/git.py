@@ -9,7 +9,7 @@ from typing import NamedTuple
 from forge import files
 from forge.core.context import Context
 from forge.core.errors import StoreError
-from forge.core.paths import path_of
+from forge.core.names import path_of
 from forge.core.text import shell_word
 
 _GIT_SECONDS = 8

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from forge.core.context import Context
 from forge.core.errors import InputError, StoreError
-from forge.core.names import PROJECT_FILE
-from forge.core.paths import path_of
+from forge.core.names import PROJECT_FILE, path_of
 from forge.project.backups import BackupPlace, find_backup, usual_backup
 from forge.project.git import Worktree, find_worktree
 from forge.project.supplied import SuppliedState, supplied_state

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from forge import files
 from forge.core.context import Context
-from forge.core.names import PROJECT_FILE
-from forge.core.paths import path_of
+from forge.core.names import PROJECT_FILE, path_of
 
 _NAME_VARIABLES = ("LOGNAME", "USER", "LNAME", "USERNAME")
 

@@ -3,8 +3,7 @@
 import json
 
 from forge.core.amounts import format_usd
-from forge.reports.amounts import Amounts
-from forge.reports.breakdown import Breakdown, Fields
+from forge.reports.breakdown import Amounts, Breakdown, Fields
 from forge.reports.tables import csv_table, markdown_table, text_table
 
 NOT_GIVEN = "(none)"

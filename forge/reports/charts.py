@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from forge.core import clock
 from forge.core.amounts import NANOS_PER_USD, format_usd
-from forge.core.measures import MEASURES, Measure
+from forge.core.spend import MEASURES, Measure
 from forge.reports.breakdown import Row
 from forge.reports.histories import Ceilings, History
 

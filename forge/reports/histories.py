@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from forge.core import events
 from forge.core.events import Event
-from forge.core.measures import MEASURES, Measure
-from forge.core.spend import Spend
+from forge.core.spend import MEASURES, Measure, Spend
 
 _MAX_POINTS = 120
 _MAX_MARKS = 100

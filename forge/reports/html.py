@@ -8,7 +8,7 @@ from jinja2 import Environment, StrictUndefined
 from forge.core import clock
 from forge.core.amounts import format_usd
 from forge.core.events import Event
-from forge.core.measures import MEASURES
+from forge.core.spend import MEASURES
 from forge.core.text import printable
 from forge.policy.config import Config
 from forge.reports.breakdown import Breakdown, Fields

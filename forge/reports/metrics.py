@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from forge.core.measures import MEASURES
+from forge.core.spend import MEASURES
 from forge.core.text import printable
-from forge.reports.status import Line, Status
+from forge.reports.status import Status, StatusRow
 
 
 def as_prometheus(statuses: Sequence[Status]) -> str:
@@ -36,7 +36,7 @@ def as_prometheus(statuses: Sequence[Status]) -> str:
     return "\n".join([*metrics, *gauge("exceeded", "1 if a ceiling is crossed.", crossed)])
 
 
-def _labels(line: Line, status: Status) -> str:
+def _labels(line: StatusRow, status: Status) -> str:
     scope = line.bucket.scope
     labels = {"scope": scope.name, "window": scope.window, "budget": "personal" * status.personal}
     if scope.owner_field:

@@ -5,14 +5,12 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from forge.core import clock
+from forge.core.clock import DAY, after_period, month_at, period_at
 from forge.core.context import Context
 from forge.core.events import CLOSED
-from forge.core.grants import Grant
-from forge.core.measures import Measure
-from forge.core.periods import DAY, after_period, month_at, period_at
 from forge.core.scopes import BY_RECENT_WORK, BY_USE, RECENT, SESSION, SHARED_SCOPES, Bucket, Span
-from forge.core.spend import Ledger, Spend
-from forge.core.verdict import Limit, Standing, Tally, judge, worst
+from forge.core.spend import Ledger, Measure, Spend
+from forge.core.verdict import Grant, Limit, Standing, Tally, judge, worst
 from forge.policy.config import Config
 from forge.policy.layers import actor_limits, resolve, shared_limits
 from forge.store.base import AllLedgers, Store, Sum, change_tally
@@ -22,7 +20,7 @@ _BURN_WINDOW = timedelta(minutes=55)  # The five minutes that its start falls in
 _BURN_STEP = timedelta(minutes=BY_RECENT_WORK.grain)
 
 
-class Line(NamedTuple):
+class StatusRow(NamedTuple):
     """Where one change, session or period stands."""
 
     bucket: Bucket
@@ -79,17 +77,17 @@ class Line(NamedTuple):
 class Status(NamedTuple):
     """All that `forge budget status` shows."""
 
-    changes: list[Line]
-    sessions: list[Line]
-    periods: list[Line]
-    actors: list[Line]
+    changes: list[StatusRow]
+    sessions: list[StatusRow]
+    periods: list[StatusRow]
+    actors: list[StatusRow]
     now: datetime
     #: Why some changes are left out.
     faults: list[str]
     #: Whether this is the personal budget's status.
     personal: bool = False
 
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[StatusRow]:
         """Return every line of the status."""
         return [*self.changes, *self.sessions, *self.periods, *self.actors]
 
@@ -103,11 +101,11 @@ def gather(
     """
     now, zone = context.now(), config.settings.timezone
     burns = store.sums(_last(_BURN_WINDOW, now))
-    ledgers, damaged = AllLedgers({}, {}) if config.personal else store.ledgers()
+    ledgers, damaged = store.ledgers() if config.limits_changes else AllLedgers({}, {})
     if only is None:
         names = {name for name, ledger in ledgers.items() if closed or ledger.status != CLOSED}
     else:
-        names = set() if config.personal else {only} - {*damaged}
+        names = {only} - {*damaged} if config.limits_changes else set()
     rates, grants, changes = _hourly_rates(burns, "change", now), store.change_grants(), []
     for change in names:
         policy, ledger = resolve(config, change, {}, context), ledgers.get(change, Ledger())
@@ -124,12 +122,14 @@ def gather(
         periods.append(line._replace(standings=with_room_times(store, line.standings, zone)))
     sessions, actors = _sessions(store, config, now, only, burns), _actors(store, config, now)
     faults = [fault for change, fault in damaged.items() if only in (None, change)]
-    return Status(_tightest_first(changes), sessions, periods, actors, now, faults, config.personal)
+    return Status(
+        _tightest_first(changes), sessions, periods, actors, now, faults, config.kind == "personal"
+    )
 
 
 def _sessions(
     store: Store, config: Config, now: datetime, only: str | None, burns: Sequence[Sum]
-) -> list[Line]:
+) -> list[StatusRow]:
     """Return the sessions that lately spent on `only`, or on any change.
 
     There are none to show if sessions have no ceiling.
@@ -147,7 +147,7 @@ def _sessions(
     return _tightest_first(lines)
 
 
-def _actors(store: Store, config: Config, now: datetime) -> list[Line]:
+def _actors(store: Store, config: Config, now: datetime) -> list[StatusRow]:
     """Return the allowances of everyone who has spent this month, or whom the policy names."""
     patterns, zone = config.table("actors"), config.settings.timezone
     if not patterns:
@@ -169,10 +169,10 @@ def _tallies(store: Store, buckets: Sequence[Bucket]) -> list[Tally]:
     return store.totals("", buckets).tallies if buckets else []
 
 
-def _line(tally: Tally, limits: Iterable[Limit], per_hour: Spend) -> Line:
+def _line(tally: Tally, limits: Iterable[Limit], per_hour: Spend) -> StatusRow:
     scope = tally.bucket.scope
     standings = judge([limit for limit in limits if limit.scope == scope], {scope: tally})
-    return Line(tally.bucket, tally.spend, standings, per_hour, tally.grants)
+    return StatusRow(tally.bucket, tally.spend, standings, per_hour, tally.grants)
 
 
 def _last(window: timedelta, now: datetime) -> Span:
@@ -181,7 +181,7 @@ def _last(window: timedelta, now: datetime) -> Span:
     return Span(BY_RECENT_WORK, first, after_period(last, grain))
 
 
-def _tightest_first(lines: Iterable[Line]) -> list[Line]:
+def _tightest_first(lines: Iterable[StatusRow]) -> list[StatusRow]:
     return sorted(lines, key=lambda line: (-(line.share() or 0), -line.spend.usd_nanos, line.name))
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from forge.core import clock
 from forge.core.amounts import NANOS_PER_USD, format_usd
-from forge.core.grants import Grant
-from forge.core.measures import MEASURE_BY_KEY, MEASURES
-from forge.reports.status import Line, Status
+from forge.core.spend import MEASURE_BY_KEY, MEASURES
+from forge.core.verdict import Grant
+from forge.reports.status import Status, StatusRow
 from forge.reports.tables import Rows, markdown_table, text_table
 
 BLOCKS = "█░"
@@ -23,7 +23,7 @@ _NO_CHANGES = "No change has spent anything yet."
 def as_table(statuses: Sequence[Status], blocks: str, *, colour: bool) -> str:
     """Return the status as tables for a terminal."""
 
-    def table(first_header: str, lines: list[Line]) -> str:
+    def table(first_header: str, lines: list[StatusRow]) -> str:
         rows = [_cells(line, blocks, statuses[0].now) for line in lines]
         header, rule, *texts = text_table((first_header, *_HEADERS), rows, _NUMBERS).split("\n")
         if colour:
@@ -39,7 +39,7 @@ def as_table(statuses: Sequence[Status], blocks: str, *, colour: bool) -> str:
 def as_markdown(statuses: Sequence[Status]) -> str:
     """Return the status as Markdown, for a pull request or a CI summary."""
 
-    def table(first_header: str, lines: list[Line]) -> str:
+    def table(first_header: str, lines: list[StatusRow]) -> str:
         rows = [_cells(line, BLOCKS, statuses[0].now) for line in lines]
         return markdown_table((first_header, *_HEADERS), rows, _NUMBERS)
 
@@ -50,7 +50,7 @@ def as_json(statuses: Sequence[Status]) -> dict[str, Any]:
     """Return the first budget's status as one JSON object. A second one goes under "personal"."""
     status = statuses[0]
 
-    def described(line: Line) -> dict[str, Any]:
+    def described(line: StatusRow) -> dict[str, Any]:
         return {
             **line.spend.as_json(),
             "status": line.status,
@@ -60,7 +60,7 @@ def as_json(statuses: Sequence[Status]) -> dict[str, Any]:
             "seconds_left": line.seconds_left(status.now),
         }
 
-    def of_actor(line: Line) -> dict[str, Any]:
+    def of_actor(line: StatusRow) -> dict[str, Any]:
         period = line.bucket.period
         return {
             "actor": line.name,
@@ -94,7 +94,7 @@ def as_json(statuses: Sequence[Status]) -> dict[str, Any]:
 
 def _sections(
     statuses: Sequence[Status],
-    table: Callable[[str, list[Line]], str],
+    table: Callable[[str, list[StatusRow]], str],
     plain_table: Callable[[Sequence[str], Rows], str],
 ) -> str:
     sections = []
@@ -114,19 +114,19 @@ def _sections(
     return "\n\n".join(sections)
 
 
-def _grant_cells(line: Line, grant: Grant) -> list[str]:
+def _grant_cells(line: StatusRow, grant: Grant) -> list[str]:
     measure = MEASURE_BY_KEY[f"max_{grant.measure}"]
     amount = f"{measure.name} {measure.format(grant.raised_by)}"
     return [grant.id, _title(line), amount, clock.local(grant.granted_at, UTC)]
 
 
-def _title(line: Line) -> str:
+def _title(line: StatusRow) -> str:
     scope, owner, period, _ = line.bucket
     when = f"{scope.noun} {period.name}" if period else ""
     return ", ".join(filter(None, (owner, when)))
 
 
-def _cells(line: Line, blocks: str, now: datetime) -> list[str]:
+def _cells(line: StatusRow, blocks: str, now: datetime) -> list[str]:
     amounts = []
     for measure in MEASURES:
         ceiling = line.ceiling(measure)
@@ -146,7 +146,7 @@ def _bar(share: float | None, blocks: str) -> str:
     return f"{blocks[0] * filled}{blocks[1] * (_BAR_CELLS - filled)} {percent}"
 
 
-def _time_left(line: Line, now: datetime) -> str:
+def _time_left(line: StatusRow, now: datetime) -> str:
     seconds = line.seconds_left(now)
     if seconds is None:
         return "-"

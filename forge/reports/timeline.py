@@ -5,7 +5,7 @@ from datetime import tzinfo
 from forge.core import clock, events
 from forge.core.amounts import format_usd
 from forge.core.events import Event
-from forge.core.measures import MEASURE_BY_KEY
+from forge.core.spend import MEASURE_BY_KEY
 from forge.core.text import printable
 
 HEADER = f"{'id':<20}  {'time':<19}  {'event':<15}  change: details"

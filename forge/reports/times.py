@@ -3,9 +3,9 @@
 from datetime import date, datetime, timedelta, tzinfo
 
 from forge.core import clock
+from forge.core.clock import day_of, window_length
 from forge.core.errors import InputError
 from forge.core.events import EventFilter
-from forge.core.periods import day_of, window_length
 from forge.core.text import shown
 
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from forge.budget import checking, recording, run_link
-from forge.budget.budgets import Budgets, Request, open_budgets
-from forge.budget.outcome import Outcome
-from forge.budget.workspace import Workspace
+from forge.budget import run_link
+from forge.budget.budgets import Budgets, OpenBudget, Request, open_budgets
+from forge.budget.check import try_check
+from forge.budget.record import Outcome, record
 from forge.core.context import Context
 from forge.core.errors import ForgeError, StoreError, describe
-from forge.core.measures import MEASURE_BY_KEY
+from forge.core.spend import MEASURE_BY_KEY
 from forge.core.text import counted
 from forge.core.verdict import STATUSES, Judgement
 from forge.hooks.meter import survey
@@ -23,7 +23,7 @@ from forge.policy.layers import RUN_FLAGS, Overrides
 from forge.policy.values import format_ceiling
 from forge.project.roots import Project
 from forge.run.child import Child, supervised
-from forge.timeline import webhook
+from forge.timeline import publishing
 from forge.timeouts import wait_until
 
 _POLL_SECONDS = 0.02
@@ -88,7 +88,7 @@ class Run:
             if judgement.status == "exceeded":
                 return Result(judgement, None)
             own = Request(self._change, self._overrides)
-            if not any(own.policy(workspace).limits for workspace in self._budgets().all):
+            if not any(own.policy(budget).limits for budget in self._budgets().all):
                 self._tell("no ceiling is in force; give a --max-* flag, or run: forge init")
         except StoreError as error:
             if self._blocks_on_error():
@@ -146,7 +146,7 @@ class Run:
             self._take_reports(inbox)
             return self._hook_stopped or child.status() is not None
 
-        posting = webhook.DEADLINE_SECONDS if self._context.env.get("FORGE_WEBHOOK_URL") else 0
+        posting = publishing.DEADLINE_SECONDS if self._context.env.get("FORGE_WEBHOOK_URL") else 0
         wait_until(has_answered, _GRACE_SECONDS + posting)
         hosts = [host_named(each.host) for each in self._watched.values() if each.host]
         stopping = max((host.stopping_seconds for host in hosts), default=0)
@@ -158,12 +158,12 @@ class Run:
                 judgement = self._judge(write=True, meter=True)
                 break
             except StoreError as error:
-                workspace = self._budgets().main
-                if pause is not None and workspace.shared_url:
+                budget = self._budgets().main
+                if pause is not None and budget.shared_url:
                     time.sleep(pause)
                     continue
-                if count := len(workspace.undelivered()):
-                    waiting = f"{counted(count, 'write')} in {workspace.outbox.path}"
+                if count := len(budget.undelivered()):
+                    waiting = f"{counted(count, 'write')} in {budget.outbox.path}"
                     error.add_note(f"Spend is still undelivered: {waiting}.")
                 raise
         if judgement.status == "exceeded":
@@ -185,19 +185,19 @@ class Run:
             if meter and host and session:
                 judgements.append(_verdict(survey(budgets, host_named(host), request)))
             else:
-                judgements.append(_verdict(checking.try_check(budgets, request)))
+                judgements.append(_verdict(try_check(budgets, request)))
         own = Request(self._change, self._overrides)
-        outcome = recording.record(budgets, own, []) if write else checking.try_check(budgets, own)
+        outcome = record(budgets, own, []) if write else try_check(budgets, own)
         judgements.append(_verdict(outcome)._replace(tripped=self._tripped))
         for note in budgets.context.notes:
             self._tell(note)
         return max(judgements[::-1], key=lambda judgement: STATUSES.index(judgement.status))
 
-    def _refuse_lost_store(self, workspace: Workspace) -> None:
-        has_spend = bool(workspace.folder.readable().timeline.names())
-        if self._had_spend and not has_spend and not workspace.shared_url:
+    def _refuse_lost_store(self, budget: OpenBudget) -> None:
+        has_spend = bool(budget.folder.readable().timeline.names())
+        if self._had_spend and not has_spend and not budget.shared_url:
             raise StoreError(
-                f"the spend in {workspace.folder.path} has gone during the run. Restore it"
+                f"the spend in {budget.folder.path} has gone during the run. Restore it"
             )
         self._had_spend |= has_spend
 
@@ -253,7 +253,7 @@ class Run:
         return budgets
 
     def _blocks_on_error(self) -> bool:
-        return not all(workspace.allows_on_error for workspace in self._budgets().all)
+        return not all(budget.allows_on_error for budget in self._budgets().all)
 
     def _tell(self, note: str) -> None:
         if note not in self._told:

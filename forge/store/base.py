@@ -9,17 +9,12 @@ from typing import NamedTuple, Protocol
 from forge.core.entries import label
 from forge.core.errors import StoreError
 from forge.core.events import Event, EventFilter, Line
-from forge.core.grants import Grant
-from forge.core.holds import Hold
 from forge.core.responses import Usage
 from forge.core.scopes import CHANGE, Bucket, Span
-from forge.core.spend import Counted, Ledger, Spend, total_spend
-from forge.core.verdict import Tally
+from forge.core.spend import Counted, Ledger, Spend, StoredHold, total_spend
+from forge.core.verdict import Grant, Tally
 from forge.store import tables
 from forge.store.tables import Row, Rows, Select
-
-#: A place in a timeline, as the name of a file and an offset in it. None is its beginning.
-Place = tuple[str, int] | None
 
 
 class Totals(NamedTuple):
@@ -79,7 +74,7 @@ class Reader(ABC):
         """Return the rows of each selection, all as they were at one moment."""
 
     @abstractmethod
-    def holds(self) -> list[Hold]:
+    def holds(self) -> list[StoredHold]:
         """Return the holds that have not lapsed."""
 
     def totals(
@@ -123,8 +118,8 @@ class Reader(ABC):
         rows = self._look_up(tables.COUNTED, keys)
         return {key: Counted(Spend(*row[:4]), Usage(*row[4:])) for (key,), row in rows.items()}
 
-    def stored_ids(self, ids: Collection[str], since: Place = None) -> set[str]:
-        """Return which of these events are stored. `since` makes no difference."""
+    def stored_ids(self, ids: Collection[str]) -> set[str]:
+        """Return which of these events are stored."""
         return {event_id for (event_id,) in self._look_up(tables.EVENTS, ids)}
 
     def forgotten_before(self) -> str:
@@ -162,7 +157,7 @@ class Reader(ABC):
 class Transaction(Reader):
     """Reads and appends while no one else can write."""
 
-    _new_holds: Sequence[Hold] | None = None
+    _new_holds: Sequence[StoredHold] | None = None
 
     @abstractmethod
     def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
@@ -172,7 +167,7 @@ class Transaction(Reader):
         commit that proved to have succeeded.
         """
 
-    def set_holds(self, holds: Sequence[Hold]) -> None:
+    def set_holds(self, holds: Sequence[StoredHold]) -> None:
         """Have `append` replace all holds with these, once the events are stored."""
         self._new_holds = holds
 

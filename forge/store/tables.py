@@ -9,9 +9,9 @@ from operator import add
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from forge.core.grants import Grant
 from forge.core.responses import Usage
 from forge.core.spend import Spend
+from forge.core.verdict import Grant
 
 Row = tuple[Any, ...]
 #: The values of some rows, by their keys.

@@ -7,9 +7,9 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from forge.core import clock, events, keys
+from forge.core import clock, events
+from forge.core.clock import QUARTER, minute_of, period_at
 from forge.core.events import Event
-from forge.core.periods import QUARTER, minute_of, period_at
 from forge.core.responses import Usage
 from forge.core.scopes import GROUPINGS, RECENT, Grouping
 from forge.core.text import render_json
@@ -124,22 +124,22 @@ class _Adding:
     def _take_record(self, record: Event, spend: Row) -> None:
         key, host, model = record.get("key"), record.get("host"), record.get("model")
         if record.get("price_estimated"):
-            self._mark(keys.estimate_key(model or ""))
+            self._mark(events.estimate_key(model or ""))
         if not key:
             return
-        name = keys.record_key(record["change"], key, host)
+        name = events.record_key(record["change"], key, host)
         self._put(COUNTED, (name,), (*spend, *map(record.get, Usage._fields, _NO_USAGE)))
         if host is None and model is not None:
-            self._mark(keys.model_mark(name, model))
-        elif host is not None and not keys.looks_unique(key):
-            self._mark(keys.time_mark(name, record.get("logged_at") or record["spent_at"]))
+            self._mark(events.model_mark(name, model))
+        elif host is not None and not events.looks_unique(key):
+            self._mark(events.time_mark(name, record.get("logged_at") or record["spent_at"]))
 
     def _take_other(self, event: Event) -> None:
         kind = event["event"]
         if kind in (events.VOID, events.REVOKE):
-            self._mark(keys.void_key(event["voids"]))
+            self._mark(events.void_key(event["voids"]))
         if kind in (events.WARNING, events.EXCEEDED):
-            self._mark(keys.alert_key(event))
+            self._mark(events.alert_key(event))
         elif kind in (events.GRANT, events.REVOKE):
             self._put(GRANTS, *_grant_row(event))
         elif kind == events.SESSION_STARTED:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, tzinfo
 from operator import attrgetter
 
 from forge.core import clock
-from forge.core.periods import after_period, window_length
+from forge.core.clock import after_period, window_length
 from forge.core.scopes import BY_MINUTE, Span
 from forge.core.verdict import Standing
 from forge.store.base import Reader

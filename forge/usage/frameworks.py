@@ -1,7 +1,6 @@
 """Reads what the Claude Agent SDK, pydantic-ai and LangChain return."""
 
-from forge.core.responses import Response, Usage, total_usage
-from forge.pricing.rates import MEDIA
+from forge.core.responses import MEDIA, Response, Usage, total_usage
 from forge.usage.counts import (
     anthropic_response,
     anthropic_variant_and_geo,

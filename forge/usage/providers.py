@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 
-from forge.core.responses import Response, Usage
-from forge.pricing.rates import MEDIA
+from forge.core.responses import MEDIA, Response, Usage
 from forge.usage.counts import (
     anthropic_response,
     anthropic_variant_and_geo,

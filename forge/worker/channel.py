@@ -2,8 +2,8 @@
 
 1. The worker sends the id of the process that will make the call.
 2. The client sends its `WorkerRequest`.
-3. That process sends `DEADLINE` if it needs more time, `WRITING` before it writes to a store, and
-   `OUTPUT` when it must know that its output has been printed. The client confirms each `OUTPUT`.
+3. That process sends `DEADLINE` if it needs more time, and `OUTPUT` when it must know that its
+   output has been printed. The client confirms each `OUTPUT`.
 4. It ends with `EXIT`.
 
 Both ends are one user's copy of one Python, so `marshal` is safe, and it needs no import.
@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-DEADLINE, WRITING, OUTPUT, EXIT = "deadline", "writing", "output", "exit"
+DEADLINE, OUTPUT, EXIT = "deadline", "output", "exit"
 _POLL_SECONDS = 0.1
 _SIZE_BYTES = 4
 
@@ -36,7 +36,7 @@ class WorkerRequest:
     encodings: tuple[str, str]
     #: A time on the monotonic clock, which all processes share.
     deadline: float | None
-    call_id: str
+    call_id: tuple[float, int]
 
 
 class Channel:

@@ -6,7 +6,7 @@ import time
 
 from forge import timeouts
 from forge.worker import address, system
-from forge.worker.channel import DEADLINE, EXIT, OUTPUT, WRITING, Channel, WorkerRequest
+from forge.worker.channel import DEADLINE, EXIT, OUTPUT, Channel, WorkerRequest
 from forge.worker.system import environment, os
 
 #: This is a hook's own limit, which the client cannot afford to import.
@@ -20,12 +20,12 @@ class Call:
     """One run of the command line. If the worker does not finish it, this says how far it came."""
 
     def __init__(self, argv: list[str]) -> None:
-        self.argv, self.id = argv, os.urandom(10).hex()
+        self.argv, self.id = argv, (time.time(), int.from_bytes(os.urandom(7)))
         #: The input, once it has been read.
         self.stdin: bytes | None = None
         self.deadline: float | None = None
-        #: For each store that the worker may have written, where its timeline ended before that.
-        self.writes: dict[str, tuple[str, int] | None] = {}
+        #: Whether the worker has been given the call, and so may have stored its spend.
+        self.was_sent = False
         #: Whether the reply has been printed, so that only what follows it is left to do.
         self.has_replied = False
         self._is_hook = argv[:2] == ["hooks", "run"] and len(argv) == 3 and argv[2].isalpha()
@@ -68,6 +68,7 @@ class Call:
             channel.watched.append(handler)
             latest = self.deadline or time.monotonic() + timeouts.COMMAND_SECONDS
             channel.give_up_at = latest + timeouts.CLIENT_GRACE_SECONDS
+            self.was_sent = True
             channel.send(vars(request))
             return self._follow(channel)
         except (TimeoutError, KeyboardInterrupt):
@@ -115,8 +116,6 @@ class Call:
             kind, *fields = channel.receive()
             if kind == DEADLINE:
                 channel.give_up_at = fields[0] + timeouts.CLIENT_GRACE_SECONDS
-            elif kind == WRITING:
-                self.writes.setdefault(*fields)
             elif kind == OUTPUT:
                 _print(*fields)
                 self.has_replied = True

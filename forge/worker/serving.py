@@ -7,15 +7,13 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
 
-from forge.core.attempts import Attempt
-from forge.core.context import Context, Notes
+from forge.core.context import Attempt, Context, Notes
 from forge.core.errors import describe
 from forge.hosts import HOSTS, host_named
 from forge.worker import address, control
-from forge.worker.channel import DEADLINE, EXIT, OUTPUT, WRITING, Channel, WorkerRequest
+from forge.worker.channel import DEADLINE, EXIT, OUTPUT, Channel, WorkerRequest
 from forge.worker.server import Installation, WorkerServer
 
 #: Loading these once, before any handler is forked, is the purpose of the worker.
@@ -25,8 +23,9 @@ _PRELOADED = (
     "forge.cli.budget_check",
     "forge.cli.statusline",
     "forge.guard",
+    "forge.guard.shell",
     "forge.pricing.pricer",
-    "forge.timeline.pipeline",
+    "forge.timeline.writing",
 )
 _CONFIRMATION_SECONDS = 2
 
@@ -40,12 +39,7 @@ class Caller:
             io.TextIOWrapper(buffer, encoding, write_through=True)
             for buffer, encoding in zip(self._buffers, request.encodings, strict=True)
         )
-        attempt = Attempt(
-            request.call_id,
-            earlier_writes={},
-            announce_write=partial(self._announce, WRITING),
-            announce_deadline=partial(self._announce, DEADLINE),
-        )
+        attempt = Attempt(request.call_id, announce_deadline=self._announce_deadline)
         env = dict(os.environ)
         self.argv, self.stdin = request.argv, io.TextIOWrapper(io.BytesIO(request.stdin))
         self.context = Context(env, request.folder, stderr, Notes(), request.deadline, attempt)
@@ -61,9 +55,9 @@ class Caller:
         """Send the exit code, and the rest of the output."""
         self._channel.send((EXIT, status, *self._take_output()))
 
-    def _announce(self, *message: object) -> None:
+    def _announce_deadline(self, deadline: float) -> None:
         with suppress(OSError):  # A client that has gone will not make the call again.
-            self._channel.send(message)
+            self._channel.send((DEADLINE, deadline))
 
     def _take_output(self) -> list[bytes]:
         output = [buffer.getvalue() for buffer in self._buffers]

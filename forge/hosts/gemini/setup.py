@@ -7,7 +7,7 @@ from pathlib import Path
 
 from forge.core.context import Context
 from forge.core.errors import InputError
-from forge.core.measures import MEASURES
+from forge.core.spend import MEASURES
 from forge.hosts.gemini.protocol import HOST, user_folder
 from forge.hosts.install.merged_json import MergedJson
 from forge.hosts.install.settings import Settings, read_settings

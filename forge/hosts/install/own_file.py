@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from forge.core.errors import describe
-from forge.core.measures import MEASURES
+from forge.core.spend import MEASURES
 from forge.core.wording import ESCALATE
 from forge.hosts.base import Host
 from forge.hosts.install.commands import hook_command, is_strict

@@ -7,7 +7,7 @@ from contextlib import suppress
 from forge.core.events import Event, EventFilter
 from forge.store.local.folder import Folder
 from forge.store.local.timeline import Timeline
-from forge.timeline.parsing import note_damage, parse_event
+from forge.timeline.reading import note_damage, parse_event
 
 _REMEMBERED_IDS = 10_000
 

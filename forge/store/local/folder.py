@@ -6,15 +6,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import TypeVar
 
-from forge import files
+from forge import files, timeouts
 from forge.core.context import Context
-from forge.core.names import OWN_FILES
-from forge.core.paths import path_of
+from forge.core.names import OWN_FILES, path_of
 from forge.store.local.git_backup import GitBackup, link
 from forge.store.local.ledgers import Ledgers
 from forge.store.local.timeline import Timeline
 
-LOCK_TIMEOUT_SECONDS = 20.0
 _MAX_HOLDS_BYTES = 16 * 1024 * 1024
 _TRIES_DURING_A_CLEANING = 20
 
@@ -43,20 +41,20 @@ class Folder:
         """
         self.path, self.context, self._earlier_timeline = path, context, earlier_timeline
         self.committed_ledgers, self._former, self._on_lock = committed_ledgers, former, on_lock
-        self.vault = GitBackup(backup, path) if backup else None
-        self.timeline = self.vault.timeline if self.vault else Timeline(path_of(path, "timeline"))
+        self.backup = GitBackup(backup, path) if backup else None
+        self.timeline = self.backup.timeline if self.backup else Timeline(path_of(path, "timeline"))
         self.ledgers = Ledgers(path_of(path, "changes"), self.keep_file, self._other_ledgers)
 
     def readable(self) -> "Folder":
         """Return this folder, or its backup if a cleaning has removed history from here."""
-        if self.vault and self.vault.is_ahead():
-            return Folder(self.vault.path, self.context, committed_ledgers=self.committed_ledgers)
+        if self.backup and self.backup.is_ahead():
+            return Folder(self.backup.path, self.context)
         return self
 
     def keep_file(self, path: Path) -> None:
         """Make sure that a file which has just been written here survives a cleaning."""
-        if self.vault:
-            self.vault.keep_file(path)
+        if self.backup:
+            self.backup.keep_file(path)
 
     @property
     def index_path(self) -> Path:
@@ -83,15 +81,15 @@ class Folder:
         content = None
         with suppress(FileNotFoundError):
             content = files.read_bytes(self.holds_path, _MAX_HOLDS_BYTES)
-        if content is None and self.vault:
-            return files.read_bytes(self.vault.path / self.holds_path.name, _MAX_HOLDS_BYTES)
+        if content is None and self.backup:
+            return files.read_bytes(self.backup.path / self.holds_path.name, _MAX_HOLDS_BYTES)
         return content
 
     def write_holds(self, content: bytes) -> None:
         """Replace the list of holds. It has only one name, so no stash brings back an old list."""
-        if self.vault:
+        if self.backup:
             with suppress(OSError):
-                files.replace(self.vault.path / self.holds_path.name, content, sync=False)
+                files.replace(self.backup.path / self.holds_path.name, content, sync=False)
                 self.holds_path.unlink(missing_ok=True)
                 return
         files.replace(self.holds_path, content, sync=False)
@@ -105,20 +103,20 @@ class Folder:
         """Keep every other writer out for as long as the block runs. Restore lost files first."""
         with ExitStack() as locks:
             # A cleaning can remove the lock in `.forge/`, and a sandbox may forbid the backup's.
-            if self.vault:
+            if self.backup:
                 with suppress(OSError):
-                    os.makedirs(self.vault.path, exist_ok=True)
-                    locks.enter_context(self._lock_in(self.vault.path))
+                    os.makedirs(self.backup.path, exist_ok=True)
+                    locks.enter_context(self._lock_in(self.backup.path))
             self.prepare()
             self._despite_cleaning(lambda: locks.enter_context(self._lock_in(self.path)))
             if self._on_lock:
                 self._on_lock()
             self._despite_cleaning(self._restore)
             yield
-            if self.vault:
+            if self.backup:
                 with suppress(OSError):  # `append` has said so if spend is at risk.
                     self._restore()
-                    self.vault.keep()
+                    self.backup.keep()
 
     def append(self, name: str, lines: Sequence[str], names: Sequence[str], *, sync: bool) -> int:
         """Append to one of the timeline files `names` or to a new one, and return its size."""
@@ -135,7 +133,7 @@ class Folder:
         self, step: Callable[[], _Result], repair: Callable[[], None] | None = None
     ) -> _Result:
         """Take a step, and take it again if a cleaning removes the folder from under it."""
-        for _ in range(_TRIES_DURING_A_CLEANING if self.vault else 0):
+        for _ in range(_TRIES_DURING_A_CLEANING if self.backup else 0):
             with suppress(FileNotFoundError, FileExistsError):
                 return step()
             with suppress(FileNotFoundError, FileExistsError):
@@ -153,39 +151,39 @@ class Folder:
 
     def _lock_in(self, folder: Path) -> AbstractContextManager[None]:
         return files.locked(
-            path_of(folder, "lock"), self.context.seconds_left(LOCK_TIMEOUT_SECONDS)
+            path_of(folder, "lock"), self.context.seconds_left(timeouts.LOCK_SECONDS)
         )
 
     def _restore(self) -> None:
         for path in self._earlier_timeline:
             if not self.timeline.path(path.name).exists():
                 link(path, self.timeline.path(path.name))
-        if self.vault and self.vault.is_ahead():
+        if self.backup and self.backup.is_ahead():
             self._write_ignore_file()
-            self.vault.restore()
+            self.backup.restore()
             self.context.note(
                 f"the spend in {self.path} had been removed or replaced, and was restored from "
-                f"{self.vault.path}. To really start afresh, delete both folders"
+                f"{self.backup.path}. To really start afresh, delete both folders"
             )
 
     def _back_up(self, name: str) -> None:
         """Make sure that what is appended to a timeline file survives a cleaning, or say so."""
-        if not self.vault:
+        if not self.backup:
             return
         try:
-            self.vault.keep_timeline(name)
+            self.backup.keep_timeline(name)
         except FileNotFoundError:
             raise
         except OSError as error:
-            self.vault.refuse_other_owner()
+            self.backup.refuse_other_owner()
             self.context.note(
-                f"{self.vault.path} cannot be written ({error.strerror}), so git clean -x would "
+                f"{self.backup.path} cannot be written ({error.strerror}), so git clean -x would "
                 "erase this spend. The next write that can reach that folder makes it safe"
             )
 
     def _other_ledgers(self) -> Iterator[Path]:
         """Yield the folders in which a ledger that is missing here may be."""
-        if self.vault and self.vault.is_ahead():
-            yield self.vault.path / "changes"
+        if self.backup and self.backup.is_ahead():
+            yield self.backup.path / "changes"
         if self._former:
             yield self._former / "changes"

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from forge import files
 from forge.core.errors import StoreError
-from forge.core.paths import path_of
+from forge.core.names import path_of
 from forge.core.text import shell_word
 from forge.store.local.timeline import CLOSED_LIST, FILE_NAME, Timeline
-from forge.timeline.parsing import parse_event
+from forge.timeline.reading import parse_event
 
 #: Besides the timeline and the ledgers, these are worth keeping.
 _SINGLE_FILES = ("index.sqlite-journal", "index.sqlite", "had-policy", f"timeline/{CLOSED_LIST}")

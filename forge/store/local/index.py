@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from forge import files
 from forge.store.local.timeline import Position
 from forge.store.tables import LEDGERS, TABLES, TOTALS, Rows, Select, Table
 from forge.store.totals import Additions
@@ -41,6 +42,8 @@ class Index:
 
     def __init__(self, path: Path, *, writable: bool) -> None:
         self._path = path
+        if writable and not os.path.exists(path):  # SQLite would let everyone read it.
+            files.create(path)
         self._db = sqlite3.connect(
             f"{path.as_uri()}?mode={'rwc' if writable else 'ro'}",
             timeout=_BUSY_TIMEOUT_SECONDS,

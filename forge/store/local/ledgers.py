@@ -9,10 +9,8 @@ from urllib.parse import unquote
 from forge import files
 from forge.core.amounts import MAX_TOTAL, parse_count
 from forge.core.errors import DamagedLedgerError, InputError
-from forge.core.measures import MEASURES
-from forge.core.names import folder_name
-from forge.core.paths import path_of
-from forge.core.spend import Spend
+from forge.core.names import folder_name, path_of
+from forge.core.spend import MEASURES, Spend
 from forge.core.text import change_flag, shown
 
 MAX_LEDGER_BYTES = 16 * 1024

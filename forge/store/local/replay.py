@@ -16,7 +16,7 @@ from forge.store.local.index import CHECKED_LEDGERS, Index, Progress
 from forge.store.local.timeline import Position
 from forge.store.tables import LEDGERS, Row, Rows, Select
 from forge.store.totals import Additions, add_up, ledger_row
-from forge.timeline.parsing import MAX_DAMAGE_NOTES, note_damage, parse_event
+from forge.timeline.reading import MAX_DAMAGE_NOTES, note_damage, parse_event
 
 #: This many lines are added up at once, and a deadline is checked between batches.
 BATCH_LINES = 10_000

@@ -6,9 +6,9 @@ from operator import lt
 
 from forge.core.errors import DamagedLedgerError, describe
 from forge.core.events import Event, EventFilter, Line, totals_of
-from forge.core.holds import Hold, holds_from_json, holds_to_json
+from forge.core.names import folder_name
 from forge.core.scopes import Bucket
-from forge.core.spend import Ledger, Spend
+from forge.core.spend import Ledger, Spend, StoredHold, holds_from_json, holds_to_json
 from forge.core.text import change_flag, shown
 from forge.store.base import AllLedgers, Reader, Store, Totals, Transaction
 from forge.store.local.feed import LocalFeed
@@ -16,7 +16,7 @@ from forge.store.local.folder import Folder
 from forge.store.local.index import CHECKED_LEDGERS, Progress
 from forge.store.local.replay import GAP, IndexWriter, locked_index, read_current
 from forge.store.tables import Row, Rows, Select
-from forge.timeline.parsing import note_damage, parse_event
+from forge.timeline.reading import note_damage, parse_event
 
 
 class _LocalReader(Reader):
@@ -32,7 +32,7 @@ class _LocalReader(Reader):
     def select(self, *selects: Select) -> list[Rows]:
         return self._read(selects)[0]
 
-    def holds(self) -> list[Hold]:
+    def holds(self) -> list[StoredHold]:
         return holds_from_json(self._folder.read_holds(), self._folder.context.timestamp())
 
     def forgotten_before(self) -> str:
@@ -80,7 +80,8 @@ class _LocalReader(Reader):
             return known
         if row and (on_file == known.spend or any(map(lt, on_file, known.spend))):
             return known
-        return Ledger(on_file, known.resets, unadopted=True)
+        is_committed = folder_name(change) in self._folder.committed_ledgers
+        return Ledger(on_file, known.resets, unadopted=True, committed=is_committed)
 
 
 class LocalStore(_LocalReader, Store):

@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from forge import files
-from forge.core.paths import path_of
-from forge.store.base import Place
-from forge.timeline.parsing import parse_event
+from forge.core.names import path_of
+from forge.timeline.reading import parse_event
 
 MAX_LINE_BYTES = 1024 * 1024
 CLOSED_LIST = ".closed"
 FILE_NAME = re.compile(r"\d{4}-\d\d\.jsonl")
-_EVENT_ID = re.compile(rb'"id": ?"([0-9a-f]+)"')
 _BLOCK_BYTES = 8192
 _READ_BYTES = 64 * 1024
 
@@ -109,28 +107,13 @@ class Timeline:
         with self.open(name) as file:
             return _end_of_last_line(file)
 
-    def end(self) -> Place:
-        """Return the place at which the next event will be written."""
-        return next(((name, self.size(name)) for name in self.names()[-1:]), None)
-
-    def ids_among(self, ids: Collection[str], since: Place) -> set[str]:
-        """Return those of `ids` that belong to an event at or after a place."""
-        first, offset = since or ("", 0)
-        found: set[str] = set()
-        for name in [name for name in self.names() if name >= first]:
-            for line in self.lines(name, offset if name == first else 0):
-                found.update(
-                    match.decode() for match in _EVENT_ID.findall(line) if match.decode() in ids
-                )
-        return found
-
     def begin_file(self, name: str, names: Sequence[str]) -> None:
         """Close the newest of the files `names`, and create an empty one after it."""
         files.make_folder(self.folder)
         for previous in names[-1:]:
             with self.open(previous, "r+b") as file:
                 _cut_unfinished_line(file)
-        open(self.path(name), "ab", opener=files.open_like_folder).close()
+        files.create(self.path(name))
 
     def append(self, name: str, lines: Sequence[str], *, sync: bool) -> int:
         """Add all of `lines` or none, and return the file's new size. The caller holds the lock."""

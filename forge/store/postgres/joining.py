@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from forge.core import events, keys
+from forge.core import events
 from forge.core.errors import StoreError
 from forge.core.events import Event, EventFilter, Origin
-from forge.core.names import folder_name
 from forge.core.scopes import CHANGE, Bucket
 from forge.core.spend import Ledger, Spend
 from forge.store.base import Reader
@@ -118,9 +117,7 @@ class Joining:
         for number, event in enumerate(self._local.events(_MOVING)):
             change = event["change"]
             before, totals[change] = totals.get(change), events.totals_of(event)
-            if number <= last_shared or event["event"] == events.RESET:
-                continue
-            if event["event"] == events.ADOPTED and before is None and self._is_committed(change):
+            if number <= last_shared or event["event"] == events.RESET or "committed" in event:
                 continue
             if before is None and last_shared >= 0 and event["event"] != events.ADOPTED:
                 moved = events.spend_of(event)  # Its running totals may be the team's.
@@ -134,10 +131,6 @@ class Joining:
             spend = events.totals_of(event)
             yield Step(event, spend.minus(totals.get(event["change"], Spend())))
 
-    def _is_committed(self, change: str) -> bool:
-        """Return whether git tracks a change's ledger. Anyone can commit one, so it stays local."""
-        return folder_name(change) in self._local.folder.committed_ledgers
-
     def _ledger_adoptions(self) -> Iterator[Event]:
         """Yield an event for each ledger with no history. Copies in several clones share an id."""
         ledgers, damaged = self._local.ledgers()
@@ -148,7 +141,7 @@ class Joining:
                 "Correct that file, or delete it to start from zero"
             )
         for change, ledger in ledgers.items():
-            if ledger.unadopted and not self._is_committed(change):
+            if ledger.unadopted and not ledger.committed:
                 digest = hashlib.sha256(repr((change, *ledger.spend)).encode()).hexdigest()
                 event = events.draft(events.ADOPTED, change) | {"id": digest[:20]}
                 yield event | events.total_fields(ledger.spend, 0)
@@ -156,4 +149,4 @@ class Joining:
 
 def _record_key(event: Event) -> str | None:
     key = event.get("key")
-    return keys.record_key(event["change"], key, event.get("host")) if key else None
+    return events.record_key(event["change"], key, event.get("host")) if key else None

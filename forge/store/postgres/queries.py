@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from forge.core.context import Context
 from forge.core.events import EventFilter, Line
-from forge.core.holds import Hold
-from forge.core.spend import Spend
+from forge.core.spend import Spend, StoredHold
 from forge.store.postgres.connection import Query
 from forge.store.tables import EVENTS, TABLES, Select
 from forge.store.totals import Additions
@@ -83,7 +82,7 @@ def holds(project: str, now: str) -> Query:
     return Query(text, [project, now])
 
 
-def set_holds(project: str, new: Sequence[Hold]) -> list[Query]:
+def set_holds(project: str, new: Sequence[StoredHold]) -> list[Query]:
     """Return the statements that replace a project's holds."""
     columns = ("project", "id", "expires_at", *Spend._fields, "spender")
     rows = ((project, each.id, each.expires_at, *each.amount, {**each.spender}) for each in new)

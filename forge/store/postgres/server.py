@@ -7,14 +7,13 @@ from typing import NamedTuple
 from forge.core.context import Context
 from forge.core.errors import StoreError
 from forge.core.events import Event, EventFilter, Line
-from forge.core.holds import Hold
-from forge.core.spend import Spend
+from forge.core.spend import Spend, StoredHold
 from forge.store.base import Transaction, UnconfirmedError
 from forge.store.postgres import migrations, queries
 from forge.store.postgres.connection import Connection, Query, ServerError, connected
 from forge.store.tables import Row, Rows, Select
 from forge.store.totals import add_up
-from forge.timeline.parsing import note_damage, parse_event
+from forge.timeline.reading import note_damage, parse_event
 
 _SERVER_WENT_AWAY = ("", "57P01", "57P02", "57P05")
 _ALREADY_STORED = "23505"
@@ -54,10 +53,12 @@ class Exchange(Transaction):
         results = self.run(*(queries.select(self._project, each) for each in selects))
         return [each.rows(result) for each, result in zip(selects, results, strict=True)]
 
-    def holds(self) -> list[Hold]:
+    def holds(self) -> list[StoredHold]:
         """Return the holds of all machines that have not lapsed."""
         (rows,) = self.run(queries.holds(self._project, self._context.timestamp()))
-        return [Hold(id, until, Spend(*amount), spender) for id, until, spender, *amount in rows]
+        return [
+            StoredHold(id, until, Spend(*amount), spender) for id, until, spender, *amount in rows
+        ]
 
     def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
         """Store the events, replace the holds if any were set, and end the transaction."""

@@ -7,9 +7,8 @@ from contextlib import ExitStack, contextmanager
 from forge import files
 from forge.core.errors import StoreError, describe
 from forge.core.events import Event, EventFilter, Line, Origin
-from forge.core.holds import Hold
 from forge.core.scopes import Bucket, Span
-from forge.core.spend import Spend
+from forge.core.spend import Spend, StoredHold
 from forge.store.base import AllLedgers, Store, Sum, Totals, Transaction
 from forge.store.local.folder import Folder
 from forge.store.local.store import LocalStore, last_totals
@@ -32,7 +31,7 @@ class PostgresStore(Store):
         with self._server.exchange(exclusive=False) as exchange:
             return exchange.select(*selects)
 
-    def holds(self) -> list[Hold]:
+    def holds(self) -> list[StoredHold]:
         """Return the holds of all machines that have not lapsed."""
         with self._server.exchange(exclusive=False) as exchange:
             return exchange.holds()
@@ -102,7 +101,7 @@ class PostgresStore(Store):
             )
 
     def _join(self) -> None:
-        from forge.timeline.pipeline import emit
+        from forge.timeline.writing import emit
 
         joining = self._joining()
         for batch in joining.batches():
@@ -126,10 +125,10 @@ class _Copying(Transaction):
     def select(self, *selects: Select) -> list[Rows]:
         return self._exchange.select(*selects)
 
-    def holds(self) -> list[Hold]:
+    def holds(self) -> list[StoredHold]:
         return self._exchange.holds()
 
-    def set_holds(self, holds: Sequence[Hold]) -> None:
+    def set_holds(self, holds: Sequence[StoredHold]) -> None:
         self._exchange.set_holds(holds)
 
     def totals(

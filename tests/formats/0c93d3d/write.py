@@ -25,8 +25,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from unittest import mock
 
-from forge import Budget
 from forge.budget.sides import Side
+
+from forge import Budget
 from forge.core import clock
 from tests import agents
 from tests.postgres import PROGRAMS, Server, faulty_proxy, free_port

@@ -15,7 +15,7 @@ from forge.store.postgres import queries
 from forge.store.postgres.connection import Connection, Query
 from forge.store.tables import LEDGERS, Row
 from forge.store.totals import add_up
-from forge.timeline.parsing import note_damage, parse_event
+from forge.timeline.reading import note_damage, parse_event
 
 SCHEMA_VERSION = 2
 #: What `forge.version` holds when there is nothing to do.

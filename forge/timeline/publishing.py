@@ -1,15 +1,55 @@
-"""Posts alerts to web addresses. An address is a secret, so no note holds it."""
+"""Passes stored events on to stderr, and alerts to their addresses, which no note ever shows."""
 
-import html
 import json
-import threading
 import time
-from base64 import b64encode
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple, Self
 
 from forge.core.context import Context
-from forge.core.events import EXCEEDED, GRANT, TRIPPED, WARNING, Event
+from forge.core.events import ALERTS, EXCEEDED, GRANT, TRIPPED, WARNING, Event, Line
 from forge.core.text import printable
+
+
+class Addresses(NamedTuple):
+    """Where one budget's alerts go. The addresses are secrets, so only `source` is ever shown."""
+
+    urls: tuple[str, ...]
+    source: str
+
+
+class Publisher:
+    """Collects lines as they are stored, and publishes them when its `with` block ends.
+
+    Open it before taking any lock, so that a slow receiver holds up no other writer.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lines: list[Line] = []
+        self._alerts: list[tuple[Event, Addresses]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._mirror_to_stderr()
+        if self._alerts:
+            posts = [(url, alert, to.source) for alert, to in self._alerts for url in to.urls]
+            _post_alerts(posts, self._context)
+
+    def add(self, lines: Sequence[Line], addresses: Addresses) -> None:
+        """Take lines that a store now holds, and the addresses for the alerts among them."""
+        self._lines += lines
+        if addresses.urls:
+            self._alerts += [(event, addresses) for event, _ in lines if event["event"] in ALERTS]
+
+    def _mirror_to_stderr(self) -> None:
+        stderr = self._context.stderr
+        if stderr and self._context.env.get("FORGE_LOG", "").lower() == "stderr":
+            with suppress(OSError):
+                stderr.write("".join(f"{line.text}\n" for line in self._lines))
+
 
 _HEADINGS = {
     WARNING: "Budget warning",
@@ -22,8 +62,10 @@ DEADLINE_SECONDS = 2.0
 _LEAST_SECONDS = 0.4
 
 
-def post_alerts(posts: Sequence[tuple[str, Event, str]], context: Context) -> None:
+def _post_alerts(posts: Sequence[tuple[str, Event, str]], context: Context) -> None:
     """Post alerts, each with its address and that address's source. A failure only adds a note."""
+    import threading
+
     seconds = max(_LEAST_SECONDS, context.seconds_left(DEADLINE_SECONDS))
     deadline = time.monotonic() + seconds
     failures: list[str | None] = ["no answer in time"] * len(posts)
@@ -45,6 +87,8 @@ def post_alerts(posts: Sequence[tuple[str, Event, str]], context: Context) -> No
 
 def _post(url: str, alert: Event, seconds: float) -> str | None:
     """Post one alert, and return why that failed, if it did."""
+    import html
+    from base64 import b64encode
     from urllib import error, parse, request
 
     heading = _HEADINGS[alert["event"]]

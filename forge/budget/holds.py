@@ -5,23 +5,21 @@ from contextlib import ExitStack
 from datetime import timedelta
 from typing import NamedTuple
 
-from forge.budget import checking
-from forge.budget.budgets import Budgets, Request
-from forge.budget.faults import storage_faults
-from forge.budget.outcome import combined
-from forge.budget.sides import Side
+from forge.budget.budgets import Budgets, OpenBudget, Request, Writer
+from forge.budget.check import current_totals
+from forge.budget.decision import read_totals
+from forge.budget.record import catch_up, combined
 from forge.budget.totals import ScopeTotals
-from forge.budget.workspace import Workspace, Writer
 from forge.core import clock
 from forge.core.entries import new_id
-from forge.core.holds import Hold
-from forge.core.spend import Spend
+from forge.core.errors import storage_faults
+from forge.core.spend import Spend, StoredHold
 from forge.core.verdict import Judgement
 from forge.policy.config import refuse
-from forge.timeline.outlet import Outlet
+from forge.timeline.publishing import Publisher
 
 #: Gives the amount to set aside in one budget. Each budget has prices of its own.
-AmountFunction = Callable[[Workspace], Spend]
+AmountFunction = Callable[[OpenBudget], Spend]
 
 
 class Held(NamedTuple):
@@ -29,7 +27,7 @@ class Held(NamedTuple):
 
     id: str
     #: The hold that each store has, by the store's name.
-    holds: Mapping[str, Hold]
+    holds: Mapping[str, StoredHold]
 
 
 class Refusal(NamedTuple):
@@ -47,23 +45,20 @@ def reserve(
     budgets: Budgets, request: Request, amount_in: AmountFunction, seconds: float
 ) -> Held | Refusal:
     """Set an amount aside in every budget if it fits in all of them, for at most `seconds`."""
-    sides = [Side(workspace, request) for workspace in budgets.all]
     hold_id = new_id()
-    with Outlet(budgets.context) as outlet, ExitStack() as locks, storage_faults():
-        for side in reversed(sides):
-            refuse(side.policy.problems)
-            side.prepare((), outlet)
-            if side.error:
-                raise side.error
-            side.workspace.folder.prepare()  # The cache of rates needs the folder.
-        amounts = [amount_in(side.workspace) for side in sides]
+    with Publisher(budgets.context) as publisher, ExitStack() as locks, storage_faults():
+        for budget in reversed(budgets.all):
+            refuse(request.policy(budget).problems)
+            budget.prepare_to_price()
+            catch_up(budget, request, publisher)
+        amounts = [amount_in(budget) for budget in budgets.all]
         writes, own, alone, together = [], {}, [], []
-        for side, amount in zip(sides, amounts, strict=True):
-            writer = locks.enter_context(side.workspace.writing(outlet))
-            totals = ScopeTotals(writer.transaction, side.policy, request.subject(), writer.now)
-            hold = Hold(hold_id, _expiry(writer, seconds), amount, totals.subject)
+        for budget, amount in zip(budgets.all, amounts, strict=True):
+            writer = locks.enter_context(budget.writing(publisher))
+            totals = read_totals(budget, writer.transaction, request, writer.now)
+            hold = StoredHold(hold_id, _expiry(writer, seconds), amount, totals.subject)
             others, now = writer.transaction.holds(), clock.stamp(writer.now)
-            own[side.workspace.name] = hold
+            own[budget.name] = hold
             writes.append((writer, [*others, hold]))
             alone.append(_after_adding(totals, [hold], now))
             together.append(_after_adding(totals, others, now))
@@ -91,19 +86,19 @@ def standing_with_holds(budgets: Budgets, request: Request) -> Judgement:
     """Return where the ceilings would stand if every hold were spent. Nothing is written."""
     judgements = []
     with storage_faults():
-        for workspace in budgets.all:
+        for budget in budgets.all:
             # Holds are read first. One that is recorded in between then counts twice, not never.
-            holds = workspace.configured_store().holds()
-            totals = checking.current_totals(budgets, workspace, request)
-            judgements.append(_after_adding(totals, holds, workspace.context.timestamp()))
+            holds = budget.configured_store().holds()
+            totals = current_totals(budgets, budget, request)
+            judgements.append(_after_adding(totals, holds, budget.context.timestamp()))
     return combined(request.change, judgements)
 
 
 def _replace(budgets: Budgets, held: Held, seconds: float | None) -> None:
-    with Outlet(budgets.context) as outlet:
-        for workspace in reversed(budgets.all):  # An outage must not strand the personal hold.
-            if own := held.holds.get(workspace.name):
-                with workspace.writing(outlet) as writer:
+    with Publisher(budgets.context) as publisher:
+        for budget in reversed(budgets.all):  # An outage must not strand the personal hold.
+            if own := held.holds.get(budget.name):
+                with budget.writing(publisher) as writer:
                     holds = [each for each in writer.transaction.holds() if each.id != held.id]
                     if seconds is not None:
                         holds.append(own._replace(expires_at=_expiry(writer, seconds)))
@@ -115,7 +110,7 @@ def _expiry(writer: Writer, seconds: float) -> str:
     return clock.stamp(writer.now + timedelta(seconds=seconds))
 
 
-def _after_adding(totals: ScopeTotals, holds: Iterable[Hold], now: str) -> Judgement:
+def _after_adding(totals: ScopeTotals, holds: Iterable[StoredHold], now: str) -> Judgement:
     """Add holds to the totals, and judge them. The judgement keeps the stored ledger."""
     for hold in holds:
         totals.add(hold.amount, hold.spender, now)

@@ -11,17 +11,17 @@ from forge.core.amounts import MAX_TOTAL
 from forge.core.entries import labels
 from forge.core.errors import InputError
 from forge.core.events import Event
-from forge.core.measures import Measure
 from forge.core.scopes import ACTOR_SCOPES, CHANGE, SESSION, SHARED_SCOPES
+from forge.core.spend import Measure
 from forge.core.verdict import Standing
 from forge.policy.config import refuse
-from forge.timeline.outlet import Outlet
+from forge.timeline.publishing import Publisher
 
 #: What `--scope` takes. With `--actor`, "daily" and "monthly" mean that actor's allowance.
 SCOPE_NAMES = (CHANGE.name, *(scope.name for scope in SHARED_SCOPES), "rolling")
 
 
-class Wish(NamedTuple):
+class GrantRequest(NamedTuple):
     """What a person asks to have raised."""
 
     amounts: Mapping[Measure, int]
@@ -32,38 +32,38 @@ class Wish(NamedTuple):
     names_actor: bool = False
 
 
-def grant(budgets: Budgets, request: Request, wish: Wish) -> list[Event]:
+def grant(budgets: Budgets, request: Request, asked: GrantRequest) -> list[Event]:
     """Raise the chosen ceilings of the main budget, and return one event for each."""
-    workspace = budgets.main
-    policy = request.policy(workspace)
+    budget = budgets.main
+    policy = request.policy(budget)
     refuse(policy.problems)
-    with Outlet(workspace.context) as outlet:
-        deliver_waiting_spend(budgets, outlet)
-        with workspace.writing(outlet) as writer:
+    with Publisher(budget.context) as publisher:
+        deliver_waiting_spend(budgets, publisher)
+        with budget.writing(publisher) as writer:
             totals = ScopeTotals(writer.transaction, policy, request.subject(), writer.now)
-            chosen = _chosen(totals.judgement().standings, wish)
-            drafts = [_draft(request.change, standing, wish) for standing in chosen]
+            chosen = _chosen(totals.judgement().standings, asked)
+            drafts = [_draft(request.change, standing, asked) for standing in chosen]
             stored = writer.append([*events.adoption(request.change, totals.ledger), *drafts])
     return stored[-len(drafts) :]
 
 
-def _chosen(standings: Sequence[Standing], wish: Wish) -> list[Standing]:
+def _chosen(standings: Sequence[Standing], asked: GrantRequest) -> list[Standing]:
     """Return the ceilings that are crossed, or else those that the person has named."""
-    named = [each for each in standings if _is_named(each, wish)]
-    if wish.scope and not named:
-        missing = " Give --session, too." if wish.scope == "session" else ""
+    named = [each for each in standings if _is_named(each, asked)]
+    if asked.scope and not named:
+        missing = " Give --session, too." if asked.scope == "session" else ""
         raise InputError(
-            f"no {wish.scope} ceiling is in force here, so there is none to raise.{missing} "
+            f"no {asked.scope} ceiling is in force here, so there is none to raise.{missing} "
             "See the ceilings with: forge budget status"
         )
-    candidates = named if wish.scope else standings
+    candidates = named if asked.scope else standings
     crossed = [each for each in candidates if each.status == "exceeded"]
-    if wish.names_actor and any(each.status == "exceeded" for each in named):
+    if asked.names_actor and any(each.status == "exceeded" for each in named):
         # Topping up one person must not raise a ceiling that holds the whole team.
         crossed = [each for each in crossed if each in named]
-    chosen = [each for each in crossed or named if each.limit.measure in wish.amounts]
-    if wish.scope and not chosen:
-        chosen = [each for each in named if each.limit.measure in wish.amounts]
+    chosen = [each for each in crossed or named if each.limit.measure in asked.amounts]
+    if asked.scope and not chosen:
+        chosen = [each for each in named if each.limit.measure in asked.amounts]
     if chosen:
         return chosen
     if crossed or named:
@@ -75,18 +75,18 @@ def _chosen(standings: Sequence[Standing], wish: Wish) -> list[Standing]:
     )
 
 
-def _is_named(standing: Standing, wish: Wish) -> bool:
+def _is_named(standing: Standing, asked: GrantRequest) -> bool:
     scope = standing.limit.scope
     if scope in ACTOR_SCOPES:
-        return wish.names_actor and wish.scope in (None, scope.table)
-    if wish.scope:
-        return scope.name == wish.scope and not (wish.names_actor and scope.owner_field is None)
-    return scope is SESSION and wish.names_session
+        return asked.names_actor and asked.scope in (None, scope.table)
+    if asked.scope:
+        return scope.name == asked.scope and not (asked.names_actor and scope.owner_field is None)
+    return scope is SESSION and asked.names_session
 
 
-def _draft(change: str, standing: Standing, wish: Wish) -> Event:
+def _draft(change: str, standing: Standing, asked: GrantRequest) -> Event:
     limit, measure = standing.limit, standing.limit.measure
-    ceiling = max(limit.amount, standing.spent) + wish.amounts[measure]
+    ceiling = max(limit.amount, standing.spent) + asked.amounts[measure]
     if limit.hard is not None and ceiling > limit.hard:
         raise InputError(
             f"this would raise {measure.key} to {measure.format(ceiling)}, and no grant passes "
@@ -102,12 +102,12 @@ def _draft(change: str, standing: Standing, wish: Wish) -> Event:
         "scope": limit.scope.name,
         "period": standing.bucket.name,
         "measure": measure.name,
-        "granted": wish.amounts[measure],
+        "granted": asked.amounts[measure],
         "spent": standing.spent,
         "limit": ceiling,
         "base_limit": limit.amount - limit.granted,
         "raised_by": ceiling - limit.amount,
         "source": limit.source,
         "message": f"raised {message}",
-        **labels(window=limit.scope.window, granted_to=standing.bucket.owner, reason=wish.reason),
+        **labels(window=limit.scope.window, granted_to=standing.bucket.owner, reason=asked.reason),
     }

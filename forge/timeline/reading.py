@@ -9,8 +9,8 @@ from forge.core.amounts import MAX_TOTAL
 from forge.core.context import Context
 from forge.core.errors import StoreError
 from forge.core.events import KINDS, SCHEMA, TOTAL_FIELDS, Event, read_totals
-from forge.core.measures import MEASURES
 from forge.core.responses import Usage
+from forge.core.spend import MEASURES
 from forge.core.text import parse_json
 
 MAX_DAMAGE_NOTES = 20
