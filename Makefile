@@ -20,12 +20,12 @@ lint: $(TOOLS)/lint/.installed
 	$(TOOLS)/lint/bin/mypy
 	$(TOOLS)/lint/bin/lint-imports
 
-# The real agent hosts, for tests/test_real_hosts*.py. They go outside the checkout.
+# The real agent hosts, for the tests in tests/end_to_end/. They go outside the checkout.
 hosts:
-	sh tests/rig/install-hosts.sh
+	sh tests/support/rig/install-hosts.sh
 
 test-hosts: hosts $(VENV)/.installed-test
-	$(VENV)/bin/python -m pytest -q -n auto tests/test_real_hosts*.py tests/test_fan_out.py $(ARGS)
+	$(VENV)/bin/python -m pytest -q -n auto tests/end_to_end -k "real_hosts or fan_out" $(ARGS)
 
 bench: $(VENV)/.installed-test $(TOOLS)/peers/.installed
 	$(VENV)/bin/python -m benchmarks $(TOOLS)/peers $(ARGS)

@@ -22,7 +22,7 @@ from docopt import docopt
 from benchmarks import data, embedded
 from benchmarks.timing import Case, interleaved, print_table, run
 from forge.reports.breakdown import FIELDS
-from tests.postgres import Server
+from tests.support.postgres import Server
 
 _RECORD = ("forge", "budget", "record", "--change", "change-1", "--tokens", "600")
 #: This has the next command work the tables out again from the events.

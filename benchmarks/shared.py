@@ -20,7 +20,7 @@ from forge.core.context import Context
 from forge.store.postgres.connection import Connection
 from forge.store.postgres.server import Server as Target
 from forge.timeline.writing import emit
-from tests.postgres import PROGRAMS, Server
+from tests.support.postgres import PROGRAMS, Server
 
 _SECONDS = 2
 _POLICY = "[budget]\nmax_usd = 1e6\n[daily]\nmax_usd = 1e6\n"

@@ -28,8 +28,7 @@ from docopt import docopt
 
 from benchmarks import data, embedded
 from benchmarks.timing import Case, Timing, interleaved, print_table, run
-from tests import rig
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, rig
 
 _PERSONAL_POLICY = "".join(f"[{scope}]\nmax_usd = 1e6\n" for scope in ("session", "daily"))
 _TURNS = 20

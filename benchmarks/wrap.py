@@ -20,9 +20,9 @@ from docopt import docopt
 
 from benchmarks.timing import print_table
 from forge import Budget
-from tests.postgres import Server
-from tests.providers import Provider
-from tests.sdks import ask, new_client
+from tests.support.postgres import Server
+from tests.support.providers import Provider
+from tests.support.sdks import ask, new_client
 
 _WARM_UP_ROUNDS = 5
 _MODEL = "claude-sonnet-4-5"

@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 
 from forge.core import clock
-from tests.agents import ClaudeSession
-from tests.postgres import Server
 from tests.support import UNDER_CI, check_event, run_git
-from tests.workers import stop_workers, workers_below
+from tests.support.agents import ClaudeSession
+from tests.support.postgres import Server
+from tests.support.workers import stop_workers, workers_below
 
-pytest.register_assert_rewrite("tests.rig")
+pytest.register_assert_rewrite("tests.support.rig")
+pytest_plugins = ["tests.support.real_hosts", "tests.support.webhook"]
 
 # A shell starts a background job with SIGINT ignored, which every test's commands would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
