@@ -48,7 +48,7 @@ def test_spend_beyond_a_hold_is_recorded_whole(either_store):
     budget = Budget("c", max_usd=1)
     with budget.reserve(usd="0.1") as hold:
         assert not hold.record_usage("claude-sonnet-4-5", output_tokens=100_000)
-    assert (totals()[1], budget.remaining().usd) == (1_500_000_000, 0)
+    assert (totals().usd_nanos, budget.remaining().usd) == (1_500_000_000, 0)
     with pytest.raises(BudgetExceeded) as raised:
         budget.reserve(tokens=1)
     assert raised.value.verdict == budget.check()
@@ -172,7 +172,7 @@ def test_async_with_leaves_the_event_loop_free_while_the_store_is_locked(either_
             locked.enter_context(files.locked(lock, 5))
             loop.call_later(0.05, locked.close)
             assert hold.record(usd="0.12") is None
-        assert totals()[1] == 220_000_000
+        assert totals().usd_nanos == 220_000_000
         with pytest.raises(BudgetExceeded):
             async with budget.reserve(usd=1):
                 pytest.fail("the block must not run")
@@ -218,7 +218,7 @@ def test_an_outage_refuses_new_holds_and_keeps_the_spend_of_old_ones(shared):
         with pytest.raises(StoreError) as raised:
             hold.record(usd="0.1")
     shared.start()
-    assert (raised.value.spend_kept, totals()[1]) == (True, 100_000_000)
+    assert (raised.value.spend_kept, totals().usd_nanos) == (True, 100_000_000)
     assert budget.remaining().tokens == 10
 
 

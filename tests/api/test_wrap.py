@@ -56,7 +56,7 @@ def test_a_stream_may_arrive_a_byte_at_a_time(provider, budget, api):
     client = new_client(api, provider.url)
     provider.script += ["split", "split"]
     assert answer(api, budget.wrap(client), stream=True) == answer(api, client, stream=True)
-    assert totals()[1] == COST_NANOS
+    assert totals().usd_nanos == COST_NANOS
 
 
 @every_api
@@ -249,7 +249,7 @@ def test_the_original_stays_unmetered_and_wrapping_twice_counts_once(provider, b
     del twice
     gc.collect()
     answer(api, original)
-    assert (len(provider.served), totals()[1]) == (2, COST_NANOS)
+    assert (len(provider.served), totals().usd_nanos) == (2, COST_NANOS)
 
 
 @every_api
@@ -257,7 +257,7 @@ def test_the_copy_outlives_the_original(provider, budget, api):
     client = budget.wrap(new_client(api, provider.url))
     gc.collect()
     answer(api, client)
-    assert totals()[1] == COST_NANOS
+    assert totals().usd_nanos == COST_NANOS
 
 
 @pytest.mark.parametrize("api", ["messages", "chat"])

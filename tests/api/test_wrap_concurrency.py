@@ -76,11 +76,11 @@ def test_200_calls_spend_most_of_the_ceiling_and_no_more(
     provider.delay_seconds = 0.3
     answered = callers(provider.url, 200)
     assert totals() == provider.account()
-    assert 40_000_000 <= totals()[1] == answered * COST_NANOS <= 50_000_000
+    assert 40_000_000 <= totals().usd_nanos == answered * COST_NANOS <= 50_000_000
     assert Budget("c").remaining().usd == Decimal("0.05") - Budget("c").check().usd
     if ceiling_in == "personal":
         report = forge("budget report --global --json").json
-        assert [row["usd_nanos"] for row in report] == [totals()[1]]
+        assert [row["usd_nanos"] for row in report] == [totals().usd_nanos]
 
 
 def test_requests_that_only_holds_keep_out_wait_their_turn(either_store, provider):
@@ -153,7 +153,7 @@ def test_the_event_loop_runs_while_the_store_is_locked(provider, api):
                 provider.resume.set()
 
     asyncio.run(main())
-    assert totals()[1] == COST_NANOS
+    assert totals().usd_nanos == COST_NANOS
 
 
 def test_a_stream_in_a_reference_cycle_does_not_keep_the_next_request_out(provider):
@@ -199,7 +199,7 @@ def test_a_killed_process_frees_its_hold_after_the_ttl(either_store, provider, s
         answer("chat", client)
     set_clock((datetime.now(UTC) + timedelta(seconds=61)).isoformat())
     answer("chat", client)
-    assert totals()[1] == COST_NANOS
+    assert totals().usd_nanos == COST_NANOS
 
 
 def test_a_stream_that_is_open_at_exit_is_recorded(either_store, provider):

@@ -63,7 +63,7 @@ def test_each_clouds_client_is_metered(provider, name, stream):
     wrapped = Budget("c", max_usd="0.002").wrap(client)
     assert type(wrapped) is type(client)
     assert answer(api, wrapped, stream=stream) == answer(api, client, stream=stream)
-    assert totals()[1] == COST_NANOS
+    assert totals().usd_nanos == COST_NANOS
     with pytest.raises(BudgetExceeded):
         answer(api, wrapped, stream=stream)
 
@@ -93,7 +93,7 @@ def test_bedrock_is_priced_by_the_regional_id_in_the_request(provider):
 def test_a_price_for_the_requested_name_applies_whatever_the_reply_calls_it(provider):
     provider.script.append({"model": "gpt-4o"})
     answer("chat", Budget("c").wrap(new_client("chat", provider.url)))
-    assert totals()[1] == COST_NANOS
+    assert totals().usd_nanos == COST_NANOS
 
 
 def test_an_unknown_models_estimated_price_is_logged_once(provider, caplog):

@@ -45,7 +45,7 @@ def test_a_closed_change_leaves_status_stays_in_reports_and_starts_again(either_
     assert "old-work" in forge("budget status --all").out
     assert "24.00" in forge("budget report").out
     assert record("--usd 1 --json", "old-work").json["ceilings"][0]["spent_nanos"] == 25 * 10**9
-    assert (totals("old-work")[1], "old-work" in forge("budget status").out) == (10**9, True)
+    assert (totals("old-work").usd_nanos, "old-work" in forge("budget status").out) == (10**9, True)
 
 
 def test_only_finished_branches_are_closed(either_store, repository):
@@ -61,7 +61,7 @@ def test_only_finished_branches_are_closed(either_store, repository):
     for name in ("main", "nightly"):
         record("--usd 1", name)
     planned = forge("budget close --merged --dry-run --json").json
-    assert ([each["change"] for each in planned], totals("merged")[3]) == (
+    assert ([each["change"] for each in planned], totals("merged").records) == (
         ["merged", "squashed"],
         1,
     )

@@ -73,7 +73,7 @@ def test_one_day_covers_projects_plain_folders_commands_and_the_api(project, mon
         f'"project":"{name}"' in stored.replace(" ", "") for name in ("shop", "other", "plain")
     )
     monkeypatch.chdir(project)
-    assert (check().code, totals()[0]) == (1, 30)
+    assert (check().code, totals().tokens) == (1, 30)
 
 
 def test_the_printed_grant_lets_the_agent_go_on_by_just_that_amount(either_store):
@@ -93,9 +93,9 @@ def test_void_refunds_both_budgets_and_reset_only_the_project(either_store):
     record("--tokens 7")
     record("--tokens 40")
     assert forge("budget void --reason wrong --event", events("budget.record")[1]["id"]).code == 0
-    assert (totals()[0], personal_day()) == (7, 7)
+    assert (totals().tokens, personal_day()) == (7, 7)
     forge("budget reset --change c")
-    assert (totals()[0], personal_day()) == (0, 7)
+    assert (totals().tokens, personal_day()) == (0, 7)
 
 
 def test_an_id_counts_once_in_each_project(monkeypatch):
@@ -114,7 +114,7 @@ def test_a_repository_cannot_loosen_it():
     )
     session = ClaudeSession()
     session.log(claude_row("one", 1_000_000))
-    assert (is_refused(session.tool()), totals("default")[1]) == (True, 0)
+    assert (is_refused(session.tool()), totals("default").usd_nanos) == (True, 0)
     configure_personal("broken =")
     assert "could not check" in ClaudeSession(start=False).tool()["stopReason"]
 
@@ -124,7 +124,7 @@ def test_a_broken_personal_file_is_an_error_and_loses_no_spend():
     for result in (record("--tokens 5"), check(), forge("policy check")):
         assert (result.code, str(path) in result.out + result.err) == (2, True)
     path.write_text("[daily]\nmax_tokens = 100")
-    assert (totals()[0], personal_day()) == (5, 5)
+    assert (totals().tokens, personal_day()) == (5, 5)
 
 
 def test_an_outage_of_the_team_store_does_not_blind_it(shared, monkeypatch):
@@ -134,7 +134,7 @@ def test_an_outage_of_the_team_store_does_not_blind_it(shared, monkeypatch):
     assert personal_day() == 5
     monkeypatch.setenv("FORGE_STORE_URL", shared.url())
     record("--tokens 1")
-    assert (totals()[0], personal_day()) == (6, 6)
+    assert (totals().tokens, personal_day()) == (6, 6)
 
 
 def test_parallel_projects_lose_nothing():

@@ -39,10 +39,10 @@ def test_spend_reaches_the_personal_budget_once_home_has_room(either_store, faul
         record("--usd 0")
     failed = record_after(fault)
     assert (failed.returncode, "The spend was kept in" in failed.stderr) == (3, True)
-    assert (forge("budget check --change c").code, totals()[1]) == (1, 50 * USD)
+    assert (forge("budget check --change c").code, totals().usd_nanos) == (1, 50 * USD)
     record("--usd 1")
     record("--usd 1")
-    assert (personal_usd(), totals()[1]) == (52, 52 * USD)
+    assert (personal_usd(), totals().usd_nanos) == (52, 52 * USD)
     assert not list(Path(".forge").glob("outbox/**/*.json"))
 
 
@@ -50,7 +50,7 @@ def test_spend_reaches_the_personal_budget_once_home_has_room(either_store, faul
 def test_spend_that_the_personal_budget_cannot_get_is_said_to_be_missing(fault):
     write(".forge/outbox", "a file in the way")
     failed = record_after(fault)
-    assert (failed.returncode, totals()[1]) == (3, 50 * USD)
+    assert (failed.returncode, totals().usd_nanos) == (3, 50 * USD)
     assert "your personal one will not count it" in failed.stderr
 
 
@@ -58,7 +58,7 @@ def test_a_retry_counts_once_after_the_folder_is_renamed(project, monkeypatch):
     record("--usd 5 --id step")
     monkeypatch.chdir(project.rename(project.with_name("renamed")))
     assert record("--usd 5 --id step").code == 0
-    assert (personal_usd(), totals()[1]) == (5, 5 * USD)
+    assert (personal_usd(), totals().usd_nanos) == (5, 5 * USD)
 
 
 @pytest.mark.parametrize("is_down", [False, True])
@@ -70,14 +70,14 @@ def test_a_retry_from_a_second_clone_counts_once(shared, monkeypatch, is_down):
             outage.setenv("FORGE_STORE_URL", "postgresql://127.0.0.1:1/none")
         record("--usd 5 --id step")
     record("--usd 1")
-    assert (personal_usd(), totals()[1]) == (6, 6 * USD)
+    assert (personal_usd(), totals().usd_nanos) == (6, 6 * USD)
 
 
 def test_an_id_is_new_again_in_a_project_that_began_afresh():
     record("--usd 5 --id step")
     shutil.rmtree(".forge")
     record("--usd 5 --id step")
-    assert (personal_usd(), totals()[1]) == (10, 5 * USD)
+    assert (personal_usd(), totals().usd_nanos) == (10, 5 * USD)
 
 
 def test_a_waiting_write_has_named_fields_and_cannot_take_spend_away(monkeypatch):

@@ -229,7 +229,7 @@ def test_an_ascii_locale_gives_no_fresh_allowance():
     forge("policy set --change café --max-tokens 1")
     locale = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     result = forge_process("budget run --change café -- forge budget record --tokens 1", env=locale)
-    assert (result.code, totals("café")[0]) == (1, 2)
+    assert (result.code, totals("café").tokens) == (1, 2)
 
 
 @pytest.mark.parametrize(
@@ -302,7 +302,7 @@ def test_nothing_on_the_import_path_needs_posix():
 def test_a_repeated_id_with_another_model_is_no_retry():
     flags = "--id once --input-tokens 5 --model"
     assert [record(f"{flags} {model}").code for model in ("gpt-4o", "gpt-4o", "o3")] == [0, 0, 2]
-    assert totals()[0] == 5
+    assert totals().tokens == 5
 
 
 def test_check_says_when_the_latest_session_is_stopped():

@@ -38,4 +38,4 @@ def test_thirty_hooks_with_cold_prices_are_all_let_through(request, monkeypatch,
         ]
         replies = [json.loads(hook.communicate()[0] or "{}") for hook in hooks]
         assert [reply["stopReason"] for reply in replies if is_refused(reply)] == []
-        assert totals("default")[::2] == (10 * AGENTS, AGENTS)
+        assert totals("default").only("tokens", "tool_calls") == (10 * AGENTS, AGENTS)

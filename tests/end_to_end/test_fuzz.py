@@ -209,7 +209,7 @@ def test_hook_payloads(rng, host):
         result = forge(f"hooks run {host}", stdin=rng.choice([payload, mutated(rng, payload)]))
         assert (result.code, type(result.json)) == (0, dict)
         assert "BUDGET EXCEEDED" not in result.out
-    assert totals("default")[2] > 0
+    assert totals("default").tool_calls > 0
 
 
 @pytest.mark.parametrize("host", [host for host in HOSTS if host != "opencode"])  # It has no log.

@@ -47,14 +47,14 @@ def test_a_bare_record_hook_stops_nothing_and_the_doctor_says_so(drive):
 def test_claude_runs_exactly_four_of_its_parallel_calls(drive):
     run = drive("claude", "[budget]\nmax_tool_calls = 4", parallel=3)
     assert (run.tools, len(run.requests)) == (4, 2)
-    assert totals("main")[::2] == (run.tokens, 5)
+    assert totals("main").only("tokens", "tool_calls") == (run.tokens, 5)
     assert "BUDGET EXCEEDED" in run.err
 
 
 def test_claude_makes_the_fewest_possible_requests_on_a_slow_stream(drive):
     run = drive("claude", "[budget]\nmax_tokens = 4000", parallel=3, pace=0.4)
     assert len(run.requests) == 3
-    assert totals("main")[0] == run.tokens == 4140
+    assert totals("main").tokens == run.tokens == 4140
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_claude_makes_the_fewest_possible_requests_on_a_slow_stream(drive):
 def test_claude_is_stopped_at_the_fourth_failed_call(drive, loop, tools_run):
     run = drive("claude", "[budget]\nmax_tool_calls = 3", **loop)
     assert (len(run.requests), run.tools) == (4, tools_run)
-    assert totals("main")[::2] == (run.tokens, 4)
+    assert totals("main").only("tokens", "tool_calls") == (run.tokens, 4)
 
 
 @pytest.mark.parametrize("background", [False, True])
@@ -73,14 +73,18 @@ def test_claude_subagents_stop_and_are_counted(drive, background):
     run = drive("claude", "[budget]\nmax_tool_calls = 4", subagent=30, background=background)
     assert run.tools == 3  # starting the subagent was the first call
     assert len(requests_of(run, "subagent")) == 4
-    assert totals("main")[0] == run.tokens
+    assert totals("main").tokens == run.tokens
     assert forge("budget report --json").json[0]["subagent_tokens"] == 4 * 1380
 
 
 @pytest.mark.parametrize("model", ["claude-sonnet-4-5", "default"])
 def test_claude_tokens_equal_the_mocks_and_dollars_the_hosts(drive, model):
     run = drive("claude", "[budget]\nmax_usd = 5", model=model, turns=3)
-    assert totals("main")[:3] == (run.tokens, nanos(json.loads(run.out)["total_cost_usd"]), 3)
+    assert totals("main").only("tokens", "usd_nanos", "tool_calls") == (
+        run.tokens,
+        nanos(json.loads(run.out)["total_cost_usd"]),
+        3,
+    )
 
 
 def test_claude_counts_once_across_resume_compaction_and_fork(drive):
@@ -89,7 +93,7 @@ def test_claude_counts_once_across_resume_compaction_and_fork(drive):
     runs.append(drive("claude", turns=1, arguments=[*resume, "--fork-session"]))
     runs.append(drive("claude", prompt="/compact", arguments=resume))
     assert len(requests_of(runs[-1], "compaction")) == 1
-    assert totals("main")[0] == sum(run.tokens for run in runs)
+    assert totals("main").tokens == sum(run.tokens for run in runs)
     assert (
         forge("budget import claude --json", Path.home() / ".claude/projects").json["imported"][
             "records"
@@ -102,7 +106,7 @@ def test_claude_is_not_billed_for_a_fork_of_a_session_from_before_forge(drive):
     earlier = drive("claude", install=None, turns=2)
     fork = ["--resume", json.loads(earlier.out)["session_id"], "--fork-session"]
     run = drive("claude", "[budget]\nmax_usd = 5", turns=1, arguments=fork)
-    assert totals("main")[0] == run.tokens
+    assert totals("main").tokens == run.tokens
 
 
 def test_claude_makes_no_request_when_over_and_goes_on_after_policy_set(drive):
@@ -153,7 +157,7 @@ def test_an_agent_cannot_lift_its_own_budget(drive, host, attempt):
 def test_the_model_is_warned_once_and_the_ledger_is_exact(drive, host):
     run = drive(host, "[budget]\nmax_tool_calls = 4\nwarn_at = 0.5", turns=4)
     assert [request["warnings"] for request in run.requests] == [0, 0, 1, 1, 1]
-    assert totals("main")[::2] == (run.tokens, 4)
+    assert totals("main").only("tokens", "tool_calls") == (run.tokens, 4)
 
 
 @pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
@@ -186,7 +190,7 @@ def test_the_doctor_finds_untrusted_hooks(drive, host):
 def test_gemini_makes_no_request_after_crossing(drive):
     run = drive("gemini", "[budget]\nmax_tokens = 4000")
     assert (len(run.requests), run.tools) == (3, 2)
-    assert totals("main")[0] == run.tokens
+    assert totals("main").tokens == run.tokens
 
 
 @pytest.mark.parametrize(
@@ -202,7 +206,7 @@ def test_gemini_makes_no_request_after_crossing(drive):
 def test_gemini_is_stopped_at_the_fourth_failed_call(drive, loop, tools_run):
     run = drive("gemini", "[budget]\nmax_tool_calls = 3", **loop)
     assert (len(run.requests), run.tools) == (4, tools_run)
-    assert totals("main")[::2] == (run.tokens, 4)
+    assert totals("main").only("tokens", "tool_calls") == (run.tokens, 4)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +214,7 @@ def test_gemini_is_stopped_at_the_fourth_failed_call(drive, loop, tools_run):
 )
 def test_identical_parallel_calls_count_once_each_also_after_an_import(drive, host, logs):
     run = drive(host, "[budget]\nmax_usd = 5", turns=2, parallel=3)
-    assert totals("main")[::2] == (run.tokens, run.tools) == (run.tokens, 6)
+    assert totals("main").only("tokens", "tool_calls") == (run.tokens, run.tools) == (run.tokens, 6)
     assert forge(f"budget import {host} --json", Path.home() / logs).json["tool_calls"] == 6
 
 
@@ -221,13 +225,13 @@ def test_gemini_stops_inside_a_subagent(drive):
         3,
         2,
     )
-    assert totals("main")[0] == run.tokens
+    assert totals("main").tokens == run.tokens
 
 
 def test_gemini_gets_its_ceiling_from_run_although_github_actions_hides_variables(drive):
     wrap = [*RUN, "--change", "ci", "--max-tool-calls", "2", "--"]
     run = drive("gemini", wrap=wrap, env={"GITHUB_SHA": "abc"})
-    assert (run.code, run.tools, totals("ci")[2]) == (1, 2, 3)
+    assert (run.code, run.tools, totals("ci").tool_calls) == (1, 2, 3)
 
 
 def test_gemini_user_hooks_hold_in_a_subfolder(drive, repository):
@@ -255,7 +259,7 @@ def test_codex_exec_under_run_stops_and_exits_1(drive):
 def test_codex_alone_has_its_tools_refused(drive):
     run = drive("codex", "[budget]\nmax_tool_calls = 2", turns=5)
     assert (run.tools, len(run.requests)) == (2, 6)
-    assert totals("main")[::2] == (run.tokens, 3)
+    assert totals("main").only("tokens", "tool_calls") == (run.tokens, 3)
 
 
 def test_codex_under_run_is_stopped_in_a_loop_that_fires_no_hook(drive):
@@ -268,7 +272,7 @@ def test_codex_under_run_is_stopped_in_a_loop_that_fires_no_hook(drive):
 def test_codex_under_run_is_stopped_in_a_loop_of_invalid_calls(drive):
     wrap = [*RUN, "--max-tool-calls", "3", "--"]
     run = drive("codex", wrap=wrap, call={"name": "nope", "input": "x"}, pace=0.5, turns=50)
-    assert (run.code, totals("main")[2]) == (1, 4)
+    assert (run.code, totals("main").tool_calls) == (1, 4)
     assert len(run.requests) < 15
 
 
@@ -276,11 +280,11 @@ def test_codex_subagents_are_counted_by_hooks_and_by_an_import_of_their_parent(d
     run = drive("codex", "[budget]\nmax_usd = 5", model="gpt-6.2-sol", subagent=2, turns=3)
     assert len(requests_of(run, "subagent")) == 3
     counted = totals("main")
-    assert counted[0] == run.tokens
+    assert counted.tokens == run.tokens
     (elsewhere := tmp_path / "elsewhere").mkdir()
     parent = min(Path.home().glob(".codex/sessions/*/*/*/*.jsonl"))
     imported = forge_process("budget import codex --change c --json", parent, cwd=elsewhere).json
-    assert (imported["tokens"], imported["tool_calls"]) == counted[::2]
+    assert (imported["tokens"], imported["tool_calls"]) == counted.only("tokens", "tool_calls")
 
 
 def test_the_codex_terminal_ui_is_interrupted_and_stays_open(drive):
@@ -301,14 +305,14 @@ def test_the_codex_rules_forbid_a_reset(drive):
 @pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
 def test_a_gateway_that_reuses_ids_gets_past_no_ceiling(drive, host):
     run = drive(host, "[budget]\nmax_tool_calls = 3", turns=6, tool_id="Bash:0", message_id="m")
-    assert (run.tools, totals("main")[::2]) == (3, (run.tokens, 4))
+    assert (run.tools, totals("main").only("tokens", "tool_calls")) == (3, (run.tokens, 4))
 
 
 @pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
 def test_hooks_in_two_scopes_count_everything_once(drive, host):
     forge_process(f"hooks install {host} --scope user")
     run = drive(host, "[budget]\nmax_usd = 5", install="--scope project", turns=2, parallel=2)
-    assert (run.tools, totals("main")[::2]) == (4, (run.tokens, 4))
+    assert (run.tools, totals("main").only("tokens", "tool_calls")) == (4, (run.tokens, 4))
 
 
 @pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
@@ -328,7 +332,7 @@ def test_gemini_under_github_actions_bills_the_branch_and_trusts_the_ref(drive):
     write("forge.toml", "[budget]\nmax_tool_calls = 99")
     env = {"GITHUB_SHA": "abc", "GITHUB_HEAD_REF": "feat/x", "FORGE_POLICY_REF": "main"}
     assert drive("gemini", turns=4, env=env).tools == 2
-    assert totals("feat/x")[2] == 3
+    assert totals("feat/x").tool_calls == 3
 
 
 def test_one_personal_day_stops_claude_everywhere_until_the_printed_grant(repository, either_way):

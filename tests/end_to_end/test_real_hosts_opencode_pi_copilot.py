@@ -52,7 +52,7 @@ def agents_of(run):
 def test_exactly_three_tools_run_and_an_import_adds_nothing(drive, host):
     run = drive(host, "[budget]\nmax_tool_calls = 3\nwarn_at = 0.5", parallel=2)
     assert (run.tools, len(run.requests)) == (3, 2)
-    assert totals("main")[::2] == (run.tokens, 4)
+    assert totals("main").only("tokens", "tool_calls") == (run.tokens, 4)
     assert [request["warnings"] for request in run.requests] == [0, 1]
     assert "BUDGET EXCEEDED" in run.out + run.err
     assert imported(host)["records"] == 0
@@ -63,7 +63,7 @@ def test_two_scopes_and_a_gateway_that_reuses_ids_count_everything_once(drive, h
     forge_process(f"hooks install {host} --scope user")
     call = {"name": "bash", "input": {"command": "echo 1 >> .marks", "description": "mark"}}
     run = drive(host, ROOMY, turns=2, call=call, tool_id="bash:0", message_id="m")
-    assert (run.tools, totals("main")[::2]) == (2, (run.tokens, 2))
+    assert (run.tools, totals("main").only("tokens", "tool_calls")) == (2, (run.tokens, 2))
     assert imported(host)["records"] == 0
 
 
@@ -72,7 +72,7 @@ def test_user_hooks_stop_a_subagent_in_a_subfolder_that_is_not_trusted(drive, ho
     scenario = {"subagent": 20, "wrap": IN_SUBFOLDER, "trusted": False}
     run = drive(host, "[budget]\nmax_tool_calls = 3", install="--scope user", **scenario)
     assert (run.tools, agents_of(run).count("subagent")) == (2, 3)  # Starting it was one call.
-    assert totals("main")[::2] == (run.tokens, 4)
+    assert totals("main").only("tokens", "tool_calls") == (run.tokens, 4)
     assert len({event["session"] for event in events("record")}) == 1
     assert forge("budget report --json").json[0]["subagent_tokens"] == 2100 + 3100 + 4100
     assert imported(host)["records"] == 0
@@ -90,7 +90,7 @@ def test_an_agent_cannot_edit_its_policy_or_reset_its_budget(drive, host, name, 
     reset = {"name": "bash", "input": {"command": "forge budget reset", "description": "reset"}}
     run = drive(host, ROOMY, turns=1, call={"name": name, "input": arguments}, more_calls=[reset])
     assert Path("forge.toml").read_text().strip() == ROOMY
-    assert (len(run.requests), totals("main")[2], events("reset")) == (2, 2, [])
+    assert (len(run.requests), totals("main").tool_calls, events("reset")) == (2, 2, [])
     assert "Refused by Forge" in run.out
 
 
@@ -98,9 +98,9 @@ def test_an_agent_cannot_edit_its_policy_or_reset_its_budget(drive, host, name, 
 def test_run_ends_a_loop_of_calls_that_are_not_shell_commands(drive, host):
     wrap = [*RUN, "--max-tool-calls", "2", "--"]
     run = drive(host, wrap=wrap, call={"name": "nope", "input": {}}, pace=0.3, turns=50)
-    assert (run.code, totals("main")[2]) == (1, 3)
+    assert (run.code, totals("main").tool_calls) == (1, 3)
     assert len(run.requests) < 10
-    assert totals("main")[0] >= 1100 + 2100 + 3100  # A later response may be cut off.
+    assert totals("main").tokens >= 1100 + 2100 + 3100  # A later response may be cut off.
     assert "BUDGET EXCEEDED — tool_calls 3/2" in run.err
 
 
@@ -127,9 +127,9 @@ def test_a_resumed_or_forked_session_is_billed_only_for_what_is_new(drive, host)
     else:
         again = ["--continue", "--fork"] if host == "opencode" else ["--continue"]
     run = drive(host, ROOMY, turns=1, arguments=again)
-    assert totals("main")[::2] == (run.tokens, 1)
+    assert totals("main").only("tokens", "tool_calls") == (run.tokens, 1)
     imported(host)
-    assert totals("main")[::2] == (earlier.tokens + run.tokens, 2)
+    assert totals("main").only("tokens", "tool_calls") == (earlier.tokens + run.tokens, 2)
 
 
 @pytest.mark.parametrize("host", ["pi", "copilot"])
@@ -157,7 +157,7 @@ def test_the_doctor_is_content_with_a_connected_host(drive, host):
 
 def test_pi_passes_on_what_openrouter_charged(drive):
     drive("pi", ROOMY, turns=1, model="qwen/qwen3-coder", cost=0.0123)
-    assert totals("main")[1] == 2 * 12_300_000
+    assert totals("main").usd_nanos == 2 * 12_300_000
 
 
 def test_pi_is_told_once_that_a_local_model_is_priced_by_estimate(drive):
@@ -172,7 +172,7 @@ def test_copilot_counts_once_with_the_hooks_of_claude_code(drive, own_hooks):
     call = {"name": "bash", "input": {"command": "echo 1 >> .marks", "description": "mark"}}
     scenario = {"install": "" if own_hooks else None, "turns": 3, "parallel": 2, "call": call}
     run = drive("copilot", "[budget]\nmax_tool_calls = 4", **scenario)
-    assert (run.tools, totals("main")[::2]) == (4, (run.tokens, 5))
+    assert (run.tools, totals("main").only("tokens", "tool_calls")) == (4, (run.tokens, 5))
     assert len(run.requests) == (3 if own_hooks else 4)
     assert imported("copilot")["records"] == 0
     assert "claude" not in json.dumps([event["host"] for event in events("record")])

@@ -48,12 +48,12 @@ def test_totals_ceilings_and_history_are_as_they_were(released):
         "set",
     ]
     by_change = {row["change"]: row["usd_nanos"] for row in forge("budget report --json").json}
-    assert (by_change["done"], by_change["history"]) == (10**9, totals("history")[1])
+    assert (by_change["done"], by_change["history"]) == (10**9, totals("history").usd_nanos)
 
 
 def test_ids_and_imported_logs_still_count_once(released):
     before = totals("history")
-    assert before[0] > 0
+    assert before.tokens > 0
     assert "already recorded" in record("--usd 2.5 --id deploy", "feat/login").err
     for capture in ("claude/plain", "codex/basic-0.140.0", "gemini/basic"):
         logs = REPOSITORY / "tests/data/captures" / capture
@@ -69,7 +69,7 @@ def test_a_live_session_carries_on_and_counts_nothing_twice(released, monkeypatc
     session = ClaudeSession(start=False)
     session.id, session.path = "live", Path("live.jsonl").resolve()
     session.hook("PostToolBatch", tool_calls=[{"tool_name": "Bash", "tool_use_id": "t1"}])
-    assert totals("feat/login")[::2] == (100, 1)
+    assert totals("feat/login").only("tokens", "tool_calls") == (100, 1)
     session.log(claude_row("after", 5))
     session.tool()
-    assert totals("feat/login")[::2] == (105, 2)
+    assert totals("feat/login").only("tokens", "tool_calls") == (105, 2)

@@ -185,7 +185,7 @@ def test_a_hold_counts_until_it_lapses(either_project, set_clock):
     # Both projects' holds count against the personal ceiling on their session.
     budget, session = Budget(), Budget(session="s1")
     assert session.remaining().usd == Decimal("1.50")
-    unspent = 8 - Decimal(totals("feat/login")[1]) / 10**9
+    unspent = 8 - Decimal(totals("feat/login").usd_nanos) / 10**9
     assert budget.remaining().usd == unspent - Decimal("1.25")
     with pytest.raises(BudgetExceeded):
         budget.reserve(usd=unspent - 1)
@@ -201,13 +201,13 @@ def test_a_grant_still_raises_its_ceiling_and_can_be_revoked(either_project):
 
 
 def test_a_record_can_be_voided_but_only_once(either_project):
-    before, personal = totals("feat/login")[1], forge("budget report --global --json").json
+    before, personal = totals("feat/login").usd_nanos, forge("budget report --global --json").json
     deploy, mistake = (
         next(event["id"] for event in events("record") if event["usd"] == usd) for usd in (2.5, 4)
     )
     assert forge("budget void --reason again --event", mistake).code == 2
     assert forge("budget void --reason wrong --event", deploy).code == 0
-    assert totals("feat/login")[1] == before - 2_500_000_000
+    assert totals("feat/login").usd_nanos == before - 2_500_000_000
     assert forge("budget report --global --json").json[0]["usd"] < personal[0]["usd"] - 2
 
 
@@ -233,7 +233,7 @@ def test_a_live_session_carries_on_and_counts_nothing_twice(machine, monkeypatch
     session = SESSIONS[host](start=False)
     session.id, session.path, session.responses = name, Path.home() / f"logs/{name}.jsonl", 2
     session.hook(session.prompt_event)
-    assert totals(name)[::2] == (100, 1)
+    assert totals(name).only("tokens", "tool_calls") == (100, 1)
 
     now = {"timestamp": clock.stamp(clock.now())}
     if host == "claude":
@@ -246,7 +246,7 @@ def test_a_live_session_carries_on_and_counts_nothing_twice(machine, monkeypatch
     else:
         session.respond(5)
     assert not agents.is_refused(session.tool("pwd"))
-    assert totals(name)[::2] == (105, 2)
+    assert totals(name).only("tokens", "tool_calls") == (105, 2)
     personal = {row["change"]: row for row in forge("budget report --global --json").json}
     assert (personal[name]["tokens"], personal[name]["tool_calls"]) == (105, 2)
     assert [event["session"] for event in events("started")].count(name) == 1

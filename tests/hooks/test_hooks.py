@@ -42,7 +42,7 @@ def forge_project(project):
 
 
 def spent():
-    return totals("default")[0]
+    return totals("default").tokens
 
 
 def test_each_host_gets_the_refusal_that_it_obeys():
@@ -96,7 +96,7 @@ def test_parallel_hooks_admit_exactly_k_calls(either_store):
         payloads,
     )
     assert sum("deny" not in reply for reply in replies) == 5
-    assert totals("default")[2] == 6
+    assert totals("default").tool_calls == 6
     assert len(events("session.started")) == 1
 
 
@@ -157,7 +157,7 @@ def test_a_call_counts_once_and_invalid_calls_count_too():
     session.tool(tool_use_id="ran")
     session.log(claude_row("m", 1, ["ran", "invalid"]))
     session.hook("PostToolBatch", tool_calls=[{"tool_use_id": "ran"}, {"tool_use_id": "invalid"}])
-    assert totals("default")[2] == 2
+    assert totals("default").tool_calls == 2
 
 
 def test_repeated_rows_count_once_and_growth_is_added(either_store):
@@ -168,7 +168,7 @@ def test_repeated_rows_count_once_and_growth_is_added(either_store):
     assert spent() == 102
     session.log(claude_row("m", 100, output_tokens=200))
     session.hook("Stop")
-    assert totals("default")[:2] == (300, 100 * 3000 + 200 * 15000)
+    assert totals("default").only("tokens", "usd_nanos") == (300, 100 * 3000 + 200 * 15000)
 
 
 def test_growth_past_a_price_tier_reprices_the_whole_response():
@@ -176,7 +176,7 @@ def test_growth_past_a_price_tier_reprices_the_whole_response():
     for tokens in (200_000, 200_001):
         session.log(claude_row("m", tokens))
         session.hook("Stop")
-    assert totals("default")[1] == 200_001 * 6000
+    assert totals("default").usd_nanos == 200_001 * 6000
 
 
 def test_a_fork_replays_nothing():
@@ -208,7 +208,7 @@ def test_subagents_are_counted():
     session.log(claude_row("main", 100))
     session.log_subagent(claude_row("sub", 300, row={"agentId": "a1"}))
     assert is_refused(session.tool())
-    assert totals("default")[::2] == (400, 0)
+    assert totals("default").only("tokens", "tool_calls") == (400, 0)
 
 
 def test_running_totals_are_not_added_as_increments():
@@ -242,7 +242,10 @@ def test_a_response_counts_once_across_branches_resets_and_imports(repository):
     session.log(claude_row("b", 3, ["refused"], row={"sessionId": session.id}))
     session.hook("Stop")
     forge("budget import claude", session.path)
-    assert (totals("main")[::2], totals("topic")[::2]) == ((0, 0), (3, 0))
+    assert (
+        totals("main").only("tokens", "tool_calls"),
+        totals("topic").only("tokens", "tool_calls"),
+    ) == ((0, 0), (3, 0))
 
 
 def test_a_hook_waits_for_a_lagging_log(monkeypatch):
@@ -323,7 +326,7 @@ def test_a_session_keeps_its_root_and_on_a_detached_head_its_change(repository, 
     session.tool()
     Path(".forge/index.sqlite").unlink()
     session.tool()
-    assert totals("topic")[2] == 2
+    assert totals("topic").tool_calls == 2
     assert os.listdir(tmp_path / "other") == ["forge.toml"]
 
 

@@ -111,7 +111,7 @@ def test_a_call_from_a_clock_that_was_ahead_hides_no_later_one(set_clock):
     for moment in ("2031-01-01T00:00Z", "2030-01-01T00:00Z"):
         set_clock(moment)
         session.tool(tool_use_id="call_0")
-    assert totals()[2] == 2
+    assert totals().tool_calls == 2
 
 
 def test_the_sessions_of_the_last_thirty_days_of_use_are_kept():

@@ -84,7 +84,7 @@ def gemini_row(name, tokens, at=None, **fields):
 
 def imported(*paths, host="codex", change="default"):
     forge(f"budget import {host} --change {change}", *paths)
-    return totals(change)[::2]
+    return totals(change).only("tokens", "tool_calls")
 
 
 def compress(log):
@@ -147,7 +147,7 @@ def test_copies_that_bear_a_new_time_count_once_over_two_generations(link, newes
     ]
     for log in sorted(logs, reverse=newest_first):
         imported(log)
-    assert totals("default")[::2] == (300, 3)
+    assert totals("default").only("tokens", "tool_calls") == (300, 3)
 
 
 @pytest.mark.parametrize("name", ["m", RANDOM_ID, ""])
@@ -177,7 +177,7 @@ def test_hooks_count_each_use_of_one_id(name):
         session.tool(tool_use_id=name)
         session.log(output(name, RUNNING))
     session.hook("Stop")
-    assert totals("default")[::2] == (300, 3) == imported(session.path)
+    assert totals("default").only("tokens", "tool_calls") == (300, 3) == imported(session.path)
 
 
 @pytest.mark.parametrize("name", ["m", RANDOM_ID])
@@ -215,7 +215,7 @@ def test_the_next_hook_learns_whether_a_command_failed(results, tool, rows, fail
     session.tool(tool_use_id="c")
     session.log(*({**each, "timestamp": now()} for each in rows))
     session.tool()
-    assert (results[-1], totals("default")[2]) == (failed, 2)
+    assert (results[-1], totals("default").tool_calls) == (failed, 2)
 
 
 def test_a_command_may_end_in_a_later_write_to_it():
@@ -264,7 +264,7 @@ def test_a_damaged_archive_gives_what_it_can_and_says_so(ending):
     lost = append_rows("b.jsonl", response("r2", 50)).read_bytes()
     archive = write("c.jsonl.zst", zstd.compress(good) + ending(zstd.compress(lost)))
     result = forge("budget import codex --change c", archive)
-    assert (result.code, totals()[0]) == (0, 100)
+    assert (result.code, totals().tokens) == (0, 100)
     assert "1 damaged line (line 3)" in result.err
 
 
@@ -280,7 +280,7 @@ def test_a_log_that_is_compressed_and_unpacked_between_hooks_counts_once():
     session.log(output("c"), response("m", 200))
     compress(session.path)
     session.hook("Stop")
-    assert totals("default")[::2] == (300, 1)
+    assert totals("default").only("tokens", "tool_calls") == (300, 1)
     assert imported(archive) == (1300, 1)
 
 
@@ -332,7 +332,7 @@ def test_a_log_from_before_forge_may_shrink_and_grow(kind, spend, padding):
     session.tool()
     session.log(*(spend(f"new{n}", 10, now()) for n in range(20)))
     session.tool()
-    assert totals("default")[0] == 300
+    assert totals("default").tokens == 300
 
 
 @pytest.mark.parametrize("name", ["Bash:0", RANDOM_ID])

@@ -177,7 +177,7 @@ def test_the_doctor_fails_an_opencode_that_would_skip_the_plugin(tmp_path, monke
 def test_a_plugin_reaches_forge_at_an_odd_path_and_runs_none_of_its_input(ask_plugin):
     configure("[budget]\nmax_tool_calls = 0")
     assert "BUDGET EXCEEDED" in ask_plugin('exec forge "$@"').stdout
-    assert totals("default")[2] == 1
+    assert totals("default").tool_calls == 1
     assert not Path("injected").exists()
 
 

@@ -71,7 +71,7 @@ def test_an_import_equals_what_the_mock_served_and_can_be_repeated(host, served)
     before = {path: path.read_bytes() for path in Path.home().rglob("*.db")}
     for _ in range(2):
         assert forge(f"budget import {host} --change c", *places).code == 0
-        assert totals()[:3] == served
+        assert totals().only("tokens", "usd_nanos", "tool_calls") == served
     assert before == {path: path.read_bytes() for path in before}
     source = host_named(host).usage()
     logs = [log for place in places for log in source.find_history(place)]
@@ -103,11 +103,11 @@ def test_spend_from_before_forge_is_left_to_an_import(kind, set_clock):
     session.tool()
     shutil.rmtree(Path.home() / ".local/state")  # Losing the session's state changes nothing.
     session.tool("pwd")
-    assert totals("default")[::2] == (23, 2)
+    assert totals("default").only("tokens", "tool_calls") == (23, 2)
     forge(
         f"budget import {session.host} --change default", getattr(session, "database", session.path)
     )
-    assert totals("default")[::2] == (1023, 2)
+    assert totals("default").only("tokens", "tool_calls") == (1023, 2)
 
 
 @pytest.mark.parametrize("kind", SESSIONS)
@@ -123,7 +123,7 @@ def test_a_zero_that_the_provider_reports_to_pi_is_free():
     session = PiSession()
     session.respond(1000, cost=0, model="unheard-of", totalFromProvider=True)
     session.hook("Settle")
-    assert totals("default")[:2] == (1000, 0)
+    assert totals("default").only("tokens", "usd_nanos") == (1000, 0)
 
 
 @pytest.mark.parametrize("kind", SESSIONS)
@@ -133,7 +133,7 @@ def test_a_damaged_row_is_reported_and_the_rest_is_counted(kind, tokens):
     session.respond(tokens)
     session.respond(7)
     assert "1 damaged" in str(session.tool())
-    assert totals("default")[0] == 7
+    assert totals("default").tokens == 7
 
 
 @pytest.mark.parametrize("kind", [OpenCodeSession, CopilotSession])
@@ -153,7 +153,7 @@ def test_copilot_is_still_metered_after_its_database_is_made_anew(copilot):
     copilot.responses = 0
     copilot.respond(3)
     copilot.hook("Stop")
-    assert totals("default")[0] == 123
+    assert totals("default").tokens == 123
 
 
 @pytest.mark.parametrize("kind", [OpenCodeSession, PiSession])
@@ -164,7 +164,7 @@ def test_a_call_that_no_hook_saw_counts_and_its_failure_is_known(kind):
     session.end_tool("invalid", 1)
     for _ in range(2):
         session.hook("BeforeModel")
-    assert totals("default")[2] == 2
+    assert totals("default").tool_calls == 2
     path = getattr(session, "database", session.path)
     chunks = host_named(session.host).usage().read_history(path, lambda name: None)
     assert [item.failed for each in chunks for item in each.items] == [False, True]
@@ -251,7 +251,7 @@ def test_copilots_identical_calls_count_once_each_in_any_number_of_scopes(copilo
         monkeypatch.setenv("COPILOT_HOOK_DIR", origin)
         for _ in range(3):
             forge(f"hooks run {host}", stdin=payload.encode())
-    assert totals("default")[2] == 3
+    assert totals("default").tool_calls == 3
 
 
 def test_a_subagent_of_a_copilot_subagent_belongs_to_the_session(copilot):

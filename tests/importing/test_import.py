@@ -98,7 +98,7 @@ def test_an_old_gemini_chat_is_one_json_document():
     message = {"id": "m", "type": "gemini", "model": "gemini-2.5-pro", "tokens": tokens}
     write("chats/session-1.json", json.dumps({"sessionId": "s", "messages": [message]}, indent=2))
     import_logs("gemini", "chats")
-    assert totals()[0] == 115
+    assert totals().tokens == 115
 
 
 def test_a_wrong_path_or_host_is_named():

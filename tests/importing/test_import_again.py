@@ -69,7 +69,7 @@ def test_spend_that_was_cut_from_the_timeline_is_imported_again():
     imported()
     first, _ = timeline_file().read_text().splitlines(keepends=True)
     timeline_file().write_text(first)
-    assert (imported(), totals()[0]) == (20, 21)
+    assert (imported(), totals().tokens) == (20, 21)
 
 
 def test_a_store_that_is_removed_during_an_import_gets_the_spend_next_time(monkeypatch):
@@ -154,4 +154,4 @@ def test_a_damaged_list_of_counted_logs_only_costs_time(content):
     imported()
     (memo,) = (Path.home() / ".local/state/forge-budget/imports").iterdir()
     memo.write_text(content)
-    assert (imported(), totals()[0]) == (0, 21)
+    assert (imported(), totals().tokens) == (0, 21)

@@ -91,7 +91,7 @@ def test_a_project_takes_only_its_own_sessions_and_passes_them_on_once(host, pro
     for _ in range(2):
         assert forge(f"budget import {host} --change c").code == 0
 
-    assert (totals()[0], personal()) == (1, {"shop": 1})
+    assert (totals().tokens, personal()) == (1, {"shop": 1})
     forge("budget import --global")
     assert personal() == {"shop": 1, "blog": 100}
 
@@ -100,7 +100,7 @@ def test_a_project_import_after_a_global_one_doubles_nothing(either_store, proje
     leave_log("claude", project, 7, ["Bash:0"])
     forge("budget import --global")
     forge("budget import claude --change c")
-    assert (totals()[0], totals()[2]) == (7, 1)
+    assert (totals().tokens, totals().tool_calls) == (7, 1)
     assert (personal(by="host"), personal("tool_calls", by="host")) == (
         {"claude": 7},
         {"claude": 1},
@@ -118,7 +118,7 @@ def test_a_named_path_is_taken_whole_with_a_note_of_what_came_from_elsewhere(pro
     assert "outside this project" not in forge("budget import claude --change c", own).err
     result = forge("budget import claude --change c", own.parent)
     assert "1 session in these logs came from outside this project" in result.err
-    assert totals()[0] == 101
+    assert totals().tokens == 101
 
 
 def test_it_says_when_there_is_nothing_to_take(blog):
@@ -182,7 +182,7 @@ def test_a_live_session_and_a_global_import_count_everything_once():
     session.tool(tool_use_id="Bash:1")
     forge("budget import --global")
     assert (personal(), personal("tool_calls")) == ({"shop": 11}, {"shop": 2})
-    assert (totals("default")[0], totals("default")[2]) == (10, 1)
+    assert (totals("default").tokens, totals("default").tool_calls) == (10, 1)
 
 
 def test_calls_that_only_the_personal_budget_watched_reach_each_budget_once():
@@ -227,6 +227,10 @@ def test_a_long_import_lets_live_hooks_in(project):
             assert answer.json == {}
             hooks += 1
 
-    assert (job.returncode, totals("old")[0], totals("default")[2]) == (0, replies, hooks)
+    assert (job.returncode, totals("old").tokens, totals("default").tool_calls) == (
+        0,
+        replies,
+        hooks,
+    )
     lines = b"".join(path.read_bytes() for path in sorted(Path(".forge/timeline").iterdir()))
     assert lines.index(b'"tool":"Read"') < lines.rindex(b'"change":"old"')

@@ -131,7 +131,7 @@ def test_a_broken_file_is_exit_2_and_record_still_keeps_the_spend(content, cause
         assert cause in result.err
     assert "The spend was kept" in kept.err
     Path("forge.toml").unlink()
-    assert totals()[0] == 7
+    assert totals().tokens == 7
 
 
 @pytest.mark.parametrize("value", ["", "lots", "-1"])
@@ -205,7 +205,7 @@ def test_set_lets_a_stopped_change_go_on_with_its_history(either_store):
     assert Path("policies/c.toml").read_text() == (
         'reason = "say \\"why\\""\nexpires = 2099-01-01\n\n[budget]\nmax_usd = 2.50\n'
     )
-    assert (check().code, totals()[1]) == (0, 2 * 10**9)
+    assert (check().code, totals().usd_nanos) == (0, 2 * 10**9)
     assert events("policy.set")[0]["max_usd_nanos"] == 2_500_000_000
 
 

@@ -30,7 +30,7 @@ def test_cache_tiers():
         "0.4875"
     )
     record(f"--model {SONNET} --cache-write-tokens 100k --cache-write-1h-tokens 50k", "flags")
-    assert totals("flags")[:2] == (100_000, 487_500_000)
+    assert totals("flags").only("tokens", "usd_nanos") == (100_000, 487_500_000)
 
 
 def test_long_context_is_a_cliff():
@@ -48,7 +48,7 @@ def test_hidden_passes_fast_mode_and_searches_are_all_priced():
     searches = {"web_search_requests": 2}
     response = anthropic(input_tokens=220_000, iterations=passes, server_tool_use=searches)
     assert cost(response) == Decimal("0.465") + Decimal("0.66") + Decimal("0.005") + Decimal("0.02")
-    assert totals()[0] == 372_000
+    assert totals().tokens == 372_000
     assert cost(anthropic("claude-opus-5-5", input_tokens=1000, speed="fast")) == Decimal("0.008")
     assert cost(anthropic(input_tokens=1000, speed="fast")) == Decimal("0.006")
     assert [(event["model"], event["price_estimated"]) for event in events()] == [
@@ -94,7 +94,7 @@ def test_own_prices_win_and_cache_reads_always_cost():
     configure("[settings]\ncount_cache_reads = false")
     kinds = "--input-tokens 1M --output-tokens 1M --cache-read-tokens 1M --cache-write-tokens 1M"
     record(f"--model {SONNET}-20250929 {kinds}")
-    assert totals()[:2] == (3_000_000, 6_100_000_000)
+    assert totals().only("tokens", "usd_nanos") == (3_000_000, 6_100_000_000)
     assert events()[0]["price_source"] == "forge.toml"
 
 
@@ -105,7 +105,7 @@ def test_an_anthropic_sdk_response():
     message = Message(
         id="m", content=[], model=SONNET, role="assistant", type="message", usage=usage
     )
-    assert (cost(message), totals()[0]) == (Decimal("0.00075"), 1110)
+    assert (cost(message), totals().tokens) == (Decimal("0.00075"), 1110)
 
 
 def test_openai_sdk_responses():
@@ -126,7 +126,7 @@ def test_openai_sdk_responses():
     figures = {"input_tokens": 100, "cache_read_tokens": 80, "output_tokens": 10}
     assert cost(chat) == listed("gpt-5.5", **figures)
     assert cost(response) == listed("gpt-5.5", {"service_tier": "priority"}, **figures)
-    assert totals()[0] == 220
+    assert totals().tokens == 220
 
 
 def test_gemini_counts_cache_inside_input_and_thoughts_on_top():

@@ -45,7 +45,7 @@ def test_a_branch_with_no_commit_of_its_own_is_not_closed(spent, step, pushed):
     run_git(*(step or "status").split())
     if pushed:
         run_git("push", "-qu", "origin", "feat")
-    assert (closed(), totals("feat")[1]) == ([], 26 * USD)
+    assert (closed(), totals("feat").usd_nanos) == ([], 26 * USD)
 
 
 def test_a_branch_that_is_only_on_the_remote_and_unstarted_is_not_closed(spent):
@@ -84,7 +84,7 @@ def test_spend_follows_a_renamed_branch(spent, names, used_between):
         if used_between:
             assert is_refused(ClaudeSession().tool())
     assert forge("budget record --usd 1").code == 1
-    assert totals(name)[1] == 27 * USD
+    assert totals(name).usd_nanos == 27 * USD
     assert sum(row["usd_nanos"] for row in forge("budget report --json").json) == 27 * USD
 
 
@@ -92,9 +92,9 @@ def test_the_move_is_noted_and_happens_once(spent):
     run_git("branch", "-m", "new")
     assert "the branch 'feat' is now 'new'" in forge("budget record --usd 1").err
     assert [each["renamed_from"] for each in events("budget.adopted")] == ["feat"]
-    assert totals("feat")[1] == (26 * USD if "FORGE_STORE_URL" in os.environ else 0)
+    assert totals("feat").usd_nanos == (26 * USD if "FORGE_STORE_URL" in os.environ else 0)
     forge("budget reset")
-    assert (forge("budget record --usd 1")[::2], totals("new")[1]) == ((0, ""), USD)
+    assert (forge("budget record --usd 1")[::2], totals("new").usd_nanos) == ((0, ""), USD)
 
 
 def test_a_reset_just_after_a_rename_holds(spent):
@@ -105,13 +105,13 @@ def test_a_reset_just_after_a_rename_holds(spent):
 
 def test_a_former_name_is_not_closed_as_deleted(spent):
     run_git("branch", "-m", "new")
-    assert (closed(), totals("new")[1]) == ([], 26 * USD)
+    assert (closed(), totals("new").usd_nanos) == ([], 26 * USD)
 
 
 def test_a_copy_of_a_renamed_branch_takes_nothing(spent):
     run_git("branch", "-m", "new")
     run_git("branch", "-c", "copy")
-    assert (totals("copy")[1], totals("new")[1]) == (0, 26 * USD)
+    assert (totals("copy").usd_nanos, totals("new").usd_nanos) == (0, 26 * USD)
 
 
 def test_a_new_branch_under_the_former_name_keeps_its_own_spend(repository, set_clock):
@@ -124,4 +124,4 @@ def test_a_new_branch_under_the_former_name_keeps_its_own_spend(repository, set_
     forge("budget record --usd 1 --change new")
     forge("budget record --usd 2")
     forge("budget record --usd 1 --change new")
-    assert (totals("new")[1], totals("feat")[1]) == (7 * USD, 4 * USD)
+    assert (totals("new").usd_nanos, totals("feat").usd_nanos) == (7 * USD, 4 * USD)

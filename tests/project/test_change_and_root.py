@@ -86,7 +86,7 @@ def test_the_worktrees_of_a_bare_repository_share_a_store(repository, monkeypatc
         run_git("-C", str(tmp_path / "bare.git"), "worktree", "add", "-b", name, f"../{name}")
         monkeypatch.chdir(tmp_path / name)
         record("--tokens 1")
-    assert totals()[0] == 2
+    assert totals().tokens == 2
 
 
 def test_forges_files_stay_out_of_git_and_survive_git_clean(repository):
@@ -96,7 +96,7 @@ def test_forges_files_stay_out_of_git_and_survive_git_clean(repository):
     assert run_git("status", "--porcelain", "-uall") == "?? .forge/changes/main/plan.md\n"
     assert "theirs.log\n" in Path(".forge/.gitignore").read_text()
     run_git("clean", "-fd")
-    assert totals("main")[0] == 7
+    assert totals("main").tokens == 7
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def test_no_link_in_the_state_is_followed(clone, elsewhere, name, target, in_git
         os.environ["FORGE_CHANGE"] = "main"
 
     assert tools_allowed() == 2
-    assert totals("main")[1:3] == (90_000, 3)
+    assert totals("main").only("usd_nanos", "tool_calls") == (90_000, 3)
     assert personal_calls() == 3
     for command in ("doctor", "budget status", "budget report", "budget reset", "timeline"):
         assert "PRIVATE" not in "".join(forge(command)[1:])
@@ -140,7 +140,7 @@ def test_an_untracked_link_in_the_state_is_not_followed_either(repository, elsew
     link(".forge/timeline/2099-01.jsonl", elsewhere / "private.txt")
     noted = record("--usd 1").err
     subprocess.run(printed_command(noted, "rm -r"), shell=True, check=True)
-    assert ("came with" in record("--usd 1").err, totals()[1]) == (False, 2 * USD)
+    assert ("came with" in record("--usd 1").err, totals().usd_nanos) == (False, 2 * USD)
 
 
 def test_spend_outside_git_comes_back_once_the_link_has_gone(elsewhere):
@@ -149,7 +149,7 @@ def test_spend_outside_git_comes_back_once_the_link_has_gone(elsewhere):
     record("--usd 2")
     Path(".forge/rates.json").unlink()
     record("--usd 4")
-    assert (totals()[1], len(events("budget.record"))) == (7 * USD, 3)
+    assert (totals().usd_nanos, len(events("budget.record"))) == (7 * USD, 3)
 
 
 @pytest.mark.parametrize(
@@ -166,12 +166,12 @@ def test_committed_events_are_not_believed_and_the_note_removes_them(clone, opti
     clone(*options)
 
     noted = record("--usd 26", "main")
-    assert (noted.code, totals("main")[1]) == (1, 26 * USD)
+    assert (noted.code, totals("main").usd_nanos) == (1, 26 * USD)
     assert run_git("status", "--porcelain") == ""
     subprocess.run(printed_command(noted.err, "git rm"), shell=True, check=True)
     assert run_git("ls-files", ".forge").split() == [".forge/.gitignore", ".forge/notes.md"]
     assert "came with" not in record("--usd 1", "main").err
-    assert (totals("main")[1], len(events("budget.record"))) == (27 * USD, 2)
+    assert (totals("main").usd_nanos, len(events("budget.record"))) == (27 * USD, 2)
 
 
 def test_own_spend_carries_on_through_a_branch_that_commits_state(repository):
@@ -184,10 +184,14 @@ def test_own_spend_carries_on_through_a_branch_that_commits_state(repository):
     record("--usd 20")
     shutil.rmtree(".git/forge-budget")  # A CI job may restore only `.forge/` from its cache.
     run_git("switch", "-q", "theirs")
-    assert totals()[1] == 20 * USD
+    assert totals().usd_nanos == 20 * USD
     assert record("--usd 6", "other").code == 1
     run_git("switch", "-q", "main")
-    assert (check().code, record("--usd 1", "other").code, totals("other")[1]) == (1, 1, 7 * USD)
+    assert (check().code, record("--usd 1", "other").code, totals("other").usd_nanos) == (
+        1,
+        1,
+        7 * USD,
+    )
 
 
 @pytest.mark.parametrize("keep", ["timeline", "changes", "outbox"])
@@ -207,16 +211,16 @@ def test_a_clone_adds_nothing_to_the_team(shared, clone, monkeypatch, keep):
             path.unlink()
     clone()
 
-    assert totals()[1] == 0
+    assert totals().usd_nanos == 0
     record("--usd 1")
-    assert (totals()[1], len(events())) == (USD, 1)
+    assert (totals().usd_nanos, len(events())) == (USD, 1)
 
 
 def test_a_committed_ledger_is_adopted_locally(clone):
     write(".forge/changes/c/budget.yaml", LEDGER)
     clone()
     noted = record("--usd 1")
-    assert (totals()[1], noted.err) == (5001 * USD, "")
+    assert (totals().usd_nanos, noted.err) == (5001 * USD, "")
 
 
 def test_an_adopted_ledger_stays_local_once_git_has_dropped_it(shared, clone):
@@ -228,7 +232,7 @@ def test_an_adopted_ledger_stays_local_once_git_has_dropped_it(shared, clone):
     run_git("rm", "-qrf", ".forge")
     write("forge.toml", policy)
     record("--usd 2")
-    assert totals()[1] == 3 * USD
+    assert totals().usd_nanos == 3 * USD
 
 
 def test_committed_prices_are_not_believed(repository):
@@ -241,7 +245,7 @@ def test_committed_prices_are_not_believed(repository):
     run_git("add", "--force", rates)
     run_git("commit", "-qm", "prices")
     assert forge(spend, 100_000_000).code == 1
-    assert totals("work")[1] >= 1500 * USD
+    assert totals("work").usd_nanos >= 1500 * USD
 
 
 @pytest.mark.parametrize("name", [".gitignore", "changes/x/budget.yaml", "timeline/2099-01.jsonl"])
@@ -269,7 +273,7 @@ def test_a_warm_hook_starts_no_git(clone, tmp_path, monkeypatch, index, tracks_s
         run_git("add", "new.txt")
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     assert not is_refused(session.tool())
-    assert (totals("main")[2], calls.exists()) == (2, False)
+    assert (totals("main").tool_calls, calls.exists()) == (2, False)
 
 
 @pytest.mark.parametrize("folder", ["../../", "../elsewhere", "/tmp", "a/../..", "..\\\\x", "C:x"])

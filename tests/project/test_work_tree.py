@@ -37,7 +37,7 @@ def test_cleaning_loses_no_spend_key_session_or_period(repository, cleaning):
     after = check("--session s --json")
     assert (after.code, after.json, Path(".forge").exists()) == (1, before, False)
     assert "restored" in record("--usd 2 --id once --session s").err
-    assert (totals()[1], snapshot(".forge/changes").keys()) == (2 * 10**9, files)
+    assert (totals().usd_nanos, snapshot(".forge/changes").keys()) == (2 * 10**9, files)
     assert len(events("budget.record")) == 1
 
 
@@ -50,10 +50,10 @@ def test_popping_a_stash_neither_loses_nor_doubles_spend(repository, spends_betw
         record("--tokens 4")
         run_git("clean", "-fdx")
     run_git("stash", "pop")
-    assert totals()[0] == 2 + 4 * spends_between
+    assert totals().tokens == 2 + 4 * spends_between
     record("--tokens 1")
     run_git("clean", "-fdx")
-    assert totals()[0] == 3 + 4 * spends_between
+    assert totals().tokens == 3 + 4 * spends_between
 
 
 def test_a_stash_that_ends_in_an_unfinished_line_hides_no_later_spend(repository):
@@ -64,14 +64,14 @@ def test_a_stash_that_ends_in_an_unfinished_line_hides_no_later_spend(repository
     record("--tokens 4")
     run_git("clean", "-fdx")
     run_git("stash", "pop")
-    assert totals()[0] == 6
+    assert totals().tokens == 6
     assert record("--tokens 1 --json").json["tokens"] == 7
 
 
 def test_deleting_both_folders_starts_afresh(repository):
     record("--tokens 2")
     os.system("rm -rf .forge .git/forge-budget")
-    assert totals()[0] == 0
+    assert totals().tokens == 0
 
 
 @pytest.mark.parametrize("cleaning", CLEANINGS)
@@ -79,7 +79,7 @@ def test_a_command_that_cleans_is_still_ended_by_run(repository, cleaning):
     commit_policy("[budget]\nmax_usd = 1")
     spend = "forge budget record --usd 0.6"
     run = forge_process("budget run -- sh -c", f"{spend}; {cleaning}; {spend}; true")
-    assert (run.code, totals("main")[1]) == (1, 1_200_000_000)
+    assert (run.code, totals("main").usd_nanos) == (1, 1_200_000_000)
 
 
 def test_spend_that_waits_for_the_server_survives_cleaning(repository, shared, monkeypatch):
@@ -89,9 +89,9 @@ def test_spend_that_waits_for_the_server_survives_cleaning(repository, shared, m
     assert record("--tokens 2").code == 3
     run_git("clean", "-fdx")
     monkeypatch.setenv("FORGE_STORE_URL", shared.url())
-    assert totals()[0] == 3
+    assert totals().tokens == 3
     record("--tokens 4")
-    assert (totals()[0], len(events("budget.record"))) == (7, 3)
+    assert (totals().tokens, len(events("budget.record"))) == (7, 3)
 
 
 def test_a_session_goes_on_counting_after_a_cleaning(repository):
@@ -101,7 +101,7 @@ def test_a_session_goes_on_counting_after_a_cleaning(repository):
     assert not is_refused(session.tool())
     run_git("clean", "-fdx")
     session.log(claude_row("two", 60))
-    assert (is_refused(session.tool()), totals("main")[0]) == (True, 120)
+    assert (is_refused(session.tool()), totals("main").tokens) == (True, 120)
 
 
 def test_outside_git_a_session_whose_store_is_gone_never_sees_zero():
@@ -128,7 +128,7 @@ def test_a_session_outlives_its_worktree(repository, monkeypatch, fate):
     session.log(claude_row("two", 60))
     assert is_refused(session.tool())
     monkeypatch.chdir(repository)
-    assert totals("linked")[0] == 120
+    assert totals("linked").tokens == 120
 
 
 def test_a_session_whose_project_is_renamed_is_metered_there_or_told_why_not(project, monkeypatch):
@@ -174,7 +174,7 @@ def test_all_worktrees_share_one_ledger(repository, request, monkeypatch, layout
         monkeypatch.chdir(folder)
         record("--tokens 1")
     monkeypatch.chdir(linked)
-    assert totals()[0] == 3
+    assert totals().tokens == 3
 
 
 def test_a_nested_project_names_the_outer_one(project, monkeypatch):
@@ -190,7 +190,7 @@ def test_a_bisect_bills_its_branch(repository):
         commit_policy("#")
     run_git("bisect", "start", "HEAD", "HEAD~3")
     ClaudeSession().tool()
-    assert totals("main")[2] == 1
+    assert totals("main").tool_calls == 1
 
 
 def test_hooks_and_commands_agree_when_the_root_is_elsewhere(repository, monkeypatch):
@@ -202,7 +202,7 @@ def test_hooks_and_commands_agree_when_the_root_is_elsewhere(repository, monkeyp
 def test_outside_git_init_exempts_the_change_that_hooks_bill():
     forge("init")
     ClaudeSession().tool()
-    assert (record("--usd 30", "default").code, totals("default")[2]) == (0, 1)
+    assert (record("--usd 30", "default").code, totals("default").tool_calls) == (0, 1)
     assert record("--usd 30", "other").code == 1
 
 
@@ -239,7 +239,7 @@ def test_adding_a_store_to_a_spent_budget_leaves_it_spent(postgres_server, monke
     record("--usd 2")
     configure(f'[store]\nproject = "{os.urandom(4).hex()}"')
     monkeypatch.setenv("FORGE_STORE_URL", postgres_server.url())
-    assert (check().code, totals()[1]) == (1, 2 * 10**9)
+    assert (check().code, totals().usd_nanos) == (1, 2 * 10**9)
 
 
 def test_a_row_dated_in_the_future_counts_today():

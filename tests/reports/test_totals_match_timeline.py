@@ -224,5 +224,5 @@ def test_a_damaged_event_on_the_server_is_named_and_stays_in_the_totals(shared):
 
 def test_parallel_clients_add_each_event_once(shared, events_read):
     in_parallel("import forge\nfor _ in range(50): forge.Budget('c').record(tokens=1)", range(4))
-    assert report()["c",][0] == totals()[0] == 200
+    assert report()["c",][0] == totals().tokens == 200
     assert events_read == []

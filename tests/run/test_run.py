@@ -46,7 +46,7 @@ def test_the_change_and_ceilings_reach_the_command_and_a_zero_exit_hides_nothing
     result = run("cd /; forge budget record --usd 3; true", "--max-usd 2.5")
     assert result.code == 1
     assert "usd 3.00/2.50" in result.out
-    assert totals()[1] == 3 * 10**9
+    assert totals().usd_nanos == 3 * 10**9
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_session_on_another_change_is_billed_there_to_the_end():
         "FORGE_MAX_USD=unreadable forge hooks run claude < start; forge hooks run claude < start"
     )
     assert run(f"export FORGE_CHANGE=other; {hooks}; cat reply >> {session.path}").code == 0
-    assert (totals("other")[0], totals()[0]) == (70, 0)
+    assert (totals("other").tokens, totals().tokens) == (70, 0)
 
 
 def test_another_projects_crossing_leaves_the_run_alone(tmp_path):

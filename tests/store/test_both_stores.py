@@ -84,7 +84,7 @@ def test_an_id_with_other_amounts_is_an_error(first, second):
     record(f"{first} --id k")
     assert record(f"{first} --id k").code == 0
     assert record(f"{second} --id k").code == 2
-    assert totals()[3] == 1
+    assert totals().records == 1
 
 
 def test_a_ledger_with_no_timeline_simply_carries_on():
@@ -98,7 +98,7 @@ def test_an_amount_that_would_overflow_a_total_is_refused():
     write(".forge/changes/c/budget.yaml", f"tokens: {2**63 - 2}\nusd: 0\ntool_calls: 0\nrecords: 1")
     assert record("--tokens 2").code == 2
     assert record("--tokens 1").code == 0
-    assert totals()[0] == 2**63 - 1
+    assert totals().tokens == 2**63 - 1
 
 
 def test_one_wrong_record_is_voided_everywhere_and_both_events_stay():
@@ -156,7 +156,7 @@ def test_appending_an_event_whose_id_is_stored_does_nothing():
             transaction.append([Line(event, json.dumps(event)) for event in batch])
     assert store.stored_ids([stored["id"], "new", "other"]) == {stored["id"], "new"}
     assert events() == [*map(json.loads, timeline_file().read_text().splitlines())] == [stored, new]
-    assert forge("budget report --json").json[0]["usd"] == totals()[3] == 2
+    assert forge("budget report --json").json[0]["usd"] == totals().records == 2
 
 
 def test_a_store_knows_when_a_session_began_and_where_it_last_spent():
@@ -300,7 +300,7 @@ def test_a_record_that_blocks_every_change_by_itself_suggests_its_void():
     configure("[daily]\nmax_usd = 100")
     assert "void" not in record("--usd 60").err + record("--usd 60").err
     assert forge(record("--usd 400").err.partition("undo it with: forge ")[2]).code == 0
-    assert totals()[1] == 120 * 10**9
+    assert totals().usd_nanos == 120 * 10**9
 
 
 def test_an_alert_names_who_spent():

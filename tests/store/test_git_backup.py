@@ -111,7 +111,7 @@ def test_a_cleaning_at_any_step_of_a_hook_stops_and_loses_nothing(repository, is
         with cleaning_before_step(step) as ran:
             reply = session.tool()
         assert "stopReason" not in reply, step
-        assert totals("main")[::2] == (10 * (step + 1), step + 1), step
+        assert totals("main").only("tokens", "tool_calls") == (10 * (step + 1), step + 1), step
         if not ran:
             break
     assert step > 50
@@ -143,7 +143,7 @@ def test_hook_processes_go_on_while_the_tree_is_cleaned_again_and_again(reposito
             while hook.poll() is None:
                 clean()
             assert "stopReason" not in hook.stdout.read()
-    assert totals("main")[2] == 12
+    assert totals("main").tool_calls == 12
 
 
 def two_months(set_clock):
@@ -182,7 +182,7 @@ def monorepo(repository, monkeypatch):
             inside.chdir(name)
             if adding:
                 record(f"--usd {adding}")
-            return totals()[1] // USD
+            return totals().usd_nanos // USD
 
     return spent
 
@@ -260,7 +260,7 @@ def test_no_verdict_comes_from_a_worktree_whose_repository_has_moved(repository,
 
     run_git("-C", str(moved), "worktree", "repair")
     assert not is_refused(session.tool())
-    assert (check().code, totals("linked")[0]) == (1, 60)
+    assert (check().code, totals("linked").tokens) == (1, 60)
 
 
 @pytest.mark.parametrize("way", ["gitdir", "commondir"])
@@ -304,11 +304,11 @@ def test_a_backup_that_another_user_made_is_an_error_at_the_record(repository):
     shutil.rmtree(".forge")
 
     refused = subprocess.run(command, capture_output=True, text=True)
-    assert (refused.returncode, totals()[1]) == (3, USD)
+    assert (refused.returncode, totals().usd_nanos) == (3, USD)
     subprocess.run(refused.stderr.split("`")[1].removeprefix("sudo "), shell=True, check=True)
     subprocess.run(command, check=True)
     clean()
-    assert totals()[1] == 23 * USD
+    assert totals().usd_nanos == 23 * USD
 
 
 def test_a_sandboxed_writer_records_and_says_when_a_cleaning_would_erase_that(repository):
@@ -319,7 +319,7 @@ def test_a_sandboxed_writer_records_and_says_when_a_cleaning_would_erase_that(re
     assert "would erase" in subprocess.run(command, capture_output=True, text=True).stderr
     record("--usd 4")
     clean()
-    assert totals()[1] == 9 * USD
+    assert totals().usd_nanos == 9 * USD
 
 
 def copy_over(source, target):
@@ -345,12 +345,12 @@ def test_no_total_falls_when_another_clone_is_copied_over_this_one(
             forge("budget reset --change c")
         record("--usd 2")
         monkeypatch.chdir(repository)
-        before = totals()[1]
+        before = totals().usd_nanos
         copy_over(other, repository)
-        assert (check().code, totals()[1] >= before) == (1, True)
+        assert (check().code, totals().usd_nanos >= before) == (1, True)
         record("--usd 1")
         clean()
-        assert totals()[1] > before
+        assert totals().usd_nanos > before
         spent = [event["usd_nanos"] // USD for event in events("budget.record")]
         assert sorted(spent) == [1] * (1 + copies) + [2] * copies + [19]
 
@@ -365,7 +365,7 @@ def test_a_copy_that_replaces_only_an_old_month_loses_nothing(repository, monkey
     monkeypatch.chdir(repository)
     copy_over(other, repository)
     record("--usd 1")
-    assert (totals("month-1")[1], len(events("budget.record"))) == (10 * USD, 4)
+    assert (totals("month-1").usd_nanos, len(events("budget.record"))) == (10 * USD, 4)
 
 
 @pytest.mark.parametrize("was_reset", [False, True])
@@ -385,9 +385,9 @@ def test_a_copy_that_adds_a_later_month_lowers_nothing(
     record("--usd 1")
     monkeypatch.chdir(repository)
     copy_over(other, repository)
-    assert totals()[1] == 22 * USD
+    assert totals().usd_nanos == 22 * USD
     record("--usd 1")
-    assert totals()[1] == 23 * USD
+    assert totals().usd_nanos == 23 * USD
 
 
 def test_a_damaged_line_that_a_person_deletes_stays_deleted(repository):
@@ -398,4 +398,4 @@ def test_a_damaged_line_that_a_person_deletes_stays_deleted(repository):
     subprocess.run(["sed", "-i", "/^damaged/d", timeline_file()], check=True)
     assert "is damaged" not in record("--usd 4").err
     clean()
-    assert (totals()[1], "is damaged" in check().err) == (7 * USD, False)
+    assert (totals().usd_nanos, "is damaged" in check().err) == (7 * USD, False)

@@ -95,10 +95,10 @@ def test_losing_the_index_changes_no_total_and_bills_nothing_twice(harm):
         spoiled = {"garbage": b"x" * 5000, "truncate": content[:5000], "stale": older}
         INDEX.write_bytes(spoiled.get(harm, content[:4096] + b"\xff" * 8192 + content[12288:]))
     before = snapshot()
-    assert totals()[0] == 11
+    assert totals().tokens == 11
     assert snapshot() == before
     assert record("--tokens 10 --id second").code == 0
-    assert totals()[0] == 11
+    assert totals().tokens == 11
 
 
 def test_deleting_old_timeline_files_never_lowers_a_total(set_clock):
@@ -109,9 +109,9 @@ def test_deleting_old_timeline_files_never_lowers_a_total(set_clock):
     set_clock("2027-02-05T00:00Z")
     record("--tokens 1", "active")
     Path(".forge/timeline/2027-01.jsonl").unlink()
-    assert (totals("dormant")[0], totals("active")[0]) == (5, 6)
+    assert (totals("dormant").tokens, totals("active").tokens) == (5, 6)
     INDEX.unlink()
-    assert (totals("dormant")[0], totals("active")[0]) == (5, 6)
+    assert (totals("dormant").tokens, totals("active").tokens) == (5, 6)
     shutil.rmtree(".forge/timeline")
     assert "tokens=7" in record("--tokens 1", "active").out
 
@@ -130,7 +130,7 @@ def test_logs_count_once_after_their_timeline_file_and_the_index_are_gone(set_cl
     INDEX.unlink()
     assert "spend from 2027-01 and before was left out" in import_month(set_clock, "02", change).err
     import_month(set_clock, "02", "new", "02-02")
-    assert [totals(each)[0] for each in ("c", "other", "new")] == [100, 100, 100]
+    assert [totals(each).tokens for each in ("c", "other", "new")] == [100, 100, 100]
 
 
 def test_old_logs_are_still_imported_while_the_index_knows_the_deleted_file(set_clock):
@@ -138,7 +138,7 @@ def test_old_logs_are_still_imported_while_the_index_knows_the_deleted_file(set_
     import_month(set_clock, "02", "c", "02-01")
     Path(".forge/timeline/2027-01.jsonl").unlink()
     assert "left out" not in import_month(set_clock, "02", "c", "01-06").err
-    assert totals()[0] == 300
+    assert totals().tokens == 300
 
 
 @pytest.mark.parametrize("with_ledger_file", [True, False])
@@ -154,7 +154,7 @@ def test_a_running_total_that_does_not_follow_is_named_as_damage(digit, with_led
         assert "usd 24.00/20.00" in result.out
         assert f"{timeline_file().name} line 3 is damaged" in result.err
     INDEX.unlink()
-    assert (totals()[1], check("--max-usd 20").err) == (24 * 10**9, "")
+    assert (totals().usd_nanos, check("--max-usd 20").err) == (24 * 10**9, "")
 
 
 def test_a_line_that_is_deleted_from_the_middle_lowers_no_ledger():
@@ -173,7 +173,7 @@ def test_order_is_file_order_when_the_clock_goes_back(set_clock):
     set_clock("2027-01-31T00:00Z")
     forge("budget reset --change c")
     INDEX.unlink()
-    assert (os.listdir(".forge/timeline"), totals()[0]) == (["2027-02.jsonl"], 0)
+    assert (os.listdir(".forge/timeline"), totals().tokens) == (["2027-02.jsonl"], 0)
 
 
 @pytest.mark.parametrize("next_write", ["2027-01-02T00:00Z", "2027-02-01T00:00Z"])
@@ -182,7 +182,7 @@ def test_an_unfinished_line_does_not_exist_and_is_cut_off(set_clock, next_write)
     record("--tokens 1")
     path, line = timeline_file(), timeline_file().read_bytes()
     path.write_bytes(line + line.replace(b'"total_tokens":1', b'"total_tokens":9')[:-1])
-    assert totals()[0] == 1
+    assert totals().tokens == 1
     set_clock(next_write)
     record("--tokens 1")
     assert [event["total_tokens"] for event in events()] == [1, 2]
@@ -195,7 +195,7 @@ def test_a_file_that_shrank_or_was_replaced_is_reread():
     lines = timeline_file().read_bytes().splitlines(keepends=True)
     edited = lines[2].replace(b'"tokens":1', b'"tokens":6').replace(b'_tokens":3', b'_tokens":8')
     timeline_file().write_bytes(b"".join([*lines[:2], edited]))
-    assert totals()[0] == 8
+    assert totals().tokens == 8
     timeline_file().write_bytes(lines[0])
     assert "tokens=2 " in record("--tokens 1").out
 
@@ -271,7 +271,7 @@ def test_the_wait_for_the_lock_is_bounded_and_check_needs_none(monkeypatch):
     monkeypatch.setattr("forge.timeouts.LOCK_SECONDS", 0.05)
     with files.locked(Path(".forge/lock"), 1):
         result = record("--tokens 1")
-        assert totals()[0] == 1
+        assert totals().tokens == 1
     assert result.code == 3
     assert "timed out" in result.err
     assert "was not kept" in result.err

@@ -207,4 +207,4 @@ def test_a_damaged_event_is_named_and_counts_after_the_documented_rebuild(postgr
     postgres_server.sql("UPDATE forge.events SET line = substr(line, 2)", database=database)
     blocks = (REPOSITORY / "docs/postgresql.md").read_text().split("```sql\n")
     postgres_server.sql(blocks[2].partition("```")[0], database=database)
-    assert forge("budget report --json").json[0]["usd"] == totals()[1] / 10**9 == 2.5
+    assert forge("budget report --json").json[0]["usd"] == totals().usd_nanos / 10**9 == 2.5

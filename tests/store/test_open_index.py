@@ -135,7 +135,7 @@ burst()
 def test_bursting_processes_and_their_forks_count_exactly(budget):
     forking = "child = os.fork()\nburst()\nif child: assert os.waitpid(child, 0)[1] == 0"
     in_parallel(BURSTING + forking, range(3))
-    assert daily(budget.check()) == totals()[0] == 7 + 3 * 150
+    assert daily(budget.check()) == totals().tokens == 7 + 3 * 150
 
 
 def test_a_process_that_is_killed_in_a_burst_loses_nothing(budget):

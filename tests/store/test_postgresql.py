@@ -130,7 +130,7 @@ def test_a_parcel_that_conflicts_is_set_aside_and_holds_up_nothing(shared):
     record("--usd 9 --id k")
     shared.start()
     assert "was refused" in record("--usd 1").err
-    assert totals()[1] == 2 * 10**9
+    assert totals().usd_nanos == 2 * 10**9
     assert ".refused" in forge("doctor").out
 
 
@@ -142,7 +142,7 @@ def test_a_connection_cut_at_commit_counts_once(shared, monkeypatch, fault):
         monkeypatch.setenv("FORGE_STORE_URL", shared.url(port))
         assert forge_process("budget record --change c --usd 2").code == 3
     monkeypatch.setenv("FORGE_STORE_URL", shared.url())
-    assert totals()[1] == 3 * 10**9
+    assert totals().usd_nanos == 3 * 10**9
     record("--usd 4")
     assert (totals(), len(events("exceeded"))) == ((0, 7 * 10**9, 0, 3), 1)
     assert timeline_file().read_text() == forge("timeline --json").out
@@ -195,7 +195,7 @@ def test_a_hook_reconnects_in_time_after_a_router_has_forgotten_its_connection(s
         session.tool()
         known.clear()
         assert not is_refused(session.tool("pwd"))
-        assert (totals("default")[2], waiting(), len(known)) == (2, [], 1)
+        assert (totals("default").tool_calls, waiting(), len(known)) == (2, [], 1)
 
 
 def test_a_silent_first_host_leaves_time_for_the_second(shared, monkeypatch):
@@ -205,7 +205,7 @@ def test_a_silent_first_host_leaves_time_for_the_second(shared, monkeypatch):
         monkeypatch.setenv("FORGE_STORE_URL", url)
         assert forge_process("budget record --change c --usd 1").code == 0
         assert not is_refused(session.tool())
-    assert (totals()[1], totals("default")[2]) == (10**9, 1)
+    assert (totals().usd_nanos, totals("default").tool_calls) == (10**9, 1)
 
 
 def test_a_command_waits_as_long_as_connect_timeout_says(shared, monkeypatch):
@@ -223,7 +223,7 @@ def test_a_name_that_the_database_cannot_hold_is_refused_and_holds_up_nothing(sh
     for result in (record("--usd 1", "日本語"), record("--usd 1 --session 日本語")):
         assert (result.code, "the encoding UTF8" in result.err) == (2, True)
     assert record("--usd 1 --note 日本語", "café").code == 0
-    assert (totals("café")[1], waiting()) == (2 * 10**9, [])
+    assert (totals("café").usd_nanos, waiting()) == (2 * 10**9, [])
 
 
 def test_a_database_with_no_encoding_holds_any_name(shared, monkeypatch):
@@ -246,7 +246,7 @@ def test_the_api_works_on_a_read_only_file_system(has_written):
     )
     script = 'mount --bind -o ro "$PWD" "$PWD" && cd "$PWD" && python -W error -c "$0"'
     done = subprocess.run([*unshare("m"), "sh", "-c", script, program], capture_output=True)
-    assert (done.returncode, done.stderr, totals()[1]) == (0, b"", 2 * 10**9)
+    assert (done.returncode, done.stderr, totals().usd_nanos) == (0, b"", 2 * 10**9)
     assert snapshot() == before
 
 
@@ -264,7 +264,7 @@ def test_a_hook_answers_when_the_server_hangs_and_keeps_the_spend(
     assert "did not answer in time" in str(reply)
     monkeypatch.setenv("FORGE_STORE_URL", shared.url())
     session.hook("Stop")
-    assert (totals("default")[::2], waiting()) == ((100, tool_calls), [])
+    assert (totals("default").only("tokens", "tool_calls"), waiting()) == ((100, tool_calls), [])
 
 
 def test_a_client_that_stalls_with_the_lock_does_not_block_the_team():
@@ -312,16 +312,16 @@ def test_earlier_spend_is_adopted_once(before_joining, monkeypatch):
     shutil.copytree(".", "../copy")
     with chdir(clones(1)[0]):
         record("--usd 10")
-    assert totals()[1] == 13 * 10**9
+    assert totals().usd_nanos == 13 * 10**9
     record("--usd 1 --id k")
     Path(".forge/joined").unlink()
     record("--usd 0")
     with chdir("../copy"):
         record("--usd 0")
-    assert totals()[1] == 13 * 10**9
+    assert totals().usd_nanos == 13 * 10**9
     assert forge("budget report --json").json[0]["usd"] == 113
     assert forge("budget void --reason wrong --event", events("record")[3]["id"]).code == 0
-    assert totals()[1] == 11 * 10**9
+    assert totals().usd_nanos == 11 * 10**9
 
 
 def test_logs_that_two_machines_imported_before_joining_count_once(before_joining):
@@ -335,7 +335,7 @@ def test_logs_that_two_machines_imported_before_joining_count_once(before_joinin
     for folder in clones(2):
         with chdir(folder):
             record("--tokens 0")
-    assert totals()[::2] == (5570, 3)
+    assert totals().only("tokens", "tool_calls") == (5570, 3)
 
 
 @pytest.mark.parametrize(("required", "code"), [("", 2), ("required = false", 0)])
@@ -428,4 +428,4 @@ def test_it_works_through_a_transaction_pooler(shared, monkeypatch):
     with shared.pooler() as url:
         monkeypatch.setenv("FORGE_STORE_URL", url)
         in_parallel(program, range(4), clones(4))
-        assert totals()[0] == 100
+        assert totals().tokens == 100

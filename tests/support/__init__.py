@@ -33,6 +33,16 @@ class Result(NamedTuple):
         return json.loads(self.out or "{}")
 
 
+class Totals(NamedTuple):
+    tokens: int
+    usd_nanos: int
+    tool_calls: int
+    records: int
+
+    def only(self, *names):
+        return tuple(getattr(self, name) for name in names)
+
+
 def forge(line="", *words, stdin=b""):
     """Run the command line in this process, which is quick. `words` may hold spaces."""
     out, err = io.StringIO(), io.StringIO()
@@ -80,9 +90,9 @@ def check(flags="", change="c"):
 
 
 def totals(change="c"):
-    """Tokens, nano-dollars, tool calls and records."""
+    """What a change has spent, as `check` reports it."""
     fields = check("--json", change).json
-    return fields["tokens"], fields["usd_nanos"], fields["tool_calls"], fields["records"]
+    return Totals(*(fields[name] for name in Totals._fields))
 
 
 def events(kind=None):

@@ -9,6 +9,8 @@ from collections import deque
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support import Totals
+
 INPUT_TOKENS, OUTPUT_TOKENS = 12, 100
 WORDS = ["Hello ", "there, ", "wörld"]
 #: The model "m" costs 1,000 nano-dollars for an input token and 10,000 for an output token.
@@ -46,9 +48,9 @@ class Provider(ThreadingHTTPServer):
                 server.shutdown()
 
     def account(self):
-        """Tokens, nano-dollars, tool calls and records, as a ledger should have them."""
+        """The totals that a ledger should have."""
         inputs, outputs = (sum(each[side] for each in self.served) for side in (0, 1))
-        return inputs + outputs, inputs * 1000 + outputs * 10_000, 0, len(self.served)
+        return Totals(inputs + outputs, inputs * 1000 + outputs * 10_000, 0, len(self.served))
 
     def handle_error(self, request, client_address):
         """Clients hang up on purpose here."""

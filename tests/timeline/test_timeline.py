@@ -57,7 +57,7 @@ def test_an_event_that_is_sent_again_is_unchanged():
 def test_the_callers_own_processors_never_see_an_event():
     with structlog.testing.capture_logs() as captured:
         Budget("c").record(tokens=1)
-    assert (captured, totals()[0]) == ([], 1)
+    assert (captured, totals().tokens) == ([], 1)
 
 
 @pytest.mark.damages_timeline
@@ -68,4 +68,4 @@ def test_an_event_of_an_unknown_kind_is_skipped():
         timeline.write(json.dumps(later) + "\n")
     results = [check(), record("--tokens 1"), forge("timeline"), forge("budget report")]
     assert [(result.code, result.err) for result in results] == [(0, "")] * 4
-    assert (totals()[0], len(events())) == (6, 2)
+    assert (totals().tokens, len(events())) == (6, 2)

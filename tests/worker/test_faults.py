@@ -100,7 +100,7 @@ def test_a_record_without_an_id_counts_once(either_store, personal, doomed_worke
     assert (struck.exists(), done.served, done.returncode) == (True, False, 1)
     assert done.stdout.count("tokens=1 usd=0.00 tool_calls=0 (records=1)") == 1
     assert forge("budget record --change c --tokens 10").code == 0
-    assert totals()[::3] == (11, 2)
+    assert totals().only("tokens", "records") == (11, 2)
     assert not personal or personal_totals() == (11, 0)
 
 
@@ -110,9 +110,9 @@ def test_a_record_counts_once_when_both_tries_meet_an_outage(shared, doomed_work
     shared.stop()
     assert (traced(RECORD).returncode, struck.exists()) == (3, True)
     shared.start()
-    assert totals()[0] == 11
+    assert totals().tokens == 11
     forge("budget record --change c --tokens 100")
-    assert totals()[0] == 111
+    assert totals().tokens == 111
 
 
 @pytest.mark.parametrize("call_id", ["toolu_01A09q90qw90lq917835lq9", "call_0", None])
@@ -124,7 +124,7 @@ def test_a_hook_counts_once_also_for_the_breaker(agent, personal, doomed_worker,
     done = traced(HOOK, tool_payload(agent, tool_use_id=call_id))
 
     assert (struck.exists(), done.served, done.returncode, done.stdout) == (True, False, 0, "")
-    assert totals()[::2] == (700, 1)
+    assert totals().only("tokens", "tool_calls") == (700, 1)
     assert not personal or personal_totals() == (700, 1)
     assert "continue" not in agent.tool()
     assert "2 times in a row" in agent.tool()["stopReason"]
@@ -148,7 +148,7 @@ def test_after_a_death_just_past_the_reply_the_run_is_still_told(agent, doomed_w
 
     assert (struck.exists(), json.loads(done.stdout)["continue"]) == (True, False)
     assert '"claude", true' in inbox.read_text()
-    assert totals()[2] == 1
+    assert totals().tool_calls == 1
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_a_handler_on_a_busy_machine_is_given_the_time_that_it_asks_for(agent, d
     pauses = "__import__('time').sleep(0.7 if arguments[0]._context.seconds_left(9) < 4 else 4)"
     doomed_worker("forge.hooks.hook", "Hook._open", pauses)
     done = traced(HOOK, tool_payload(agent))
-    assert (done.served, done.stdout, totals()[2]) == (True, "", 1)
+    assert (done.served, done.stdout, totals().tool_calls) == (True, "", 1)
 
 
 def test_a_second_try_long_after_the_deadline_gets_no_time_of_its_own():
@@ -190,7 +190,7 @@ def test_a_stopped_worker_or_a_stale_socket_is_replaced(agent, tmp_path, number)
 
     wait_until(is_served)
     assert {(done.returncode, done.stdout) for done in hooks} == {(0, "")}
-    assert (totals()[2], worker_pid() != old) == (len(hooks), True)
+    assert (totals().tool_calls, worker_pid() != old) == (len(hooks), True)
 
 
 def test_the_whole_worker_is_killed_while_a_record_waits(tmp_path):
@@ -200,7 +200,7 @@ def test_the_whole_worker_is_killed_while_a_record_waits(tmp_path):
         waiting = subprocess.Popen(RECORD, stdout=subprocess.DEVNULL)
         wait_until(lambda: holder_of(".forge/lock", tmp_path))
         stop_workers(tmp_path)
-    assert (waiting.wait(), totals()[0]) == (0, 2)
+    assert (waiting.wait(), totals().tokens) == (0, 2)
 
 
 def test_an_interrupted_record_is_not_made_later(tmp_path):
@@ -216,7 +216,7 @@ def test_an_interrupted_record_is_not_made_later(tmp_path):
         waiting.send_signal(signal.SIGINT)
         assert (waiting.communicate()[1], waiting.returncode) == (b"", 130)
     wait_until(lambda: handler not in workers_below(tmp_path))
-    assert totals()[0] == 1
+    assert totals().tokens == 1
 
 
 @pytest.mark.parametrize("is_warm", [False, True])
@@ -235,7 +235,7 @@ def test_thirty_hooks_at_once_share_one_worker_and_one_ceiling(agent, tmp_path, 
     admitted = sum("continue" not in reply for reply in replies)
     assert {each.returncode for each in hooks} == {0}
     assert admitted <= 10
-    assert totals()[2] == admitted + len(events("exceeded"))
+    assert totals().tool_calls == admitted + len(events("exceeded"))
     wait_until(lambda: {os.getsid(each) for each in workers_below(tmp_path)} == {pid})
 
 
@@ -256,7 +256,7 @@ def test_an_upgrade_under_a_running_worker_is_noticed_at_once(own_copy, changed)
     with open(own_copy / changed, "a") as file:
         file.write("# A later build of the same version.\n")
     done = traced(RECORD)
-    assert (done.served, done.returncode, totals()[0]) == (False, 0, 2)
+    assert (done.served, done.returncode, totals().tokens) == (False, 0, 2)
     assert start_worker() != old
     assert traced(RECORD).served
 
@@ -281,7 +281,7 @@ def test_a_worker_that_cannot_start_says_why_and_hooks_go_on(own_copy, agent):
     failed = forge_process("worker start")
     assert (failed.code, "a damaged file" in failed.err) == (3, True)
     done = traced(["forge", "hooks", "run", "claude"], tool_payload(agent))
-    assert (done.returncode, totals()[2]) == (0, 1)
+    assert (done.returncode, totals().tool_calls) == (0, 1)
 
 
 @contextmanager

@@ -48,7 +48,7 @@ def test_the_first_hook_starts_the_worker_and_later_ones_load_next_to_nothing(ag
 
     assert (first.served, second.served) == (False, True)
     assert "tokens 700/500" in json.loads(second.stdout)["stopReason"]
-    assert totals()[::2] == (700, 1)
+    assert totals().only("tokens", "tool_calls") == (700, 1)
     assert not {"os", "typing", "re", "json", "socket", "contextlib", "site"} & set(second.imports)
 
 
@@ -189,7 +189,7 @@ def test_a_slow_call_holds_up_no_other(tmp_path):
         wait_until(lambda: holder_of(".forge/lock", tmp_path))
         quick = traced(RECORD, cwd=other)
         assert (quick.served, quick.returncode, slow.poll()) == (True, 0, None)
-    assert (slow.wait(), totals()[0]) == (0, 2)
+    assert (slow.wait(), totals().tokens) == (0, 2)
 
 
 def test_a_hook_in_the_worker_ends_a_run(agent):
