@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from forge.core import clock
-from tests.support import UNDER_CI, check_event, run_git
+from tests.support import UNDER_CI, check_event, forge_process, run_git
 from tests.support.agents import ClaudeSession
 from tests.support.postgres import Server
-from tests.support.workers import stop_workers, workers_below
+from tests.support.workers import run_hook_in_worker, stop_workers, workers_below
 
 pytest.register_assert_rewrite("tests.support.rig")
 pytest_plugins = ["tests.support.real_hosts", "tests.support.webhook"]
@@ -95,6 +95,18 @@ def agent(monkeypatch):
 def either_way(request):
     if request.param == "worker":
         request.getfixturevalue("worker_on")
+
+
+@pytest.fixture(params=["no-worker", "worker"])
+def hooks_either_way(request, monkeypatch):
+    """The fake agents' hooks run in this process, and then through the thin client and a worker.
+
+    The worker is another process, so a test that patches Forge or sets the clock cannot use this.
+    """
+    if request.param == "worker":
+        request.getfixturevalue("worker_on")
+        assert forge_process("worker start").code == 0
+        monkeypatch.setattr("tests.support.agents.run_hook", run_hook_in_worker)
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def run_in_claude(session, command, *, fails):
 
 @pytest.mark.parametrize("kind", [ClaudeSession, CodexSession, GeminiSession])
 @pytest.mark.parametrize("add_to_policy", [configure, configure_personal])
-def test_a_repeated_call_trips_it_until_the_next_prompt(kind, add_to_policy):
+def test_a_repeated_call_trips_it_until_the_next_prompt(hooks_either_way, kind, add_to_policy):
     add_to_policy("[breaker]\nmax_repeats = 2")
     session = kind()
     assert refusals(session, *"aabaa") == [False] * 5
@@ -36,19 +36,19 @@ def test_a_repeated_call_trips_it_until_the_next_prompt(kind, add_to_policy):
     assert refusals(session, *"aaa") == [False, False, True]
 
 
-def test_each_agent_and_session_has_its_own_count():
+def test_each_agent_and_session_has_its_own_count(hooks_either_way):
     configure("[breaker]\nmax_repeats = 1")
     one, other = ClaudeSession(), ClaudeSession()
     replies = [one.tool(), one.tool(agent_id="a1"), other.tool(), one.tool()]
     assert list(map(is_refused, replies)) == [False, False, False, True]
 
 
-def test_ignored_commands_may_repeat():
+def test_ignored_commands_may_repeat(hooks_either_way):
     configure('[breaker]\nmax_repeats = 1\nignore = ["sleep *"]')
     assert refusals(ClaudeSession(), *["sleep 5"] * 3, "ls", "ls") == [False] * 4 + [True]
 
 
-def test_failures_count_whatever_ran_between_until_a_success():
+def test_failures_count_whatever_ran_between_until_a_success(hooks_either_way):
     configure("[breaker]\nmax_failures = 2")
     session = ClaudeSession()
     for fails in (True, False, True, True):
@@ -57,7 +57,7 @@ def test_failures_count_whatever_ran_between_until_a_success():
     assert not run_in_claude(session, "make test", fails=True)
 
 
-def test_a_trip_is_logged_once_and_without_the_input(project):
+def test_a_trip_is_logged_once_and_without_the_input(hooks_either_way, project):
     configure("[breaker]\nmax_repeats = 1")
     refusals(ClaudeSession(), *["echo swordfish"] * 4)
     (event,) = events("breaker.tripped")

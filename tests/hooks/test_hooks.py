@@ -45,7 +45,7 @@ def spent():
     return totals("default").tokens
 
 
-def test_each_host_gets_the_refusal_that_it_obeys():
+def test_each_host_gets_the_refusal_that_it_obeys(hooks_either_way):
     configure("[budget]\nmax_tool_calls = 0")
     claude, codex, gemini = (kind(start=False).tool() for kind in SESSIONS)
     reason = claude["stopReason"]
@@ -79,7 +79,7 @@ def test_each_host_gets_the_refusal_that_it_obeys():
         (GeminiSession, "AfterAgent"),
     ],
 )
-def test_the_end_of_a_turn_is_never_blocked(policy, kind, event):
+def test_the_end_of_a_turn_is_never_blocked(hooks_either_way, policy, kind, event):
     record("--tokens 1", "default")
     configure(policy)
     assert kind().hook(event).keys() == {"systemMessage"}
@@ -145,14 +145,14 @@ def test_a_crash_in_a_hook_refuses_the_tool_and_names_its_traceback(monkeypatch,
     assert "ZeroDivisionError" in log.read_text()
 
 
-def test_hidden_variables_reach_the_hook_and_leave_the_process_alone(monkeypatch):
+def test_hidden_variables_reach_the_hook_and_leave_the_process_alone(hooks_either_way, monkeypatch):
     monkeypatch.setenv("GEMINI_CLI_FORGE_MAX_TOOL_CALLS", "0")
     before = dict(os.environ)
     assert is_refused(GeminiSession(start=False).tool())
     assert dict(os.environ) == before
 
 
-def test_a_call_counts_once_and_invalid_calls_count_too():
+def test_a_call_counts_once_and_invalid_calls_count_too(hooks_either_way):
     session = ClaudeSession()
     session.tool(tool_use_id="ran")
     session.log(claude_row("m", 1, ["ran", "invalid"]))
@@ -160,7 +160,7 @@ def test_a_call_counts_once_and_invalid_calls_count_too():
     assert totals("default").tool_calls == 2
 
 
-def test_repeated_rows_count_once_and_growth_is_added(either_store):
+def test_repeated_rows_count_once_and_growth_is_added(hooks_either_way, either_store):
     session = ClaudeSession()
     session.log(*[claude_row("m", 100, output_tokens=2)] * 3)
     session.hook("Stop")
@@ -171,7 +171,7 @@ def test_repeated_rows_count_once_and_growth_is_added(either_store):
     assert totals("default").only("tokens", "usd_nanos") == (300, 100 * 3000 + 200 * 15000)
 
 
-def test_growth_past_a_price_tier_reprices_the_whole_response():
+def test_growth_past_a_price_tier_reprices_the_whole_response(hooks_either_way):
     session = ClaudeSession()
     for tokens in (200_000, 200_001):
         session.log(claude_row("m", tokens))
@@ -179,7 +179,7 @@ def test_growth_past_a_price_tier_reprices_the_whole_response():
     assert totals("default").usd_nanos == 200_001 * 6000
 
 
-def test_a_fork_replays_nothing():
+def test_a_fork_replays_nothing(hooks_either_way):
     parent, fork = ClaudeSession(), ClaudeSession()
     parent.log(row := claude_row("a", 70))
     parent.hook("Stop")
@@ -189,7 +189,9 @@ def test_a_fork_replays_nothing():
 
 
 @pytest.mark.parametrize("copies_are_marked", [True, False])
-def test_a_fork_of_a_session_from_before_forge_pays_only_for_its_own(copies_are_marked):
+def test_a_fork_of_a_session_from_before_forge_pays_only_for_its_own(
+    hooks_either_way, copies_are_marked
+):
     fork, long_ago = ClaudeSession(start=False), {"timestamp": "2020-01-01T00:00:00.000Z"}
     fork.hook("SessionStart", source="fork")
     if copies_are_marked:  # and then no clock is needed
@@ -202,7 +204,7 @@ def test_a_fork_of_a_session_from_before_forge_pays_only_for_its_own(copies_are_
     assert spent() == 20
 
 
-def test_subagents_are_counted():
+def test_subagents_are_counted(hooks_either_way):
     configure("[budget]\nmax_tokens = 350")
     session = ClaudeSession()
     session.log(claude_row("main", 100))
@@ -211,7 +213,7 @@ def test_subagents_are_counted():
     assert totals("default").only("tokens", "tool_calls") == (400, 0)
 
 
-def test_running_totals_are_not_added_as_increments():
+def test_running_totals_are_not_added_as_increments(hooks_either_way):
     session = CodexSession()
     for total in (100, 300, 300):
         session.log(codex_totals(total))
@@ -219,7 +221,7 @@ def test_running_totals_are_not_added_as_increments():
     assert spent() == 300
 
 
-def test_what_came_before_forge_is_never_billed_even_after_losing_the_index():
+def test_what_came_before_forge_is_never_billed_even_after_losing_the_index(hooks_either_way):
     session = ClaudeSession(start=False)
     session.log(claude_row("old", 1000))
     session.log_subagent(claude_row("old-sub", 1000))
@@ -232,7 +234,7 @@ def test_what_came_before_forge_is_never_billed_even_after_losing_the_index():
     assert spent() == 7
 
 
-def test_a_response_counts_once_across_branches_resets_and_imports(repository):
+def test_a_response_counts_once_across_branches_resets_and_imports(hooks_either_way, repository):
     session = ClaudeSession()
     session.log(claude_row("a", 10, ["t1"], row={"sessionId": session.id}))
     session.tool(tool_use_id="t1")
@@ -256,7 +258,7 @@ def test_a_hook_waits_for_a_lagging_log(monkeypatch):
     assert session.hook("PostToolBatch", tool_calls=[{"tool_use_id": "t"}])["continue"] is False
 
 
-def test_unfinished_damaged_and_replaced_logs_lose_nothing():
+def test_unfinished_damaged_and_replaced_logs_lose_nothing(hooks_either_way):
     session, row = ClaudeSession(), json.dumps(claude_row("a", 5)) + "\n"
     session.log("not json\n", row[:40])
     assert "1 damaged line" in session.hook("Stop")["systemMessage"]
@@ -268,7 +270,7 @@ def test_unfinished_damaged_and_replaced_logs_lose_nothing():
     assert spent() == 8
 
 
-def test_a_log_already_read_is_not_read_again():
+def test_a_log_already_read_is_not_read_again(hooks_either_way):
     session = ClaudeSession()
     session.log(claude_row("a", 1), *[{"type": "user"}] * 200)
     session.hook("Stop")
@@ -287,7 +289,7 @@ def test_a_backlog_too_long_for_one_hook_is_finished_by_the_next(monkeypatch):
     assert spent() == 300
 
 
-def test_a_session_with_no_log_is_announced_once():
+def test_a_session_with_no_log_is_announced_once(hooks_either_way):
     session = CodexSession(start=False)
     replies = [session.tool(transcript_path=None) for _ in range(2)]
     assert ["tokens and dollars are not counted" in str(reply) for reply in replies] == [
@@ -296,7 +298,9 @@ def test_a_session_with_no_log_is_announced_once():
     ]
 
 
-def test_the_model_and_the_person_are_warned_once_even_if_another_crossed_the_line():
+def test_the_model_and_the_person_are_warned_once_even_if_another_crossed_the_line(
+    hooks_either_way,
+):
     configure("[budget]\nmax_usd = 10\nwarn_at = 0.8")
     session = ClaudeSession()
     record("--usd 8", "default")
@@ -307,7 +311,7 @@ def test_the_model_and_the_person_are_warned_once_even_if_another_crossed_the_li
     assert session.tool() == {}
 
 
-def test_an_estimated_price_is_mentioned_once():
+def test_an_estimated_price_is_mentioned_once(hooks_either_way):
     session, replies = ClaudeSession(), []
     for name in "ab":
         session.log(claude_row(name, 1000, model="acme-1"))
@@ -318,7 +322,9 @@ def test_an_estimated_price_is_mentioned_once():
     ]
 
 
-def test_a_session_keeps_its_root_and_on_a_detached_head_its_change(repository, tmp_path):
+def test_a_session_keeps_its_root_and_on_a_detached_head_its_change(
+    hooks_either_way, repository, tmp_path
+):
     run_git("switch", "-c", "topic")
     session = CodexSession()
     run_git("switch", "--detach")
@@ -330,7 +336,7 @@ def test_a_session_keeps_its_root_and_on_a_detached_head_its_change(repository, 
     assert os.listdir(tmp_path / "other") == ["forge.toml"]
 
 
-def test_a_policy_file_that_vanishes_in_mid_session_is_no_free_pass(repository):
+def test_a_policy_file_that_vanishes_in_mid_session_is_no_free_pass(hooks_either_way, repository):
     configure("[budget]\nmax_usd = 1")
     session = ClaudeSession()
     run_git("clean", "-fd")
@@ -338,7 +344,7 @@ def test_a_policy_file_that_vanishes_in_mid_session_is_no_free_pass(repository):
     assert ClaudeSession().tool() == {}
 
 
-def test_a_policy_file_written_in_mid_session_must_stay_too():
+def test_a_policy_file_written_in_mid_session_must_stay_too(hooks_either_way):
     os.unlink("forge.toml")
     os.mkdir(".forge")
     session = ClaudeSession()
@@ -348,7 +354,7 @@ def test_a_policy_file_written_in_mid_session_must_stay_too():
     assert "forge.toml has gone" in session.tool()["stopReason"]
 
 
-def test_a_session_whose_project_loses_all_of_forges_files_is_stopped(repository):
+def test_a_session_whose_project_loses_all_of_forges_files_is_stopped(hooks_either_way, repository):
     configure("[budget]\nmax_usd = 1")
     session = ClaudeSession()
     run_git("clean", "-fdx")
@@ -356,14 +362,14 @@ def test_a_session_whose_project_loses_all_of_forges_files_is_stopped(repository
     assert ClaudeSession().tool() == {}
 
 
-def test_a_stop_gives_the_remedy_whatever_the_change_is_called(monkeypatch):
+def test_a_stop_gives_the_remedy_whatever_the_change_is_called(hooks_either_way, monkeypatch):
     monkeypatch.setenv("FORGE_CHANGE", "warning: x")
     configure("[budget]\nmax_tool_calls = 0")
     assert "forge policy set --change 'warning: x'" in ClaudeSession().tool()["stopReason"]
 
 
 @pytest.mark.parametrize("kind", SESSIONS)
-def test_the_guard_holds_without_a_verdict(kind):
+def test_the_guard_holds_without_a_verdict(hooks_either_way, kind):
     configure('[settings]\non_error = "allow"\n[budget]\nmax_uds = 1')
     session = kind()
     assert [is_refused(session.tool(c)) for c in ("ls", "rm forge.toml")] == [False, True]
@@ -419,7 +425,7 @@ def test_other_hosts_payloads_in_claudes_settings_do_no_harm():
     assert [*map(is_refused, replies)] == [False, True]
 
 
-def test_no_prompt_or_tool_input_is_stored():
+def test_no_prompt_or_tool_input_is_stored(hooks_either_way):
     session = ClaudeSession()
     session.hook("UserPromptSubmit", prompt="SECRET")
     session.tool("echo SECRET")
@@ -506,7 +512,7 @@ def test_ordinary_commands_pass(command):
     assert ClaudeSession().tool(command) == {}
 
 
-def test_edits_to_the_policy_and_switching_hooks_off_are_refused(project):
+def test_edits_to_the_policy_and_switching_hooks_off_are_refused(hooks_either_way, project):
     session = ClaudeSession()
     target = {"file_path": str(project / "forge.toml")}
     assert is_refused(session.tool(tool_name="Edit", tool_input=target))

@@ -48,6 +48,11 @@ def store_rows(path, *rows):
     return Path(path)
 
 
+def run_hook(host, payload):
+    """Run a hook in this process. The fixture `hooks_either_way` sends it to a worker instead."""
+    return forge(f"hooks run {host}", stdin=payload.encode())
+
+
 class Session:
     host = prompt_event = tool_event = None
 
@@ -65,7 +70,7 @@ class Session:
         return json.dumps({**common, "hook_event_name": event, **fields})
 
     def hook(self, event, **fields):
-        result = forge(f"hooks run {self.host}", stdin=self.payload(event, **fields).encode())
+        result = run_hook(self.host, self.payload(event, **fields))
         assert result.code == 0
         return result.json
 

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tests.support import REPOSITORY, forge_process
+from tests.support import REPOSITORY, Result, forge_process
 
 HOOK = [sys.executable, "-SP", str(REPOSITORY / "forge/launch.py"), "claude"]
 RECORD = ["forge", "budget", "record", "--change=c", "--tokens=1"]
@@ -37,6 +37,14 @@ def traced(command, stdin="", env=(), **options):
     done.served = "forge.cli" not in done.imports
     assert "forge.worker.client" in done.imports
     return done
+
+
+def run_hook_in_worker(host, payload):
+    """Run a hook as an installed one runs: the thin client passes it to the worker."""
+    done = traced([*HOOK[:-1], host], payload)
+    assert done.served, "the client made the call itself"
+    assert "internal error" not in done.stdout + done.stderr, done
+    return Result(done.returncode, done.stdout, done.stderr)
 
 
 def tool_payload(session, **fields):
