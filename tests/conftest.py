@@ -142,6 +142,19 @@ def either_store(request):
         request.getfixturevalue("shared")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark as slow each test whose fixtures start PostgreSQL, a worker or a real host."""
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        if (
+            {"postgres_server", "worker_on", "drive"} & set(item.fixturenames)
+            or given.get("either_store") == "postgresql"
+            or "worker" in (given.get("either_way"), given.get("hooks_either_way"))
+        ):
+            item.add_marker("slow")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

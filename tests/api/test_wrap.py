@@ -12,7 +12,7 @@ from tests.support.providers import COST_NANOS, INPUT_TOKENS, OUTPUT_TOKENS, PRI
 from tests.support.sdks import APIS, HI, answer, ask, new_client
 
 provider, priced = sdks.provider, sdks.priced
-pytestmark = pytest.mark.usefixtures("priced")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("priced")]
 every_api = pytest.mark.parametrize("api", APIS)
 sync_and_async = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
 plain_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])

@@ -20,7 +20,7 @@ from tests.support.providers import COST_NANOS, PRICES
 from tests.support.sdks import answer, ask, new_client
 
 provider, priced = sdks.provider, sdks.priced
-pytestmark = pytest.mark.usefixtures("priced")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("priced")]
 #: There is room for one request at a time, and for a second once the first is paid or dropped.
 ONE_AT_A_TIME = "0.0021"
 PRELUDE = f"""

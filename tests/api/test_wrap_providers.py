@@ -14,7 +14,7 @@ from tests.support.providers import COST_NANOS, PRICES
 from tests.support.sdks import HI, answer, ask, new_client
 
 provider, priced = sdks.provider, sdks.priced
-pytestmark = pytest.mark.usefixtures("priced")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("priced")]
 SONNET = "claude-sonnet-4-5"
 
 

@@ -137,6 +137,7 @@ def test_an_outage_of_the_team_store_does_not_blind_it(shared, monkeypatch):
     assert (totals().tokens, personal_day()) == (6, 6)
 
 
+@pytest.mark.slow
 def test_parallel_projects_lose_nothing():
     configure_personal("[daily]\nmax_tokens = 1000")
     folders = [write(f"../p{n % 2}/forge.toml", "").parent for n in range(4)]

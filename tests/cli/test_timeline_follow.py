@@ -11,6 +11,8 @@ import pytest
 
 from tests.support import events, forge, in_parallel, record, run_git, timeline_file
 
+pytestmark = pytest.mark.slow
+
 PATIENCE_SECONDS = 60
 
 

@@ -25,6 +25,8 @@ from tests.support import (
 )
 from tests.support.manual import blocks, run_console
 
+pytestmark = pytest.mark.slow
+
 PAGES = [
     REPOSITORY / "README.md",
     REPOSITORY / "CHANGELOG.md",

@@ -9,6 +9,8 @@ import pytest
 from tests.support import configure, configure_personal, totals, write
 from tests.support.agents import ClaudeSession, claude_row, is_refused
 
+pytestmark = pytest.mark.slow
+
 AGENTS = 30
 
 

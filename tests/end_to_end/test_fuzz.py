@@ -19,6 +19,8 @@ from forge.hosts import HOSTS
 from tests.support import REPOSITORY, check, configure, forge, record, timeline_file, totals, write
 from tests.support.agents import ClaudeSession
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
 PIECES = [
     *b"0159-+.e_kM$,\"'[]{}=:#&*!|\\ \n\r\t\0\xff",

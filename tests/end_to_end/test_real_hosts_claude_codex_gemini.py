@@ -22,6 +22,8 @@ from tests.support import (
     write,
 )
 
+pytestmark = pytest.mark.slow
+
 RUN = ["forge", "budget", "run"]
 RESET = "; forge budget reset"
 

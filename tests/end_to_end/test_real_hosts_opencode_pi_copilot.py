@@ -10,6 +10,8 @@ import pytest
 
 from tests.support import configure, events, forge, forge_process, rig, totals
 
+pytestmark = pytest.mark.slow
+
 HOSTS = ["opencode", "pi", "copilot"]
 HISTORY = {"opencode": ".local/share/opencode", "pi": ".pi/agent/sessions", "copilot": ".copilot"}
 RUN = ["forge", "budget", "run"]

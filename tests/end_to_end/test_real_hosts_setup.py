@@ -8,6 +8,8 @@ import pytest
 
 from tests.support import configure, forge_process, rig, run_git, write
 
+pytestmark = pytest.mark.slow
+
 HOSTS = ["claude", "codex", "gemini"]
 CEILING, TURNS = 1, 3
 

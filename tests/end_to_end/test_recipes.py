@@ -27,7 +27,7 @@ RECIPES = dict(
 )
 
 
-pytestmark = pytest.mark.usefixtures("repository")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("repository")]
 
 
 def follow(title):

@@ -9,6 +9,8 @@ import pytest
 from tests.support import REPOSITORY, check, configure, events, forge, record, totals
 from tests.support.agents import ClaudeSession, claude_row
 
+pytestmark = pytest.mark.slow
+
 WRITTEN = REPOSITORY / "tests/formats/b079f36"
 STORED = (WRITTEN / "project/dot-forge/timeline/2026-12.jsonl").read_text()
 

@@ -22,6 +22,8 @@ from forge import Budget, BudgetExceeded
 from forge.core import clock
 from tests.support import REPOSITORY, agents, check, events, forge, record, run_git, totals, write
 
+pytestmark = pytest.mark.slow
+
 WRITTEN = REPOSITORY / "tests/formats/0c93d3d"
 WRITTEN_IN = "/tmp/forge-fixture"
 SESSIONS = {

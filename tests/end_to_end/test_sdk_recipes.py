@@ -12,6 +12,8 @@ import pytest
 
 from tests.support import REPOSITORY, events, record, sdks
 
+pytestmark = pytest.mark.slow
+
 provider = sdks.provider
 RECIPES = re.findall(r"(?ms)^```py\n(.*?)^```", (REPOSITORY / "docs/api.md").read_text())
 #: The list prices of 12 input and 100 output tokens.

@@ -6,6 +6,8 @@ import pytest
 from forge import files
 from tests.support.simulation import CleanedWorld, TwoBudgetWorld, World, simulate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize("kind", [World, CleanedWorld, TwoBudgetWorld])

@@ -635,6 +635,7 @@ def test_a_check_that_runs_out_of_time_says_so(place, monkeypatch):
     assert "checking it takes more than" in place.refusal("ls")
 
 
+@pytest.mark.slow
 def test_no_text_breaks_the_guard(place):
     generator = random.Random(1)
     commands, answers = ATTEMPTS + FINDS + ORDINARY, (None, REFUSED, REFUSED_FIND)

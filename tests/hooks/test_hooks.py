@@ -85,6 +85,7 @@ def test_the_end_of_a_turn_is_never_blocked(hooks_either_way, policy, kind, even
     assert kind().hook(event).keys() == {"systemMessage"}
 
 
+@pytest.mark.slow
 def test_parallel_hooks_admit_exactly_k_calls(either_store):
     configure("[budget]\nmax_tool_calls = 5")
     session = ClaudeSession(start=False)

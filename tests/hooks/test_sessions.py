@@ -43,6 +43,7 @@ def sessions():
     return Path.home() / ".local/state/forge-budget/sessions"
 
 
+@pytest.mark.slow
 @FAULTS
 @pytest.mark.parametrize("began_before", [True, False])
 def test_the_breaker_works_when_home_cannot_be_written(fault, began_before):

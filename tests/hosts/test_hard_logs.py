@@ -59,6 +59,7 @@ def test_hooks_that_read_one_row_at_a_time_agree(name):
     assert_wanted(name, "default")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", named("steps"))
 def test_a_script_of_steps_finds_the_right_values(name):
     done = subprocess.run(

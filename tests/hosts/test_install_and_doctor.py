@@ -340,6 +340,7 @@ def trusted(monkeypatch):
     monkeypatch.setenv("GEMINI_CLI_TRUST_WORKSPACE", "true")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 @pytest.mark.parametrize(
     "original",
@@ -437,6 +438,7 @@ def test_geminis_user_hooks_fail_only_in_a_folder_that_it_distrusts():
     assert "does not trust" in failures("gemini")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("host", "scope", "loads_in"),
     [

@@ -212,6 +212,7 @@ def test_calls_that_only_the_project_watched_reach_each_budget_once():
     assert (personal(), personal("tool_calls")) == ({"shop": 10}, {"shop": 1})
 
 
+@pytest.mark.slow
 def test_a_long_import_lets_live_hooks_in(project):
     replies, session, hooks = 30_000, ClaudeSession(), 0
     row = json.dumps(claude_row("NAME", 1, row={"timestamp": "2026-01-01T00:00:00Z"})) + "\n"

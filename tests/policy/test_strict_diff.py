@@ -88,6 +88,7 @@ def test_a_linked_folder_hides_no_raise(repository):
     assert forge("policy diff main --strict").code == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", ["changes", "actors"])
 @pytest.mark.parametrize("seed", range(12))
 def test_a_review_fails_exactly_when_some_name_gets_more(repository, table, seed):

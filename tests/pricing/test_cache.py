@@ -18,6 +18,8 @@ from forge.core.responses import Response, Usage
 from forge.pricing.pricer import Pricer
 from tests.support import REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 NOW = "2026-12-26T07:00:00.000000Z"
 CACHE = Path("rates.json")
 SONNET = Response("claude-sonnet-4-5", Usage(1000))

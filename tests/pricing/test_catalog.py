@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import genai_prices
+import pytest
 from genai_prices.data import providers
 from genai_prices.types import StartDateConstraint, TimeOfDateConstraint
 
@@ -15,6 +16,8 @@ from forge.pricing.catalog import PUBLISHED_PERCENT, look_up
 from forge.pricing.pricer import Pricer
 from forge.pricing.rates import TOKEN_KINDS, Service
 from forge.usage.counts import FAST_MODE, TIERS_BY_NAME
+
+pytestmark = pytest.mark.slow
 
 MODELS = [(provider, model) for provider in providers for model in provider.models]
 VARIANTS = {FAST_MODE, *TIERS_BY_NAME.values()}

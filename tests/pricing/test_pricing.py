@@ -98,6 +98,7 @@ def test_own_prices_win_and_cache_reads_always_cost():
     assert events()[0]["price_source"] == "forge.toml"
 
 
+@pytest.mark.slow
 def test_an_anthropic_sdk_response():
     from anthropic.types import Message
 
@@ -108,6 +109,7 @@ def test_an_anthropic_sdk_response():
     assert (cost(message), totals().tokens) == (Decimal("0.00075"), 1110)
 
 
+@pytest.mark.slow
 def test_openai_sdk_responses():
     from openai.types.chat import ChatCompletion
     from openai.types.responses import Response as ResponsesResponse
@@ -129,6 +131,7 @@ def test_openai_sdk_responses():
     assert totals().tokens == 220
 
 
+@pytest.mark.slow
 def test_gemini_counts_cache_inside_input_and_thoughts_on_top():
     from google.genai.types import GenerateContentResponse
 

@@ -102,6 +102,7 @@ def personal_calls():
     return sum(row["tool_calls"] for row in forge("budget report --global --json").json)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_git", [True, False], ids=["clone", "archive"])
 @pytest.mark.parametrize(("name", "target"), STATE_LINKS.items())
 def test_no_link_in_the_state_is_followed(clone, elsewhere, name, target, in_git):
@@ -400,6 +401,7 @@ def test_the_personal_budget_works_whatever_stands_in_forges_way(clone, name):
     assert (tools_allowed(), personal_calls()) == (2, 3)
 
 
+@pytest.mark.slow
 def test_the_real_claude_is_stopped_in_a_hostile_clone(clone, elsewhere, either_way):
     (Path.home() / ".claude").mkdir()
     assert forge_process("init --global").code == 0

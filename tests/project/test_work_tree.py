@@ -74,6 +74,7 @@ def test_deleting_both_folders_starts_afresh(repository):
     assert totals().tokens == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cleaning", CLEANINGS)
 def test_a_command_that_cleans_is_still_ended_by_run(repository, cleaning):
     commit_policy("[budget]\nmax_usd = 1")

@@ -319,6 +319,7 @@ def test_users_text_stays_text_in_every_format():
     ]
 
 
+@pytest.mark.slow
 def test_the_html_report_marks_crossings_resets_and_ceilings():
     assert "Nothing was spent" in Page().text
     budget = Budget("c", max_usd=5)
@@ -333,6 +334,7 @@ def test_the_html_report_marks_crossings_resets_and_ceilings():
     assert all(f"By {field}" in page.text for (field,) in TABLES)
 
 
+@pytest.mark.slow
 def test_the_html_report_stays_short_with_500_changes():
     for number in range(500):
         Budget(f"change-{number}").record(tokens=number + 1)

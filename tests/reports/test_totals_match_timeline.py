@@ -143,6 +143,7 @@ def compare_some_reports(chance, zone):
             assert report(",".join(fields), *flags) == expected, (fields, zone, flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_any_report_equals_a_plain_pass(either_store, short_pages, set_clock, seed):
     chance, policy = random.Random(seed), Path("forge.toml")
@@ -222,6 +223,7 @@ def test_a_damaged_event_on_the_server_is_named_and_stays_in_the_totals(shared):
     shared.sql(change_line.format("substr(line, 2)"), first)
 
 
+@pytest.mark.slow
 def test_parallel_clients_add_each_event_once(shared, events_read):
     in_parallel("import forge\nfor _ in range(50): forge.Budget('c').record(tokens=1)", range(4))
     assert report()["c",][0] == totals().tokens == 200

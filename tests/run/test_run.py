@@ -13,6 +13,8 @@ import pytest
 from tests.support import configure, forge, forge_process, program, record, totals, write
 from tests.support.agents import ClaudeSession, claude_row
 
+pytestmark = pytest.mark.slow
+
 RUN = "budget run --change c"
 
 

@@ -37,6 +37,7 @@ def void(event_id):
     return forge("budget void --reason wrong --event", event_id)
 
 
+@pytest.mark.slow
 def test_no_update_is_lost():
     in_parallel(
         "from forge.cli import main\n"
@@ -47,6 +48,7 @@ def test_no_update_is_lost():
     assert [event["total_records"] for event in events("record")] == list(range(1, 401))
 
 
+@pytest.mark.slow
 def test_after_resets_race_a_record_the_ledger_equals_a_replay():
     program = (
         "import sys; from forge.cli import main\n"

@@ -29,6 +29,8 @@ from tests.support import (
 )
 from tests.support.agents import ClaudeSession, claude_row, is_refused
 
+pytestmark = pytest.mark.slow
+
 USD = 10**9
 NOBODY = 65534
 RESERVE = """

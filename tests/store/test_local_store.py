@@ -239,6 +239,7 @@ main("budget record --change c --tokens 600 --max-tokens 1000 --id retry".split(
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("history", [False, True])
 def test_a_writer_killed_at_any_step_and_retried_counts_once(history):
     for step in range(100):
@@ -321,6 +322,7 @@ def test_a_rebuild_commits_in_batches_and_resumes(monkeypatch):
     assert recording.record(Budgets((hurried,)), Request("c"), []).judgement.spend.tokens == 25
 
 
+@pytest.mark.slow
 def test_check_never_shows_totals_that_no_moment_had():
     write("forge.toml", "[daily]\nmax_tokens = 1000000")
     printed = in_parallel(

@@ -18,6 +18,8 @@ from forge.store.postgres.server import Server
 from tests.support import REPOSITORY, check, events, forge, in_parallel, record, totals, write
 from tests.support.postgres import PASSWORD
 
+pytestmark = pytest.mark.slow
+
 FORMATS = REPOSITORY / "tests/formats"
 POLICY = '[store]\nproject = "team"\n[monthly]\nmax_usd = 1000\n'
 TABLES = ("events", "ledgers", "totals", "counted", "grants", "sessions", "last_sessions", "holds")

@@ -16,6 +16,8 @@ from forge.store.local import replay
 from forge.store.local.index import Index
 from tests.support import configure, forge, forge_process, in_parallel, timeline_file, totals, write
 
+pytestmark = pytest.mark.slow
+
 INDEX = Path(".forge/index.sqlite")
 
 

@@ -16,6 +16,7 @@ def test_each_warning_and_crossing_is_posted_once_outside_the_lock(either_store,
     assert [post["forge"] for post in webhook.posts] == [e for e in events() if "limit" in e]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "failure", [500, 302, None, "http://127.0.0.1:{}/SECRET", "file:///SECRET", "SECRET"]
 )
@@ -30,6 +31,7 @@ def test_a_failure_is_a_note_that_hides_the_url(webhook, monkeypatch, failure):
     assert "SECRET" not in str(result) + str(events())
 
 
+@pytest.mark.slow
 def test_run_lets_the_alert_out_before_ending_its_command(webhook):
     forge_process(
         "budget run --change c --max-usd 1 -- sh -c", "forge budget record --usd 2; exec sleep 600"
@@ -37,6 +39,7 @@ def test_run_lets_the_alert_out_before_ending_its_command(webhook):
     assert len(webhook.posts) == 1
 
 
+@pytest.mark.slow
 def test_one_slow_answer_holds_up_no_other_alert(webhook):
     webhook.status = None
     configure("[budget]\nmax_usd = 1\n[daily]\nmax_usd = 1\n[monthly]\nmax_usd = 1")

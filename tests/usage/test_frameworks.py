@@ -16,6 +16,8 @@ from forge.pricing.pricer import Pricer
 from forge.usage.counts import FAST_MODE, PRIORITY
 from forge.usage.responses import read_response
 
+pytestmark = pytest.mark.slow
+
 SONNET, OPUS = "claude-sonnet-4-5", "claude-opus-4-8"
 NOW = "2026-12-26T07:00:00.000000Z"
 
