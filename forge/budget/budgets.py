@@ -108,6 +108,7 @@ class OpenBudget:
         self.outboxes = [] if self.name == "local" else [self.outbox]
         #: Until this is set, not even a cache is written, because `check` must change no file.
         self.may_write = False
+        self._policies: dict[object, Policy] = {}
         self._missing_policy: Sequence[str] = ()
         if not (config.has_settings or config.document.problems):
             had_policy = os.path.exists(folder.readable().policy_mark)
@@ -246,9 +247,12 @@ class OpenBudget:
     ) -> Policy:
         """Return a change's policy, with every problem that keeps it from being checked."""
         actor = (actor or self.actor) if self.config.table("actors") else None
-        policy = resolve(self.config, change, overrides or {}, self.context, actor)
-        problems = (*policy.problems, *self.store_problems, *self._missing_policy)
-        return policy._replace(problems=tuple(dict.fromkeys(problems)))
+        key = change, actor, *(overrides or {}).items()
+        if key not in self._policies:
+            policy = resolve(self.config, change, overrides or {}, self.context, actor)
+            problems = (*policy.problems, *self.store_problems, *self._missing_policy)
+            self._policies[key] = policy._replace(problems=tuple(dict.fromkeys(problems)))
+        return self._policies[key]
 
 
 class Writer:

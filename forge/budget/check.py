@@ -17,7 +17,7 @@ from forge.core.text import counted
 from forge.core.verdict import Judgement
 from forge.policy.config import refuse
 from forge.store.base import Reader
-from forge.store.tables import COUNTED, Rows, Select
+from forge.store.tables import COUNTED, Rows, Select, merge_selected
 from forge.store.totals import add_up
 
 
@@ -106,9 +106,7 @@ class _Preview(Reader):
     def select(self, *selects: Select) -> list[Rows]:
         """Return the store's rows, together with what the unstored records have counted."""
         found = self._budget.store.select(*selects)
-        for select, rows in zip(selects, found, strict=True):
-            if select.table is COUNTED:
-                COUNTED.merge(rows, select.within(self._unwritten))
+        merge_selected(selects, found, {COUNTED.name: self._unwritten})
         return found
 
     def holds(self) -> list[StoredHold]:

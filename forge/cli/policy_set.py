@@ -71,7 +71,8 @@ def run(arguments: Arguments, console: Console) -> int:
     changes += [f"{key} unset" for key in edit.unset]
     console.out(printable(f"Wrote {name}: {', '.join(changes)}"))
 
-    policy = budget.policy(change)
+    budgets = chosen_budgets(arguments, console)  # A budget reads each file only once.
+    policy = budgets.main.policy(change)
     for key in edit.ceilings:
         winner = policy.history[key][-1]
         if winner.layer == "environment":
@@ -80,7 +81,7 @@ def run(arguments: Arguments, console: Console) -> int:
         crossed = check(budgets, Request(change)).having("exceeded")
         console.note(*[f"still over budget: {each}, from {each.limit.source}" for each in crossed])
         note_stopped_session(budgets, Request(change))
-    note_other_worktrees(budget, [change])
+    note_other_worktrees(budgets.main, [change])
     if "*" in change:
         table = table_name("changes", change)
         console.note(f"this file is for one change; for a pattern, add [{table}] to forge.toml")

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,8 +120,9 @@ class Worktree(NamedTuple):
 
 def find_worktree(start: Path) -> Worktree | None:
     """Return the worktree that holds a folder, or None outside git."""
-    for top in (start, *start.parents):
-        marker = path_of(top, ".git")
+    for top, marker in _git_markers(start):
+        if not os.access(marker, os.F_OK):
+            continue
         if os.path.isdir(marker):
             return Worktree(top, marker, marker)
         link = _read(marker)
@@ -132,6 +134,11 @@ def find_worktree(start: Path) -> Worktree | None:
             # The file itself stands in for git's folder, because nothing can be made inside it.
             return Worktree(top, marker, marker)
     return None
+
+
+@lru_cache(maxsize=64)
+def _git_markers(start: Path) -> list[tuple[Path, Path]]:
+    return [(top, top / ".git") for top in (start, *start.parents)]
 
 
 def _common_dir(git_dir: Path) -> Path:

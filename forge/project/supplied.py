@@ -97,7 +97,7 @@ def check_policy_path(path: Path, context: Context) -> None:
 
     One policy file may be a link to another in the same repository, as it may in a git ref.
     """
-    for link, worktree in _supplied_links(path, context):
+    for link, worktree in _supplied_links(path, context) if os.path.lexists(path) else ():
         target = Path(os.path.realpath(link))
         is_inside = not worktree or target.is_relative_to(worktree.top)
         if not (is_inside and link.suffix == target.suffix == ".toml" and not target.is_dir()):

@@ -4,7 +4,7 @@ Every row can be worked out again from the events. Rows can be held in memory to
 reader takes in the events that a store's tables do not have yet.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from operator import add
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -91,13 +91,16 @@ class Select(NamedTuple):
         """Return what this selects among some rows in memory."""
         if self.among is not None:
             return {(each,): rows[each,] for each in self.among if (each,) in rows}
+        place, keys = self.table.key.index, list(rows)
+        for name, value in self.equal.items():
+            at = place(name)
+            keys = [key for key in keys if key[at] == value]
+        if self.between:
+            at, (_, since, until) = place(self.between[0]), self.between
+            keys = [key for key in keys if since <= key[at] < until]
         found: Rows = {}
-        column, since, until = self.between or (None, "", "")
-        for key, values in rows.items():
-            named = dict(zip(self.table.key, key, strict=True))
-            is_between = column is None or since <= named[column] < until
-            if is_between and self.equal.items() <= named.items():
-                self.table.merge(found, {tuple(named[name] for name in self.key): values})
+        for key in keys:
+            self.table.merge(found, {tuple(key[place(name)] for name in self.key): rows[key]})
         return found
 
     def sql(self, source: str) -> tuple[str, list[str]]:
@@ -121,6 +124,15 @@ class Select(NamedTuple):
         if self.table.adds:  # PostgreSQL gives a sum as a decimal.
             return {row[:width]: tuple(map(int, row[width:])) for row in result}
         return {row[:width]: row[width:] for row in result}
+
+
+def merge_selected(
+    selects: Sequence[Select], found: Sequence[Rows], later: Mapping[str, Rows]
+) -> None:
+    """Add to the result of each selection what it selects among later rows, by table."""
+    for select, rows in zip(selects, found, strict=True):
+        if among := later.get(select.table.name):
+            select.table.merge(rows, select.within(among))
 
 
 def _latest(before: object, later: object) -> object:

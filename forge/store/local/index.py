@@ -11,7 +11,17 @@ from typing import NamedTuple
 
 from forge import files
 from forge.store.local.timeline import Position
-from forge.store.tables import LEDGERS, TABLES, TOTALS, Rows, Select, Table
+from forge.store.tables import (
+    EVENTS,
+    LEDGERS,
+    TABLES,
+    TOTALS,
+    Row,
+    Rows,
+    Select,
+    Table,
+    merge_selected,
+)
 from forge.store.totals import Additions
 
 #: Here a ledger also says why it may be wrong, if it may. `replay.py` fills that in.
@@ -27,6 +37,9 @@ _BUSY_TIMEOUT_SECONDS = 2
 _KEPT_JOURNAL_BYTES = 256 * 1024
 #: Windows cannot delete a file that is open, so there no index stays open between calls.
 _MOST_IDLE = 8 if os.name == "posix" else 0
+#: A commit takes as long as the rest of a write. So a process that keeps writing commits only once
+#: for this many events, and others read those in between from the timeline, as after a crash.
+EVENTS_IN_A_COMMIT = 32
 
 
 class Progress(NamedTuple):
@@ -37,11 +50,22 @@ class Progress(NamedTuple):
     deleted: Sequence[str] = ()
 
 
+class _Uncommitted(NamedTuple):
+    """What the last lines of one timeline file add to an index."""
+
+    added: Additions
+    file: str
+    progress: Progress
+
+
 class Index:
     """The SQLite file. It uses a rollback journal, which can be read on a read-only mount."""
 
     def __init__(self, path: Path, *, writable: bool) -> None:
-        self._path = path
+        self._path, self._is_reused = path, False
+        self._uncommitted: _Uncommitted | None = None
+        #: The row of progress as this connection last saw it.
+        self._saved: Row = ()
         if writable and not os.path.exists(path):  # SQLite would let everyone read it.
             files.create(path)
         self._db = sqlite3.connect(
@@ -79,29 +103,57 @@ class Index:
 
     def set_aside(self) -> None:
         """Keep the connection for this process's next write."""
-        _idle[os.getpid(), self._path] = self
+        _idle[os.getpid(), self._path], self._is_reused = self, True
         _close_idle(spare=_MOST_IDLE)
 
     def close(self) -> None:
         """Close the connection."""
         self._db.close()
 
-    def select(
-        self, selects: Sequence[Select], names: Sequence[str]
-    ) -> tuple[list[Rows], Progress]:
-        """Return the selected rows, and how far they reach. `names` are the timeline's files."""
+    def read(self, selects: Sequence[Select], names: Sequence[str]) -> tuple[list[Rows], Progress]:
+        """Return what `select` does and how far that reaches, for a caller that holds no lock."""
         with self._db:
             self._db.execute("BEGIN")
-            positions, deleted = map(
-                json.loads, self._db.execute("SELECT * FROM progress").fetchone()
-            )
-            reached = {name: Position(*position) for name, position in positions.items()}
-            return [self._select(each, names) for each in selects], Progress(reached, deleted)
+            return self.select(selects, names), self.progress()
+
+    def progress(self) -> Progress:
+        """Return how far the index reaches. Call it first, since others may have moved it on."""
+        saved = self._db.execute("SELECT * FROM progress").fetchone()
+        if saved == self._saved and self._uncommitted:
+            return self._uncommitted.progress
+        self._saved, self._uncommitted = saved, None
+        positions, deleted = map(json.loads, saved)
+        return Progress({name: Position(*at) for name, at in positions.items()}, deleted)
+
+    def select(self, selects: Sequence[Select], names: Sequence[str]) -> list[Rows]:
+        """Return the selected rows. `names` are the timeline's files."""
+        found = [self._select(each, names) for each in selects]
+        if self._uncommitted:
+            merge_selected(selects, found, self._uncommitted.added)
+        return found
 
     def add(
         self, added: Additions, file: str, progress: Progress, deleted: Collection[str] = ()
     ) -> None:
         """Take in what the next lines of a timeline file add, after other files were `deleted`."""
+        earlier, self._uncommitted = self._uncommitted, None
+        if earlier and earlier.file == file:
+            for table in _TABLES:
+                table.merge(earlier.added[table.name], added[table.name])
+            added = earlier.added
+        elif earlier:
+            self._commit(*earlier)
+        # The index must know of a new file at once, or deleting the one before would be a gap.
+        may_wait = self._is_reused and file and file in self._saved[0]
+        if may_wait and len(added[EVENTS.name]) < EVENTS_IN_A_COMMIT:
+            self._uncommitted = _Uncommitted(added, file, progress)
+        else:
+            self._commit(added, file, progress, deleted)
+
+    def _commit(
+        self, added: Additions, file: str, progress: Progress, deleted: Collection[str] = ()
+    ) -> None:
+        saved = tuple(map(json.dumps, progress))
         db = self._db
         with db:
             db.execute("BEGIN IMMEDIATE")
@@ -113,11 +165,12 @@ class Index:
                 if rows := added.get(table.name):
                     # In order, so that a large batch visits each page once.
                     db.executemany(_upsert(table), (own + key + rows[key] for key in sorted(rows)))
-            db.execute(
-                "UPDATE progress SET positions = ?, deleted = ?", [*map(json.dumps, progress)]
-            )
+            db.execute("UPDATE progress SET positions = ?, deleted = ?", saved)
+        self._saved = saved
 
     def _select(self, select: Select, names: Sequence[str]) -> Rows:
+        if select.among is not None and not select.among:
+            return {}
         source, own = f"{select.table.name} WHERE true", []
         if select.among is not None:
             source += f" AND {select.table.key[0]} {_AMONG}"

@@ -14,7 +14,7 @@ from forge.store.local import index
 from forge.store.local.folder import Folder
 from forge.store.local.index import CHECKED_LEDGERS, Index, Progress
 from forge.store.local.timeline import Position
-from forge.store.tables import LEDGERS, Row, Rows, Select
+from forge.store.tables import LEDGERS, Row, Rows, Select, merge_selected
 from forge.store.totals import Additions, add_up, ledger_row
 from forge.timeline.reading import MAX_DAMAGE_NOTES, note_damage, parse_event
 
@@ -127,17 +127,16 @@ def read_current(folder: Folder, selects: Sequence[Select]) -> tuple[list[Rows],
     """Return the selected rows as they are now. This takes no lock and writes nothing."""
     names, unread = folder.timeline.names(), None
     with suppress(*index.FAULTS), closing(Index(folder.index_path, writable=False)) as opened:
-        found, progress = opened.select(selects, names)
+        found, progress = opened.read(selects, names)
         names = folder.timeline.names()  # The index may know a file that was begun just now.
         unread = _unread(folder, progress, names)
     if unread is None:
         found, progress, unread = [{} for _ in selects], Progress({}), names
-    pairs = list(zip(selects, found, strict=True))
+    pairs = zip(selects, found, strict=True)
     ledgers = next((rows for select, rows in pairs if select.table is CHECKED_LEDGERS), {})
     replay = Replay(folder, names, progress, ledgers)
     for _, added, is_full in replay.batches(unread, BATCH_LINES):
-        for select, rows in pairs:
-            select.table.merge(rows, select.within(added[select.table.name]))
+        merge_selected(selects, found, added)
         if is_full and folder.context.out_of_time():
             raise StoreError(
                 "the index is far behind the timeline. To rebuild it, run: forge doctor"
@@ -166,7 +165,7 @@ class IndexWriter:
         """Bring the index up to date, or build it again if it does not fit the timeline."""
         try:
             self._index = Index.for_writing(self._folder.index_path)
-            _, self._progress = self._index.select((), self.names)
+            self._progress = self._index.progress()
         except index.FAULTS:
             self._rebuild()
             return
@@ -192,7 +191,7 @@ class IndexWriter:
         """Return the selected rows as they are now."""
         if self._index:
             try:
-                return self._index.select(selects, self.names)
+                return self._index.select(selects, self.names), self._progress
             except index.FAULTS:
                 self._rebuild()
         return read_current(self._folder, selects)
@@ -222,7 +221,7 @@ class IndexWriter:
         ledgers: Rows = {}
         if self._index and self._progress.positions:
             try:
-                (ledgers,), _ = self._index.select([Select(CHECKED_LEDGERS)], self.names)
+                (ledgers,) = self._index.select([Select(CHECKED_LEDGERS)], self.names)
             except index.FAULTS:
                 self._rebuild()
                 return

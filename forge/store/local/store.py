@@ -93,6 +93,27 @@ class LocalStore(_LocalReader, Store):
         with locked_index(self._folder) as index:
             yield LocalTransaction(self._folder, index)
 
+    def totals(
+        self, change: str, buckets: Sequence[Bucket] = (), session: str | None = None
+    ) -> Totals:
+        """Return the totals, with a note if the change's last events seem to have been lost."""
+        totals = super().totals(change, buckets, session)
+        if change and not self._folder.ledgers.holds(change, totals.ledger.spend):
+            self._note_if_ledger_is_ahead(change)
+        return totals
+
+    def _note_if_ledger_is_ahead(self, change: str) -> None:
+        """The index may not have seen the last events yet, so only the ledger can miss them."""
+        with suppress(DamagedLedgerError):
+            # The file is read first, since a writer replaces it after the timeline has grown.
+            on_file = self.folder.ledgers.read(change)
+            if on_file and on_file.records > super().totals(change).ledger.spend.records:
+                self.folder.context.note(
+                    f"{self.folder.ledgers.path(change)} holds more than the timeline "
+                    f"({on_file.summary()}), which totals follow. Unless a reset or a void is "
+                    "under way, one of the two was edited or cut short"
+                )
+
     def feed(self, wanted: EventFilter) -> LocalFeed:
         """Return a feed of the selected events, which begins with the oldest."""
         return LocalFeed(self._folder, wanted)
