@@ -77,7 +77,7 @@ class _Preview(Reader):
         # These are read first. One that is delivered in between is then known to be stored.
         waiting = list(on_its_way(budget, budgets))
         self.spent = read_totals(budget, budget.store, request, self._now)
-        followed = spend_to_follow(budget, request.change, self.spent.change_total)
+        followed = spend_to_follow(budget, request.change)
         self.spent.add(
             followed, {"change": request.change}, spent_at=""
         )  # Periods have it already.

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from forge.budget import outbox
 from forge.budget.budgets import Budgets, OpenBudget
-from forge.budget.renames import follow_renames
+from forge.budget.renames import follow_renames, later_adoption, refund_after_rename
 from forge.core import clock, events
 from forge.core.entries import labels
 from forge.core.errors import DamagedLedgerError, InputError, storage_faults
@@ -14,7 +14,6 @@ from forge.core.spend import Ledger, Spend
 from forge.core.text import shown
 from forge.policy.config import refuse
 from forge.project.branches import read_branches
-from forge.store.local.store import LocalStore
 from forge.timeline.publishing import Publisher
 
 # These are copied to the void, so that a plain sum is right for every grouping.
@@ -44,10 +43,7 @@ _OF_GRANT = (
 def reset(
     budgets: Budgets, change: str, actor: str | None, note: str | None, *, close: bool = False
 ) -> Spend | None:
-    """Set a change's ledger to zero. Return what it held, or None if it was damaged.
-
-    Closing is a reset with a mark, so that an older version of Forge understands it too.
-    """
+    """Set a change's ledger to zero. Return what it held, or None if it was damaged."""
     budget = budgets.main
     with Publisher(budget.context) as publisher:
         deliver_waiting_spend(budgets, publisher)
@@ -57,11 +53,7 @@ def reset(
                 ledger, damaged = writer.transaction.totals(change).ledger, False
             except DamagedLedgerError:
                 ledger, damaged = Ledger(), True
-            event = events.draft(events.RESET, change) | ({"closed": True} if close else {})
-            event |= events.total_fields(Spend(), ledger.resets + 1) | labels(
-                actor=actor, note=note
-            )
-            event |= {f"cleared_{name}": amount for name, amount in ledger.spend._asdict().items()}
+            event = events.reset(change, ledger, close=close) | labels(actor=actor, note=note)
             writer.append([*events.adoption(change, ledger), event])
     return None if damaged else ledger.spend
 
@@ -101,12 +93,17 @@ def _undo(budget: OpenBudget, original: Event, fields: Event, publisher: Publish
         raise InputError(
             f"{event_id} is a {kind}, and only a budget.record or a grant can be voided"
         )
+    with storage_faults():
+        adoption = later_adoption(budget.store, original) if kind == events.RECORD else None
     with budget.writing(publisher) as writer:
         ledger = writer.transaction.totals(change).ledger
         if writer.transaction.seen([events.void_key(event_id)]):
             return writer.append([])
         event = _refund(original, ledger) if kind == events.RECORD else _revocation(original)
-        return writer.append([*events.adoption(change, ledger), event | fields])[-1:]
+        drafts = [*events.adoption(change, ledger), event | fields]
+        if adoption and (adoption["change"] != change or not budget.shared_url):
+            drafts += refund_after_rename(writer.transaction, adoption, events.spend_of(event))
+        return [each for each in writer.append(drafts) if "voids" in each]
 
 
 def _refund(original: Event, ledger: Ledger) -> Event:
@@ -150,7 +147,7 @@ def finished_changes(budget: OpenBudget) -> dict[str, str]:
             if event["timestamp"] > recently:
                 active.add(event["change"])
         if budget.shared_url:
-            own = LocalStore(budget.folder).events(EventFilter(kinds=(RECORD,)))
+            own = budget.local_store.events(EventFilter(kinds=(RECORD,)))
             seen_here |= {event["change"] for event in own if event.get("branch")}
     gone = seen_here | (were_branches - active if budget.shared_url else were_branches)
     reasons = dict.fromkeys(gone - branches.existing, "deleted") | dict.fromkeys(

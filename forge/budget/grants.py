@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from forge.budget.budgets import Budgets, Request
 from forge.budget.corrections import deliver_waiting_spend
+from forge.budget.renames import follow_renames
 from forge.budget.totals import ScopeTotals
 from forge.core import events
 from forge.core.amounts import MAX_TOTAL
@@ -39,6 +40,7 @@ def grant(budgets: Budgets, request: Request, asked: GrantRequest) -> list[Event
     refuse(policy.problems)
     with Publisher(budget.context) as publisher:
         deliver_waiting_spend(budgets, publisher)
+        follow_renames(budget, request.change, publisher)
         with budget.writing(publisher) as writer:
             totals = ScopeTotals(writer.transaction, policy, request.subject(), writer.now)
             chosen = _chosen(totals.judgement().standings, asked)

@@ -100,6 +100,13 @@ def adoption(change: str, ledger: Ledger) -> list[Event]:
     return [draft(ADOPTED, change) | total_fields(ledger.spend, ledger.resets) | mark]
 
 
+def reset(change: str, ledger: Ledger, *, close: bool) -> Event:
+    """Return the event that zeroes a ledger. Closing a change is a reset with a mark."""
+    event = draft(RESET, change) | ({"closed": True} if close else {})
+    event |= total_fields(Spend(), ledger.resets + 1)
+    return event | {f"cleared_{name}": amount for name, amount in ledger.spend._asdict().items()}
+
+
 def total_fields(spend: Spend, resets: int) -> Event:
     """Return the fields by which an event carries its change's running totals."""
     return {

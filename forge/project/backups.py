@@ -66,6 +66,8 @@ def find_backup(worktree: Worktree, inside: str, context: Context) -> BackupPlac
     elif inside in known and (new_path := _moved_to(top, inside, known, context)):
         known.setdefault(new_path, last)
         backup = f"{usual.name}-{checksum(last.version)}"
+    elif inside not in known and (old_path := _moved_from(top, inside, known, context)):
+        backup = known[old_path].backup
     else:
         backup = last.backup
     known.pop(inside, None)  # The list runs from the oldest news to the latest.
@@ -84,6 +86,25 @@ def _moved_to(top: Path, inside: str, known: dict[str, _Seen], context: Context)
     listing = git(context, top, "-c", "core.fsmonitor=false", "ls-files", "-z", f"*/{PROJECT_FILE}")
     folders = (os.path.dirname(name) for name in listing.split("\0"))
     return next((each for each in folders if _version(top, each) == last.version), None)
+
+
+def _moved_from(top: Path, inside: str, known: dict[str, _Seen], context: Context) -> str | None:
+    """Ask git where a project was, since a pull or an edit gives its forge.toml a new version."""
+    gone = [path for path in known if not _version(top, path)]
+    if not (gone and _version(top, inside)) or os.path.isdir(top / inside / ".forge/timeline"):
+        return None
+    path = f"{inside}/{PROJECT_FILE}"
+    options = "--no-ext-diff", "--find-renames", "--diff-filter=R", "--name-status", "-z"
+    for command in (
+        ("diff", *options, "--cached", "--", f"*{PROJECT_FILE}"),
+        ("log", *options, "--follow", "--format=", "--", f":(literal){path}"),
+    ):
+        words = git(context, top, "-c", "core.fsmonitor=false", *command).split("\0")
+        for old, new in zip(words[1::3], words[2::3], strict=False):
+            path = old if new == path else path
+            if os.path.dirname(path) in gone:
+                return os.path.dirname(path)
+    return None
 
 
 def _version(top: Path, inside: str) -> str:

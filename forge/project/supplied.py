@@ -204,6 +204,7 @@ def _tracked(path: Path, context: Context) -> frozenset[str]:
         may_be_tracked = _may_be_tracked(worktree, name, version)
         listed = _list_with_git(worktree, name, context) if may_be_tracked else []
         if listed is None:  # If git cannot say, nothing here is believed.
+            context.note(f"git could not say whether it tracks {path}. Check with: git status")
             return frozenset(".")
         known[name] = listed
         # The answer is kept until the index changes, so that a warm hook starts no git.

@@ -136,19 +136,23 @@ class Index:
         self, added: Additions, file: str, progress: Progress, deleted: Collection[str] = ()
     ) -> None:
         """Take in what the next lines of a timeline file add, after other files were `deleted`."""
-        earlier, self._uncommitted = self._uncommitted, None
-        if earlier and earlier.file == file:
+        if (earlier := self._uncommitted) and earlier.file == file:
             for table in _TABLES:
                 table.merge(earlier.added[table.name], added[table.name])
-            added = earlier.added
-        elif earlier:
-            self._commit(*earlier)
+            added, self._uncommitted = earlier.added, None
+        self.commit()
         # The index must know of a new file at once, or deleting the one before would be a gap.
         may_wait = self._is_reused and file and file in self._saved[0]
         if may_wait and len(added[EVENTS.name]) < EVENTS_IN_A_COMMIT:
             self._uncommitted = _Uncommitted(added, file, progress)
         else:
             self._commit(added, file, progress, deleted)
+
+    def commit(self) -> None:
+        """Write what has been taken in and is only in memory so far."""
+        uncommitted, self._uncommitted = self._uncommitted, None
+        if uncommitted:
+            self._commit(*uncommitted)
 
     def _commit(
         self, added: Additions, file: str, progress: Progress, deleted: Collection[str] = ()
@@ -171,8 +175,12 @@ class Index:
     def _select(self, select: Select, names: Sequence[str]) -> Rows:
         if select.among is not None and not select.among:
             return {}
-        source, own = f"{select.table.name} WHERE true", []
-        if select.among is not None:
+        own: list[str] = []
+        source = f"{select.table.name} WHERE true"
+        if select.among and len(select.among) == 1:  # This is much quicker for SQLite to plan.
+            source += f" AND {select.table.key[0]} = ?"
+            own += select.among
+        elif select.among:
             source += f" AND {select.table.key[0]} {_AMONG}"
             own.append(json.dumps([*select.among]))
         if select.in_timeline:

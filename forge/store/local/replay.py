@@ -205,6 +205,12 @@ class IndexWriter:
         reached = self._folder.timeline.position(name, size, lines + len(appended), damage)
         self._save(added, name, Progress({**positions, name: reached}, deleted))
 
+    def commit(self) -> None:
+        """Put the events that this process has held back into the index now."""
+        with self._closing_after_fault():
+            if self._index:
+                self._index.commit()
+
     def _rebuild(self) -> None:
         self.close()
         try:
@@ -243,10 +249,15 @@ class IndexWriter:
     def _save(
         self, added: Additions, name: str, progress: Progress, deleted: Sequence[str] = ()
     ) -> None:
-        try:
+        with self._closing_after_fault():
             if self._index:
                 self._index.add(added, name, progress, deleted)
                 self._progress = progress
+
+    @contextmanager
+    def _closing_after_fault(self) -> Iterator[None]:
+        try:
+            yield
         except index.FAULTS as error:
             self.close()
             self._note_fault(error)

@@ -161,6 +161,7 @@ class LocalTransaction(_LocalReader, Transaction):
             name = timeline.current_name(events[0]["timestamp"], names)
             # A file's first line closes the file before, which may then be deleted.
             if names and not (name in names and timeline.size(name)):
+                self._index.commit()
                 self._level_all_ledgers()
                 timeline.note_closed([each for each in names if each != name])
             self.folder.joined_path.unlink(missing_ok=True)

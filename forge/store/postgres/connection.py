@@ -191,7 +191,8 @@ def _connect(url: str, context: Context) -> psycopg.Connection[Any]:
     # It takes a thread, because `connect_timeout` covers neither name lookup nor a deadline.
     threading.Thread(target=connect, daemon=True).start()
     try:
-        return outcome.result(context.seconds_left(hosts * timeout_from_conninfo(options) + 1))
+        wait = min(hosts * timeout_from_conninfo(options) + 1, threading.TIMEOUT_MAX)
+        return outcome.result(context.seconds_left(wait))
     except (TimeoutError, psycopg.errors.ConnectionTimeout):
         outcome.add_done_callback(lambda late: None if late.exception() else late.result().close())
         raise ServerError(f"{address(url)} did not answer in time") from None

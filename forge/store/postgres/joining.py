@@ -127,7 +127,9 @@ class Joining:
                 yield Step(event, moved)
             elif event["event"] != events.ADOPTED:
                 yield Step(event, None)
-        for event in self._ledger_adoptions():
+        # Once a machine has joined, a ledger with no history is a copy of the team's.
+        has_joined = any("store" in each for each in self._local.events(EventFilter(), '"store"'))
+        for event in () if has_joined else self._ledger_adoptions():
             spend = events.totals_of(event)
             yield Step(event, spend.minus(totals.get(event["change"], Spend())))
 

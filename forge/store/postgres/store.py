@@ -8,7 +8,7 @@ from forge import files
 from forge.core.errors import StoreError, describe
 from forge.core.events import Event, EventFilter, Line, Origin
 from forge.core.scopes import Bucket, Span
-from forge.core.spend import Spend, StoredHold
+from forge.core.spend import StoredHold
 from forge.store.base import AllLedgers, Store, Sum, Totals, Transaction
 from forge.store.local.folder import Folder
 from forge.store.local.store import LocalStore, last_totals
@@ -120,7 +120,6 @@ class _Copying(Transaction):
 
     def __init__(self, exchange: Exchange, folder: Folder) -> None:
         self._exchange, self._folder = exchange, folder
-        self._asked: dict[str, Spend] = {}
 
     def select(self, *selects: Select) -> list[Rows]:
         return self._exchange.select(*selects)
@@ -131,15 +130,6 @@ class _Copying(Transaction):
     def set_holds(self, holds: Sequence[StoredHold]) -> None:
         self._exchange.set_holds(holds)
 
-    def totals(
-        self, change: str, buckets: Sequence[Bucket] = (), session: str | None = None
-    ) -> Totals:
-        """Return the totals, and remember to copy that change's ledger afterwards."""
-        totals = super().totals(change, buckets, session)
-        if totals.ledger.spend.records or totals.ledger.resets:
-            self._asked[change] = totals.ledger.spend
-        return totals
-
     def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
         self._exchange.append(lines)
         appended, timeline = self._exchange.appended, self._folder.timeline
@@ -149,8 +139,8 @@ class _Copying(Transaction):
                 name = timeline.current_name(copied[-1].event["timestamp"], names)
                 # The copy is not synced, because the server already holds these durably.
                 self._folder.append(name, [line.text for line in copied], names, sync=False)
-            moved = last_totals([line.event for line in appended])
-            for change, spend in (self._asked | moved).items():
+            # A ledger with no event behind it would later be taken for this machine's own spend.
+            for change, spend in last_totals([line.event for line in appended]).items():
                 self._folder.ledgers.write_copy(change, spend)
         except Exception as error:  # The spend is stored, so nothing may now say otherwise.
             self._folder.context.note(
