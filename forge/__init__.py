@@ -1,6 +1,6 @@
 """Spend ceilings for AI coding agents. The names in `__all__` are the whole public API."""
 
-from forge.core.version import __version__ as __version__
+from forge.version import __version__ as __version__
 
 TYPE_CHECKING = False  # Importing it from `typing` would slow every hook by half.
 

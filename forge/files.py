@@ -113,7 +113,8 @@ def _mode_inside(path: Path | str) -> int:
 
 def make_private(folder: Path) -> None:
     """Create a folder, or close one to other users together with all that is in it."""
-    os.makedirs(folder, mode=0o700, exist_ok=True)
+    if not os.path.isdir(folder):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
     if os.name == "posix" and os.stat(folder).st_mode & 0o077:
         # The folder itself comes last, so that a crash leaves the job to do.
         for path in (*(each for each in folder.rglob("*") if not each.is_symlink()), folder):

@@ -23,20 +23,6 @@ def main() -> int:
     return script(call)
 
 
-def _serve(idle_seconds: float) -> int:
-    """Be the worker, and run the command line for each of its callers."""
-    _find_libraries()
-    from forge.cli import execute
-    from forge.cli.console import Console
-    from forge.worker.serving import Caller, serve
-
-    def execute_for(caller: Caller) -> int:
-        console = Console(caller.context, caller.stdin, caller.stdout, caller.await_reader)
-        return execute(caller.argv, console)
-
-    return serve(idle_seconds, execute_for)
-
-
 def _find_libraries() -> None:
     """Do what an interpreter without `-S` does when it starts."""
     import site
@@ -54,6 +40,9 @@ def _load_own_package() -> None:
 if __name__ == "__main__":
     _load_own_package()
     if sys.argv[1:2] == ["--serve"]:
-        sys.exit(_serve(float(sys.argv[2])))
+        _find_libraries()
+        from forge.cli import serve_as_worker
+
+        sys.exit(serve_as_worker(float(sys.argv[2])))
     sys.argv[1:1] = ["hooks", "run"]
     sys.exit(main())

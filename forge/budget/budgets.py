@@ -34,7 +34,13 @@ from forge.policy.schema import Document
 from forge.project.git import git
 from forge.project.roots import Project
 from forge.project.supplied import check_policy_path, supplied_state
-from forge.project.user import keep_private, personal_policy_path, state_folder, user_name
+from forge.project.user import (
+    is_personal,
+    keep_private,
+    personal_policy_path,
+    state_folder,
+    user_name,
+)
 from forge.store.base import Store, Transaction
 from forge.store.local.folder import Folder
 from forge.store.local.store import LocalStore
@@ -187,7 +193,7 @@ class OpenBudget:
                 self.project.worktree.note_if_main()
 
     def _keep_private(self) -> None:
-        if self.folder.path.is_relative_to(state_folder(self.context)):
+        if is_personal(self.folder.path, self.context):
             keep_private(self.context)
 
     def _remember_policy(self) -> None:
@@ -393,7 +399,7 @@ def _may_be_hidden(path: Path, context: Context) -> bool:
 
     Many containers have a home folder that cannot be read, so there must be some sign of a policy.
     """
-    signs = path.parent, state_folder(context) / "timeline"
+    signs = path.parent, path_of(state_folder(context), "timeline")
     return any(map(os.path.lexists, signs)) and files.is_out_of_reach(path)
 
 
@@ -419,7 +425,9 @@ def policy_memory(
 def project_folder(project: Project, context: Context) -> Folder:
     """Return where a project keeps its spend. That is `.forge/`, unless it came with a clone."""
     supplied, place = supplied_state(project.state_dir, context), project.backup(context)
-    refuge = place.path if place else state_folder(context) / "projects" / project_key(project)
+    refuge = (
+        place.path if place else path_of(state_folder(context), "projects", project_key(project))
+    )
     on_lock = place.remember if place else None
     if not supplied.foreign:
         return Folder(

@@ -3,8 +3,8 @@
 from forge import files
 from forge.core.context import Context
 from forge.core.errors import ForgeError, describe
-from forge.core.version import __version__
 from forge.project.user import state_folder
+from forge.version import __version__
 
 _MAX_CRASH_LOG_BYTES = 1024 * 1024
 

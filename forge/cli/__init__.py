@@ -57,6 +57,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return execute(list(sys.argv[1:] if argv is None else argv), console)
 
 
+def serve_as_worker(idle_seconds: float) -> int:
+    """Be the worker, and run the command line for each of its callers."""
+    from forge.worker.serving import Caller, serve
+
+    def execute_for(caller: Caller) -> int:
+        console = Console(caller.context, caller.stdin, caller.stdout, caller.await_reader)
+        return execute(caller.argv, console)
+
+    gc.set_threshold(20_000)  # One call makes fewer objects, so few calls pay for a collection.
+    return serve(idle_seconds, execute_for)
+
+
 def execute(argv: list[str], console: Console) -> int:
     """Run one command on a console, print its notes, and turn any failure into an exit code."""
     failure = None

@@ -1,1 +1,1 @@
-"""Answers the hooks of live agents, and imports the logs that agents have left."""
+"""Answers the hooks of live agents."""

@@ -30,7 +30,7 @@ from forge.policy.config import GoodFile, PolicyMemory
 from forge.project.git import find_worktree
 from forge.project.roots import Project, find_project
 from forge.project.supplied import file_that_sets
-from forge.project.user import state_folder
+from forge.project.user import is_personal, state_folder
 from forge.timeouts import LOCK_SECONDS
 
 _DAYS_KEPT = 30
@@ -189,8 +189,8 @@ class Session:
         yield (budget.folder if budget else project_folder(project, quiet)).path / "sessions"
 
     def _prepare(self, folder: Path, budget: OpenBudget) -> None:
-        if folder.is_relative_to(personal := state_folder(self._context)):
-            files.make_private(personal)
+        if is_personal(folder, self._context):
+            files.make_private(state_folder(self._context))
         elif folder.parent == budget.folder.path:
             budget.folder.prepare()  # This makes git ignore the folder.
         files.make_private(folder)
@@ -229,7 +229,7 @@ class Session:
             try:
                 if folder != source:
                     self._prepare(folder, budget)
-                files.replace(self._file(folder), content, sync=False, mode=0o600)
+                files.replace(self._file(folder), content, sync=False)
             except OSError as error:
                 failures.append(error)
                 continue

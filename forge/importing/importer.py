@@ -17,12 +17,12 @@ from forge.core.errors import InputError
 from forge.core.spend import Spend, total_spend
 from forge.core.text import checksum, counted
 from forge.core.verdict import Judgement
-from forge.core.version import __version__
 from forge.hosts.base import Host
 from forge.importing.reader import HistoryReader, Log, Progress
 from forge.policy.config import refuse
 from forge.project.user import state_folder
 from forge.tail import Tail, version_of
+from forge.version import __version__
 
 _MAX_FILES_NOTED = 20
 #: File times are coarse, so a log this young could change again and keep its time.

@@ -23,6 +23,11 @@ def personal_policy_path(context: Context) -> Path:
     return path_of(folder, "forge-budget", PROJECT_FILE)
 
 
+def is_personal(folder: Path, context: Context) -> bool:
+    """Return whether a folder is the user's state folder, or lies in it."""
+    return f"{folder}{os.sep}".startswith(f"{state_folder(context)}{os.sep}")
+
+
 def keep_private(context: Context) -> None:
     """Close Forge's personal folders to other users, since they name projects and hold secrets."""
     files.make_private(state_folder(context))

@@ -11,6 +11,7 @@ from forge import files
 from forge.core.entries import Entry, new_id
 from forge.core.errors import StoreError
 from forge.core.events import Event
+from forge.core.names import path_of
 from forge.core.responses import Response, Usage
 from forge.store.local.folder import Folder
 
@@ -42,8 +43,8 @@ class Outbox:
 
     def __init__(self, folder: Folder, name: str = "outbox") -> None:
         """Describe the outbox that has a name in a budget's folder."""
-        self._folder, self.path = folder, folder.path / name
-        self._copies = [self.path, *([folder.backup.path / name] if folder.backup else ())]
+        self._folder, self.path = folder, path_of(folder.path, name)
+        self._copies = [self.path, *([path_of(folder.backup.path, name)] if folder.backup else ())]
 
     def put(self, write: PendingWrite) -> Path:
         """Store a write durably, and return its file."""

@@ -13,7 +13,7 @@ import _socket
 import marshal
 import time
 
-from forge.worker.system import is_suspended
+from forge.worker.address import is_suspended
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ import sys
 import time
 
 from forge import timeouts
-from forge.worker import address, system
+from forge.worker import address
+from forge.worker.address import environment, os
 from forge.worker.channel import DEADLINE, EXIT, OUTPUT, Channel, WorkerRequest
-from forge.worker.system import environment, os
 
 #: This is a hook's own limit, which the client cannot afford to import.
 MAX_HOOK_BYTES = 64 * 1024 * 1024
@@ -57,8 +57,8 @@ class Call:
 
         After an `OSError`, nothing is left running that could still make the call.
         """
-        worker, request = system.peer_of(connection), self._request()
-        if not worker or system.confinement(worker) != rights:
+        worker, request = address.peer_of(connection), self._request()
+        if not worker or address.confinement(worker) != rights:
             raise ConnectionRefusedError("the socket is not that of this user's worker")
         channel = Channel(connection, timeouts.WORKER_GREETING_SECONDS)
         channel.watched.append(worker)
@@ -73,9 +73,9 @@ class Call:
             return self._follow(channel)
         except (TimeoutError, KeyboardInterrupt):
             if handler:
-                system.kill(handler)
-            if system.is_suspended(worker):
-                system.kill(worker)
+                address.kill(handler)
+            if address.is_suspended(worker):
+                address.kill(worker)
             raise
 
     def _exit_through(self, connection: _socket.socket, rights: str) -> None:

@@ -14,7 +14,7 @@ from typing import BinaryIO, NamedTuple
 
 from forge.core.errors import InputError, StoreError
 from forge.timeouts import WORKER_CONTROL_SECONDS, wait_until
-from forge.worker import address, system
+from forge.worker import address
 from forge.worker.address import Address
 
 _SANDBOXED = "this process is in a sandbox, or may gain no privileges"
@@ -73,9 +73,9 @@ def stop() -> list[int]:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
-    wait_until(lambda: not any(map(system.is_alive, stopped)), WORKER_CONTROL_SECONDS)
-    for pid in filter(system.is_alive, stopped):
-        system.kill(pid)
+    wait_until(lambda: not any(map(address.is_alive, stopped)), WORKER_CONTROL_SECONDS)
+    for pid in filter(address.is_alive, stopped):
+        address.kill(pid)
     remove_leftovers()
     return stopped
 
@@ -111,7 +111,7 @@ def _listener(place: Address, *, must_answer: bool = False) -> int | None:
             connection.settimeout(1)
             if not connection.recv(1):
                 return None
-        return system.peer_of(connection)
+        return address.peer_of(connection)
     return None
 
 
@@ -121,7 +121,7 @@ def _await_listener(place: Address) -> int | None:
     if isinstance(connection, bool):
         return None
     with closing(connection):
-        return system.peer_of(connection)
+        return address.peer_of(connection)
 
 
 def _is_held(place: Address) -> bool:

@@ -17,7 +17,7 @@ from pathlib import Path
 from forge.files import file_version
 from forge.pricing.cache import catalog_files
 from forge.timeouts import COMMAND_SECONDS, WORKER_FINISH_SECONDS
-from forge.worker import control, system
+from forge.worker import address, control
 from forge.worker.address import PACKAGE, Address
 from forge.worker.channel import Channel, WorkerRequest
 
@@ -181,8 +181,8 @@ class WorkerServer:
 
     def _accept(self) -> None:
         with suppress(OSError), self._listener.accept()[0] as connection:
-            caller = system.peer_of(connection)
-            if not caller or system.confinement(caller) != self._rights:
+            caller = address.peer_of(connection)
+            if not caller or address.confinement(caller) != self._rights:
                 return
             if self._installation.was_upgraded():
                 # The address is freed first, so that this very client can start a new worker.
@@ -236,4 +236,4 @@ class WorkerServer:
                 if not handler.is_ready():
                     break
             else:
-                system.kill(handler.pid)
+                address.kill(handler.pid)

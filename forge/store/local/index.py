@@ -103,6 +103,7 @@ class Index:
 
     def set_aside(self) -> None:
         """Keep the connection for this process's next write."""
+        self._db.rollback()  # This only ends the reading.
         _idle[os.getpid(), self._path], self._is_reused = self, True
         _close_idle(spare=_MOST_IDLE)
 
@@ -110,14 +111,9 @@ class Index:
         """Close the connection."""
         self._db.close()
 
-    def read(self, selects: Sequence[Select], names: Sequence[str]) -> tuple[list[Rows], Progress]:
-        """Return what `select` does and how far that reaches, for a caller that holds no lock."""
-        with self._db:
-            self._db.execute("BEGIN")
-            return self.select(selects, names), self.progress()
-
-    def progress(self) -> Progress:
-        """Return how far the index reaches. Call it first, since others may have moved it on."""
+    def begin(self) -> Progress:
+        """Begin to read, and return how far the index reaches. Others may have moved it on."""
+        self._db.execute("BEGIN")
         saved = self._db.execute("SELECT * FROM progress").fetchone()
         if saved == self._saved and self._uncommitted:
             return self._uncommitted.progress
@@ -160,7 +156,8 @@ class Index:
         saved = tuple(map(json.dumps, progress))
         db = self._db
         with db:
-            db.execute("BEGIN IMMEDIATE")
+            if not db.in_transaction:
+                db.execute("BEGIN IMMEDIATE")
             for name in deleted:  # A later file may have the same name.
                 renamed = f"{name}, deleted ({len(progress.deleted)})"
                 db.execute("UPDATE totals SET file = ? WHERE file = ?", (renamed, name))

@@ -127,7 +127,7 @@ def read_current(folder: Folder, selects: Sequence[Select]) -> tuple[list[Rows],
     """Return the selected rows as they are now. This takes no lock and writes nothing."""
     names, unread = folder.timeline.names(), None
     with suppress(*index.FAULTS), closing(Index(folder.index_path, writable=False)) as opened:
-        found, progress = opened.read(selects, names)
+        progress, found = opened.begin(), opened.select(selects, names)
         names = folder.timeline.names()  # The index may know a file that was begun just now.
         unread = _unread(folder, progress, names)
     if unread is None:
@@ -165,7 +165,7 @@ class IndexWriter:
         """Bring the index up to date, or build it again if it does not fit the timeline."""
         try:
             self._index = Index.for_writing(self._folder.index_path)
-            self._progress = self._index.progress()
+            self._progress = self._index.begin()
         except index.FAULTS:
             self._rebuild()
             return
