@@ -7,15 +7,15 @@ bodies are taken out, and `<<EOF` becomes a plain redirection from a numbered na
 """
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
+from importlib import import_module
+from importlib.machinery import ExtensionFileLoader, PathFinder
 from typing import NamedTuple
 
-import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from forge.guard.limits import MAX_CODE_BYTES, Limits, PastLimit
-
-_BASH = Language(tree_sitter_bash.language())
 
 # The parser nests these differently from the shell, so only the order of their parts is used.
 _FLATTENED = {
@@ -51,6 +51,22 @@ class Command(NamedTuple):
     redirections: list[tuple[str, Word]]
     blocks: list[Node]
     ending: str = ""
+
+
+def _load_grammar() -> Language:
+    """Load the compiled grammar alone, because its package adds 9 ms to a hook with no worker."""
+    package = PathFinder.find_spec("tree_sitter_bash", sys.path)
+    folders = package.submodule_search_locations if package else None
+    spec = PathFinder.find_spec("tree_sitter_bash._binding", folders or [])
+    if spec and isinstance(spec.loader, ExtensionFileLoader):
+        module = spec.loader.create_module(spec)
+        spec.loader.exec_module(module)
+    else:
+        module = import_module("tree_sitter_bash")
+    return Language(module.language())
+
+
+_BASH = _load_grammar()
 
 
 def parse(source: bytes, limits: Limits) -> Node:
