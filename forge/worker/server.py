@@ -39,7 +39,7 @@ class Installation:
         library = find_spec("structlog")
         libraries = Path(library.origin or "").parents[1] if library else PACKAGE
         # Installing anything changes the libraries' folder, and installing Forge its every file.
-        self._landmarks = [str(libraries), f"{PACKAGE}/core/version.py", *catalog_files()]
+        self._landmarks = [str(libraries), f"{PACKAGE}/version.py", *catalog_files()]
         self._sources = [str(path) for path in Path(PACKAGE).rglob("*.py")]
         self._installed = _versions(self._landmarks)
         self._written = _versions(self._sources)

@@ -318,7 +318,7 @@ def test_a_rebuild_commits_in_batches_and_resumes(monkeypatch):
         with pytest.raises(StoreError, match="being rebuilt"):
             recording.record(Budgets((hurried,)), Request("c"), [])
         with closing(Index(hurried.folder.index_path, writable=False)) as index:
-            assert [at.lines for at in index.select((), ())[1].positions.values()] == [lines]
+            assert [at.lines for at in index.begin().positions.values()] == [lines]
     assert recording.record(Budgets((hurried,)), Request("c"), []).judgement.spend.tokens == 25
 
 

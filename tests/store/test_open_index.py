@@ -21,20 +21,26 @@ pytestmark = pytest.mark.slow
 INDEX = Path(".forge/index.sqlite")
 
 
+@pytest.fixture(autouse=True)
+def frequent_commits(monkeypatch):
+    monkeypatch.setattr("forge.store.local.index.EVENTS_IN_A_COMMIT", 4)
+
+
 def lines_behind():
     with closing(Index(INDEX.absolute(), writable=False)) as index:
-        _, indexed = index.select((), ())
+        indexed = index.begin()
     lines = sum(path.read_bytes().count(b"\n") for path in Path(".forge/timeline").iterdir())
     return lines - sum(position.lines for position in indexed.positions.values())
 
 
 @pytest.fixture
 def budget():
-    """A budget with seven tokens, whose index is still open."""
+    """A budget with seven tokens, of which the index lacks the last two."""
     configure("[daily]\nmax_tokens = 1000")
     budget = Budget("c")
     for number in range(7):
         budget.record(tokens=1, id=str(number))
+    assert lines_behind() == 2
     return budget
 
 
@@ -54,8 +60,8 @@ def test_another_process_may_write_in_between(budget):
     assert daily(budget.record(tokens=1)) == daily(budget.check()) == 108
 
 
-def test_every_write_reaches_the_index(budget):
-    assert [budget.record(tokens=1) and lines_behind() for _ in range(6)] == [0] * 6
+def test_the_index_never_falls_far_behind(budget):
+    assert [budget.record(tokens=1) and lines_behind() for _ in range(6)] == [3, 0, 1, 2, 3, 0]
 
 
 def test_a_policy_edit_holds_at_once(budget):

@@ -249,7 +249,7 @@ def own_copy(tmp_path, monkeypatch):
     return site
 
 
-@pytest.mark.parametrize("changed", ["forge/core/version.py", "genai_prices/data.py"])
+@pytest.mark.parametrize("changed", ["forge/version.py", "genai_prices/data.py"])
 def test_an_upgrade_under_a_running_worker_is_noticed_at_once(own_copy, changed):
     old = start_worker()
     assert traced(RECORD).served
