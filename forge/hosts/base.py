@@ -6,7 +6,7 @@ spent, from log files, from a database or from the hook's payload itself.
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -123,6 +123,8 @@ class Logged(NamedTuple):
     final: bool = False
     #: The folder in which the session worked, if the host says.
     folder: object = None
+    #: The git branch that was checked out there, if the host says.
+    branch: object = None
 
 
 class Baseline(NamedTuple):
@@ -202,6 +204,18 @@ class UsageSource(ABC):
     @abstractmethod
     def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[LogChunk]:
         """Yield all the spend in a file, except the tool calls that hooks have counted."""
+
+    def first_responses(self, path: Path, since: str) -> Iterable[Logged]:
+        """Return the response with which each session in a file began.
+
+        To save time, a source may leave out the sessions that have spent nothing `since`.
+        """
+        first: dict[str, Logged] = {}
+        for chunk in self.read_history(path, lambda session: None):
+            for item in chunk.items:
+                if item.response:
+                    first.setdefault(str(item.session), item)
+        return first.values()
 
 
 class Host(ABC):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -237,6 +238,11 @@ class LogFiles(UsageSource):
                 yield LogChunk(items, reached - reported)
                 items, reported = [], reached
         yield LogChunk(items, os.stat(log.stored).st_size - reported, list(reader.damaged))
+
+    def first_responses(self, path: Path, since: str) -> Iterable[Logged]:
+        """Read a log only as far as its first response that is no copy."""
+        items = (item for _, item in LogReader(self._format, path).read(finished=True))
+        return list(islice((item for item in items if item.response and not item.copied), 1))
 
 
 class _LiveReading:

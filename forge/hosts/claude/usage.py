@@ -44,6 +44,7 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
             "agent": agent,
             "copied": _is_copy(row, state),
             "folder": row.get("cwd"),
+            "branch": row.get("gitBranch"),
         }
         yield from _response(row, origin, state)
         yield from _tool_calls(row, origin, state)

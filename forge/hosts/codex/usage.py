@@ -41,6 +41,7 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
         agent=thread.id if thread.is_subagent else None,
         copied=is_copy(row, thread, state),
         folder=thread.folder or state.get("folder"),
+        branch=state.get("branch"),
     )
     if payload.get("type") == "token_count":
         yield from _response_in_totals(payload, item, state, path)
@@ -59,6 +60,7 @@ def _take_header(header: Row, state: State) -> None:
     if "thread" in state:
         return
     state["thread"] = list(thread_of(header))
+    state["branch"] = text_of(meta.get("git"), "branch")
     version = str(meta.get("cli_version")).split(".")[:2]
     if all(map(str.isdecimal, version)) and [*map(int, version)] >= _FIRST_WITH_RECORDS:
         state["has_records"] = True

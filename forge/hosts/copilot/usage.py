@@ -4,7 +4,7 @@ Past tool calls are only in its logs, which an import reads too.
 """
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +44,12 @@ _CREDITS_PER_DOLLAR = 100
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _RESPONSES = f"""
 SELECT used.id AS number, session_id, agent_id, model, {", ".join(_TOKENS)},
-    total_nano_aiu, duration_ms, used.created_at, cwd
+    total_nano_aiu, duration_ms, used.created_at, sessions.*
 FROM {USAGE_TABLE} AS used LEFT JOIN sessions ON sessions.id = session_id
 """
+_FIRST_RESPONSES = f"""{_RESPONSES} WHERE used.id IN (
+    SELECT min(id) FROM {USAGE_TABLE} GROUP BY session_id HAVING max(created_at) >= ?
+)"""
 
 
 class CopilotUsage(UsageSource):
@@ -94,6 +97,14 @@ class CopilotUsage(UsageSource):
         with databases.opened(path, HOST.title) as database:
             rows = database.execute(f"{_RESPONSES} ORDER BY used.id")
             yield from databases.chunks(rows, _item, path)
+
+    def first_responses(self, path: Path, since: str) -> Iterable[Logged]:
+        """Return the first response of each session in a database that has spent since a day."""
+        if path.suffix == ".jsonl":
+            return ()
+        with databases.opened(path, HOST.title) as database:
+            rows = database.execute(_FIRST_RESPONSES, [since[:10]])
+            return [item for chunk in databases.chunks(rows, _item, path) for item in chunk.items]
 
 
 def _number_call(call: HookCall, origin: str, sightings: dict[str, Any]) -> dict[str, str]:
@@ -144,15 +155,16 @@ def _item(row: sqlite3.Row) -> Logged:
     billed = -(-count(figures, "total_nano_aiu") // _CREDITS_PER_DOLLAR) or None
     response = Response(str(row["model"] or UNKNOWN_MODEL), usage, reported_usd_nanos=billed)
     where = clock.restamp(row["created_at"]), row["session_id"], row["agent_id"]
-    return Logged(_key(row), *where, response, final=True, folder=row["cwd"])
+    folder, branch = row["cwd"], figures.get("branch")
+    return Logged(_key(row), *where, response, final=True, folder=folder, branch=branch)
 
 
 def _logged_call(row: Row, state: State, path: Path) -> Iterator[Logged]:
     """Yield the tool call in one row of a log, unless a fork has copied it."""
     kind, data = row["type"], row.get("data")
     if kind == "session.start":
-        folder = text_of(row["data"].get("context"), "cwd")
-        state.update(session=text_of(data, "sessionId"), folder=folder)
+        folder, branch = (text_of(row["data"].get("context"), name) for name in ("cwd", "branch"))
+        state.update(session=text_of(data, "sessionId"), folder=folder, branch=branch)
     elif kind == "session.usage_record" and not row.get("agentId"):
         # The calls that follow, a subagent's too, belong to the session that paid for this.
         state["payer"] = text_of(row["data"]["usage"].get("accounting"), "sourceSessionId")
@@ -160,7 +172,8 @@ def _logged_call(row: Row, state: State, path: Path) -> Iterator[Logged]:
         # A gateway may repeat its call ids, but Copilot makes a row's id itself.
         where = row.get("timestamp"), state.get("session"), text_of(row, "agentId")
         tool = text_of(data, "toolName") or "unknown"
-        yield Logged(tool_key(row["id"]), *where, tool=tool, folder=state.get("folder"))
+        folder, branch = state.get("folder"), state.get("branch")
+        yield Logged(tool_key(row["id"]), *where, tool=tool, folder=folder, branch=branch)
 
 
 _LOGS = LogFiles(LogFormat(_logged_call, lambda context: ()))
