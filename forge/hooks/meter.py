@@ -26,7 +26,7 @@ LOG_WAIT_SECONDS = 1.0
 _LOG_POLL_SECONDS = 0.01
 #: A breaker's trip takes this among a call's event ids. Its tool calls count up from 0.
 _TRIP_NUMBER = 0xFFFF
-_NO_USAGE = (
+NO_USAGE = (
     "this session keeps no log that Forge can read, so its tokens and dollars are not counted. "
     "Only tool calls are"
 )
@@ -119,7 +119,7 @@ class Meter:
     def _must_wait(self, news: _News) -> bool:
         reading = news.reading
         # A new session's log is often yet to come, so Forge waits for a missing one once.
-        may_come = reading.reports_usage or _NO_USAGE not in self._session.state.notices
+        may_come = reading.reports_usage or NO_USAGE not in self._session.state.notices
         return news.tracker.awaits_log and bool(self._call.logs) and reading.complete and may_come
 
     def _change(self) -> str:
@@ -130,7 +130,7 @@ class Meter:
         budgets, session = self._budgets, self._session
         request = request._replace(session=session.name, announced_in=session.state.announced_in)
         if not news.reading.reports_usage:
-            self._context.note(_NO_USAGE)
+            self._context.note(NO_USAGE)
         announcements = self._announcements(request, news)
         is_waiting = any(each.undelivered() for each in budgets.all)
         if news.entries or any(announcements.values()) or is_waiting:
