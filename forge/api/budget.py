@@ -14,6 +14,7 @@ from forge.core.spend import Spend
 from forge.core.text import shown
 from forge.metering import background
 from forge.metering.account import Account
+from forge.metering.tool_calls import credit_of
 from forge.project.changes import current_change
 from forge.project.roots import find_project, project_at
 
@@ -42,8 +43,9 @@ class Budget(Recorder[Verdict]):
         project = find_project(context) if root is None else project_at(root, "root", context)
         change = current_change(project, context, change, "change")
         names = labels(actor=actor, session=session)
+        credit = credit_of(os.getpid(), project.root, change, *names.items())
         self._account = Account(
-            project, change, overrides, names, Context.of_process, budget_exceeded
+            project, change, overrides, names, Context.of_process, budget_exceeded, credit
         )
 
     @property
@@ -99,10 +101,11 @@ class Budget(Recorder[Verdict]):
         """
         if tokens is None and usd is None and tool_calls is None:
             raise InputError("there is nothing to reserve: give tokens, usd or tool_calls")
+        calls = 0 if tool_calls is None else parse_count(tool_calls, "tool_calls")
         amount = Spend(
             0 if tokens is None else parse_count(tokens, "tokens"),
             0 if usd is None else parse_usd(usd, "usd"),
-            0 if tool_calls is None else parse_count(tool_calls, "tool_calls"),
+            self._account.credit.beyond(calls),
         )
         return Reservation(self._account, amount, _seconds(ttl, "ttl", least=0.001))
 
@@ -122,7 +125,7 @@ class Budget(Recorder[Verdict]):
         return verdict_of(self._account.require())
 
     def _store(self, entry: Entry) -> Verdict:
-        return verdict_of(self._account.record(self._account.open(), entry))
+        return verdict_of(self._account.report(entry))
 
 
 def _seconds(value: object, name: str, *, least: float) -> float:

@@ -159,7 +159,7 @@ class Reservation:
         self._held = result
 
     def _record(self, entry: Entry) -> Verdict:
-        judged = self._account.record(self._account.open(), entry, self._held)
+        judged = self._account.report(entry, self._held)
         self._held = None
         return verdict_of(judged)
 

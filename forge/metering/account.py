@@ -11,6 +11,7 @@ from forge.budget.record import record
 from forge.core.context import Context, Notes
 from forge.core.entries import Entry
 from forge.core.verdict import Judgement
+from forge.metering.tool_calls import ToolCallCredit
 from forge.policy.layers import Overrides
 from forge.project.roots import Project, with_trusted_policy
 
@@ -33,6 +34,7 @@ class Account(NamedTuple):
     new_context: Callable[[], Context]
     #: Makes the error that stops the caller, from a judgement and an explanation that may be empty.
     stop_error: Callable[[Judged, str], Exception]
+    credit: ToolCallCredit
 
     def open(self) -> Budgets:
         """Read the policy afresh, and return the budgets that apply."""
@@ -60,6 +62,10 @@ class Account(NamedTuple):
         entry = entry._replace(labels=self.labels | entry.labels)
         request = self._request(entry.labels)._replace(ends_hold=ending.id if ending else None)
         return Judged(record(budgets, request, [entry]).judgement, budgets.context.notes)
+
+    def report(self, entry: Entry, ending: Held | None = None) -> Judged:
+        """Store what the program itself reports."""
+        return self.record(self.open(), self.credit.deduct(entry), ending)
 
     def reserve(self, budgets: Budgets, amount_in: AmountFunction, ttl: float) -> Held | Refusal:
         """Set an amount aside for `ttl` seconds, or say why it does not fit."""

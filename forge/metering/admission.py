@@ -253,7 +253,7 @@ class MeteredCall:
             self._meter.learn(self.estimate.endpoint.model, self.reply.fields.get("id"), response)
         cause = "unreported" if self.reply.is_final or self.reply.is_over else "interrupted"
         names = {} if is_exact else {"usage_estimated": cause}
-        return Entry(new_id(), names, usd_nanos=None, response=response)
+        return Entry(new_id(), names, 0, None, self.reply.tool_calls, response)
 
     def _under_priced_name(self, entry: Entry, budgets: Budgets) -> Entry:
         """Let `[prices]` for the name that was asked for apply, if the reply gives another name."""

@@ -1,6 +1,6 @@
 """Follows a reply in each API, to learn its usage, or to estimate it if that never arrives."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,12 +15,17 @@ from forge.usage.responses import read_response
 _NOT_OUTPUT = frozenset(
     ["type", "role", "id", "signature", "thoughtSignature", "inlineData", "data"]
 )
+#: How the type of a block or an item ends if it calls a tool, whoever is to run that.
+_CALL_ENDINGS = ("tool_use", "_call")
 
 
 class ReplyReader:
     """What has been seen of one reply. This class itself follows replies that are not streamed."""
 
-    def __init__(self, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, headers: Mapping[str, str], on_tool_calls: Callable[[int], object] = lambda _: None
+    ) -> None:
+        """`on_tool_calls` is told of new calls at once, since a caller may act on half a stream."""
         #: The fields that decide the price, in the form that a whole reply has.
         self.fields: dict[str, Any] = {}
         #: Whether the usage in `fields` is the provider's last word.
@@ -29,13 +34,20 @@ class ReplyReader:
         self.is_over = False
         self.has_error = False
         self.output_bytes = 0
-        self._headers = headers
+        self._headers, self._on_tool_calls = headers, on_tool_calls
+        self._calls: set[Hashable] = set()
+
+    @property
+    def tool_calls(self) -> int:
+        """The number of tool calls that the reply has made so far."""
+        return len(self._calls)
 
     def see_whole(self, body: Body) -> None:
         """Take a reply that was not streamed."""
         self.fields, self.is_final, self.has_error = dict(body), True, bool(body.get("error"))
         output = [body.get(name) for name in ("content", "choices", "output", "candidates")]
         self.output_bytes = _text_bytes(output)
+        self._see_lists(body)
 
     def see(self, event: Body) -> None:
         """Take one event of a stream."""
@@ -52,6 +64,21 @@ class ReplyReader:
         seen = min(likely_tokens(self.output_bytes), estimate.size.most_output_tokens)
         usage = response.usage.at_least(Usage(output_tokens=seen))
         return response._replace(usage=usage, passes=(), pass_usd_nanos=()), False
+
+    def _see_calls(self, places: Iterable[Hashable]) -> None:
+        """Count calls by their places in the reply, because a stream names each many times."""
+        before = self.tool_calls
+        self._calls.update(places)
+        self._on_tool_calls(self.tool_calls - before)
+
+    def _see_items(self, placed: Iterable[tuple[Any, Body]]) -> None:
+        self._see_calls(
+            str(place) for place, item in placed if str(item.get("type")).endswith(_CALL_ENDINGS)
+        )
+
+    def _see_lists(self, body: Body) -> None:
+        for name in ("content", "output", "steps", "outputs"):
+            self._see_items(enumerate(items(body, name)))
 
     def _read(self, estimate: CostEstimate) -> Response | None:
         endpoint, fields = estimate.endpoint, dict(self.fields)
@@ -70,8 +97,10 @@ class _MessagesReader(ReplyReader):
     def see(self, event: Body) -> None:
         super().see(event)
         kind = event.get("type")
+        self._see_items([(event.get("index"), part(event, "content_block"))])
         if kind == "message_start":
             self.fields = {**part(event, "message"), "content": []}
+            self._see_lists(part(event, "message"))
         elif kind == "content_block_delta":
             self.output_bytes += _text_bytes(event.get("delta"))
         elif part(event, "content_block").get("type") == "fallback":
@@ -87,13 +116,16 @@ class _MessagesReader(ReplyReader):
 
 
 class _ChatReader(ReplyReader):
-    def __init__(self, headers: Mapping[str, str]) -> None:
-        super().__init__(headers)
-        self._has_finished = False
+    _has_finished = False
+
+    def see_whole(self, body: Body) -> None:
+        super().see_whole(body)
+        self._see_choices(items(body, "choices"), "message")
 
     def see(self, event: Body) -> None:
         super().see(event)
         choices = items(event, "choices")
+        self._see_choices(choices, "delta")
         self.output_bytes += _text_bytes([(c.get("delta"), c.get("text")) for c in choices])
         self._has_finished |= any(choice.get("finish_reason") for choice in choices)
         self.fields |= {name: event[name] for name in ("model", "service_tier") if event.get(name)}
@@ -101,16 +133,29 @@ class _ChatReader(ReplyReader):
             # Some servers put the running totals on every chunk.
             self.fields["usage"], self.is_final = usage, self._has_finished or not choices
 
+    def _see_choices(self, choices: list[Body], field: str) -> None:
+        """A call's first piece names its tool. Some gateways give all calls one index or one id."""
+        for choice in choices:
+            message = part(choice, field)
+            calls = [*items(message, "tool_calls"), {"function": message.get("function_call")}]
+            self._see_calls(
+                repr((choice.get("index"), call.get("index", place), call.get("id")))
+                for place, call in enumerate(calls)
+                if part(call, "function").get("name") or part(call, "custom").get("name")
+            )
+
 
 class _ResponsesReader(ReplyReader):
     def see(self, event: Body) -> None:
         super().see(event)
         kind = event.get("type")
+        self._see_items([(event.get("output_index"), part(event, "item"))])
         if isinstance(event.get("delta"), str):
             self.output_bytes += _text_bytes(event["delta"])
         if kind in ("response.completed", "response.incomplete", "response.failed"):
             self.fields, self.is_final, self.is_over = dict(part(event, "response")), True, True
             self.has_error |= kind == "response.failed"
+            self._see_lists(self.fields)
 
 
 class _GeminiReader(ReplyReader):
@@ -122,6 +167,10 @@ class _GeminiReader(ReplyReader):
         super().see(event)
         candidates = items(event, "candidates")
         self.output_bytes += _text_bytes([each.get("content") for each in candidates])
+        parts = [each for one in candidates for each in items(part(one, "content"), "parts")]
+        # Only the first piece of a streamed call has its name.
+        calls = sum("name" in part(each, "functionCall") or "toolCall" in each for each in parts)
+        self._see_calls(range(self.tool_calls, self.tool_calls + calls))
         self.fields |= {k: event[k] for k in ("modelVersion", "usageMetadata") if event.get(k)}
         grounded = [
             each["groundingMetadata"] for each in candidates if each.get("groundingMetadata")
@@ -136,6 +185,7 @@ class _InteractionsReader(ReplyReader):
     def see(self, event: Body) -> None:
         super().see(event)
         self.output_bytes += _text_bytes(event.get("delta"))
+        self._see_items((event.get("index"), part(event, name)) for name in ("step", "content"))
         self.fields |= part(event, "interaction")
         if event.get("event_type") in ("interaction.completed", "interaction.complete"):
             self.is_final = self.is_over = True
@@ -151,9 +201,11 @@ _READERS: dict[Api, type[ReplyReader]] = {
 }
 
 
-def reply_reader(api: Api, headers: Mapping[str, str]) -> ReplyReader:
+def reply_reader(
+    api: Api, headers: Mapping[str, str], on_tool_calls: Callable[[int], object]
+) -> ReplyReader:
     """Return what follows a reply in one API."""
-    return _READERS[api](headers)
+    return _READERS[api](headers, on_tool_calls)
 
 
 def _text_bytes(value: object) -> int:

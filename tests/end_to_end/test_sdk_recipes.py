@@ -22,7 +22,8 @@ SONNET_NANOS, GPT_5_NANOS = 1_536_000, 1_015_000
 CASES = {
     "client.messages.create": (SONNET_NANOS, "[reply]", None),
     "pydantic_ai": (SONNET_NANOS, "agent.run_sync('Hi').new_messages()[1:]", None),
-    "langchain": (SONNET_NANOS, "[model.invoke('Hi')]", None),
+    "ChatAnthropic": (SONNET_NANOS, "[model.invoke('Hi')]", None),
+    "ChatOpenAI": (GPT_5_NANOS, "[model.invoke('Hi')]", None),
     "from agents": (GPT_5_NANOS, "Runner.run_sync(agent, 'Hi').raw_responses", "gpt-5"),
 }
 
@@ -33,9 +34,8 @@ def test_every_recipe_has_a_case():
     ]
 
 
-@pytest.mark.parametrize("word", CASES)
-def test_a_recipe_is_metered_agrees_with_record_usage_and_stops(provider, word):
-    (recipe,), (nanos, replies, model) = [each for each in RECIPES if word in each], CASES[word]
+@pytest.fixture
+def run(provider):
     settings = {
         **dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY"), "key"),
         "ANTHROPIC_BASE_URL": provider.url,
@@ -47,6 +47,12 @@ def test_a_recipe_is_metered_agrees_with_record_usage_and_stops(provider, word):
         command, environment = [sys.executable, "-c", program], os.environ | settings
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
 
+    return run
+
+
+@pytest.mark.parametrize("word", CASES)
+def test_a_recipe_is_metered_agrees_with_record_usage_and_stops(provider, run, word):
+    (recipe,), (nanos, replies, model) = [each for each in RECIPES if word in each], CASES[word]
     by_hand = f"for each in {replies}: forge.Budget('by-hand').record_usage(each, model={model!r})"
     done = run(f"{recipe}\n{by_hand}")
     assert done.returncode == 0, done.stderr
@@ -59,3 +65,24 @@ def test_a_recipe_is_metered_agrees_with_record_usage_and_stops(provider, word):
     done = run(recipe)
     assert "BUDGET EXCEEDED" in done.stdout or "\nforge.api.verdicts.BudgetExceeded" in done.stderr
     assert provider.requests == []
+
+
+OTHER_WAYS_TO_CALL = """
+import asyncio, pydantic
+list(model.stream("Hi"))
+model.with_structured_output(pydantic.create_model("Answer", answer=int)).invoke("Hi")
+on_responses = model.model_copy(update={"use_responses_api": True})
+on_responses.invoke("Hi")
+async def main():
+    await model.ainvoke("Hi")
+    [chunk async for chunk in model.astream("Hi")]
+    await on_responses.ainvoke("Hi")
+asyncio.run(main())
+"""
+
+
+def test_every_way_to_call_chat_openai_is_metered(provider, run):
+    done = run(next(each for each in RECIPES if "ChatOpenAI" in each) + OTHER_WAYS_TO_CALL)
+    assert done.returncode == 0, done.stderr
+    assert [event["usd_nanos"] for event in events("record")] == [GPT_5_NANOS] * 7
+    assert len(provider.served) == 7

@@ -104,7 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.stream("application/vnd.amazon.eventstream", [*map(_amazon_frame, events)])
         elif body.get("stream") or ":stream" in path:
             done = [b"data: [DONE]\n\n"] if api is _chat else []
-            self.stream("text/event-stream", [*map(_server_sent, events), *done])
+            self.stream("text/event-stream", [*map(server_sent, events), *done])
         else:
             self.reply(200, whole | (self.step if isinstance(self.step, dict) else {}))
 
@@ -239,7 +239,7 @@ def _without_usage(value):
     return [*map(_without_usage, value)] if isinstance(value, list) else value
 
 
-def _server_sent(event):
+def server_sent(event):
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event, ensure_ascii=False)}\n\n".encode()
 

@@ -6,7 +6,7 @@ from importlib import import_module
 import pytest
 
 from tests.support import configure
-from tests.support.providers import OUTPUT_TOKENS, PRICES, Provider
+from tests.support.providers import OUTPUT_TOKENS, PRICES, Provider, server_sent
 
 APIS = ["messages", "chat", "responses", "gemini", "interactions"]
 HI = [{"role": "user", "content": "Hi"}]
@@ -35,6 +35,27 @@ def new_client(api, url, is_async=False, retries=0, **options):
     kind = getattr(import_module(sdk), f"Async{name}" if is_async else name)
     url += "" if api == "messages" else "/v1"
     return kind(api_key="key", base_url=url, max_retries=retries, **options)
+
+
+def canned(*replies, package="httpx2"):
+    """An HTTP client with no socket. It gives a dictionary as JSON, and a list as a stream."""
+    httpx, waiting = import_module(package), list(replies)
+
+    def respond(request):
+        reply = waiting.pop(0)
+        if isinstance(reply, dict):
+            return httpx.Response(200, json=reply)
+        headers = {"content-type": "text/event-stream"}
+        return httpx.Response(200, headers=headers, content=map(server_sent, reply))
+
+    return httpx.Client(transport=httpx.MockTransport(respond))
+
+
+def canned_client(api, *replies, url="http://127.0.0.1"):
+    """The SDK's client, whose requests get these replies in turn."""
+    if api in ("gemini", "interactions"):
+        return new_client(api, url, httpx_client=canned(*replies, package="httpx"))
+    return new_client(api, url, http_client=canned(*replies))
 
 
 def ask(api, client, is_async=False, stream=False, limit=OUTPUT_TOKENS, model="m", **options):

@@ -194,7 +194,8 @@ class HttpExchange:
         """Note that the reply has begun, and return whether its body is left to the caller."""
         call.reply = None
         if call.estimate and response.is_success:
-            call.reply = reply_reader(call.estimate.endpoint.api, response.headers)
+            api, credit = call.estimate.endpoint.api, self._meter.account.credit
+            call.reply = reply_reader(api, response.headers, credit.add)
             return _is_stream(call, response)
         return not (self._hides_usage and response.status_code in (400, 422))
 
