@@ -79,9 +79,10 @@ class Meter:
             elif entry := tracker.take_logged(item):
                 unhooked.append(entry)
         tracker.take_payload(reading.waiting_calls, self._context.attempt)
-        breaker = Breaker(state.habits or {}, call, [each.config for each in self._budgets.all])
+        configs = [each.config for each in self._budgets.all]
+        breaker = Breaker(state.habits or {}, self._host, call, configs)
         breaker.take_results(tracker.results)
-        calls = [entry for tool_call, entry in tracker.new_calls if breaker.admits(tool_call)]
+        calls = [entry for each, entry in tracker.new_calls if breaker.admits(each, entry.id)]
         # A call that has already run counts, even if the response after it crosses a ceiling.
         responses = collector.take()
         in_order = [*responses, *calls] if call.gates_tool else [*calls, *responses]

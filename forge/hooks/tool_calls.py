@@ -37,6 +37,14 @@ class Tracked(NamedTuple):
     entry_id: str = ""
 
 
+class Ending(NamedTuple):
+    """Says how a tracked call has ended, as far as the host tells."""
+
+    call: Tracked
+    failed: bool | None
+    output: object
+
+
 class Calls(NamedTuple):
     """What a session's state holds about its tool calls."""
 
@@ -60,8 +68,7 @@ class CallTracker:
         self._read_until = dict(self._read_before)
         #: The calls that are new, each with the entry that counts it.
         self.new_calls: list[tuple[ToolCall, Entry]] = []
-        #: The calls that have ended, each with whether it failed.
-        self.results: list[tuple[Tracked, bool]] = []
+        self.results: list[Ending] = []
         #: Whether the log has yet to show the response that asked for the calls of this batch.
         self.awaits_log = False
         self._pending: Tracked | None = None
@@ -83,7 +90,7 @@ class CallTracker:
         is_fresh = ended_at > self._read_before.get(agent, self._read_before[""])
         if is_fresh:
             self._read_until[agent] = max(ended_at, self._read_until.get(agent, ""))
-        if self._end(self._open(key), item.failed):
+        if self._end(self._open(key), item):
             return None
         was_reused = any(each.key == key and each.asked_at is None for each in self._recent)
         item = item._replace(shares_key=is_fresh and may_name_others(key, was_used=was_reused))
@@ -129,7 +136,7 @@ class CallTracker:
     def _take_ended(self, tool_call: ToolCall) -> None:
         if not tool_call.id:
             alike = [e for e in self._recent if not e.ended and e.signature == tool_call.signature]
-            self._end(alike, tool_call.failed)
+            self._end(alike, tool_call)
             return
         key = label(tool_key(tool_call.id))
         is_logged = key in self._mentions
@@ -137,25 +144,24 @@ class CallTracker:
             self._mentions.remove(key)
         own = [each for each in self._open(key) if each.agent == self._call.agent]
         own.sort(key=lambda each: each.signature != tool_call.signature)
-        if not self._end(own, tool_call.failed):
+        if not self._end(own, tool_call):
             earlier = [each.signature for each in self._recent if each.key == key]
             if tool_call.signature in earlier and not is_logged:
                 return  # Another scope's hook has already reported this batch.
             # No hook asked about this call, because it was invalid.
             tracked = self._count(tool_call, key, "new" if earlier else "key")
             self._recent.append(tracked)
-            self._end([tracked], tool_call.failed)
+            self._end([tracked], tool_call)
         self.awaits_log |= self._call.awaits_log and not is_logged
 
     def _open(self, key: str) -> list[Tracked]:
         return [each for each in self._recent if each.key == key and not each.ended]
 
-    def _end(self, candidates: Sequence[Tracked], failed: bool | None) -> bool:
+    def _end(self, candidates: Sequence[Tracked], ended: ToolCall | Logged) -> bool:
         """Mark the first candidate as ended, and return whether there was one."""
         for tracked in candidates[:1]:
             self._recent[self._recent.index(tracked)] = tracked._replace(ended=True)
-            if failed is not None:
-                self.results.append((tracked, failed))
+            self.results.append(Ending(tracked, ended.failed, ended.output))
         return bool(candidates)
 
     def _count(self, tool_call: ToolCall, key: str | None, identity: Identity) -> Tracked:

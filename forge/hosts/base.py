@@ -45,10 +45,14 @@ class ToolCall(NamedTuple):
     edits: tuple[str, ...] = ()
     #: What `call_signature` returns for it. This is equal for calls with the same input.
     signature: str = ""
+    #: The same without the call's caption. This is equal for calls that do the same.
+    action: str = ""
     #: When the host asked about it. With no id, this shows that two hooks mean the same call.
     asked_at: str | None = None
     #: Whether it failed. This is None if it has yet to run, or if the host does not say.
     failed: bool | None = None
+    #: What it gave, less what the host itself changes each time. Only a checksum is ever kept.
+    output: object = None
 
 
 class HookCall(NamedTuple):
@@ -116,6 +120,8 @@ class Logged(NamedTuple):
     ended: bool = False
     #: Whether a call that ended has failed. It is None if the host does not say.
     failed: bool | None = None
+    #: What a call that ended gave, as `ToolCall.output` has it.
+    output: object = None
     #: Whether other items may have the same key, so that it takes `timestamp` to tell them apart.
     #: `identity.py` sets it.
     shares_key: bool = False
@@ -233,6 +239,8 @@ class Host(ABC):
     kept_prefix: str = ""
     #: How long `run` lets it stop by itself, if ending it sooner would lose some usage.
     stopping_seconds: float = 0
+    #: Its tools that wait for other work, and so may be called again and again.
+    waiting_tools: tuple[str, ...] = ()
 
     def sender(self, payload: Payload, context: Context) -> "Host":
         """Return the host that sent a payload, since one host may run the hooks of another."""

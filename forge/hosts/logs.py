@@ -226,6 +226,8 @@ class LogFiles(UsageSource):
         log = reader.log
         items: list[Logged] = []
         for offset, item in reader.read(finished=True):
+            if item.output is not None:  # It may be large, and only the breaker needs it.
+                item = item._replace(output=None)
             # Hooks count a watched session's calls, since some have no id and some were refused.
             baseline = None if item.response else baseline_of(item.session)
             if baseline is None:

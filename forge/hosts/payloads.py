@@ -23,6 +23,7 @@ PLUGIN_FILE = "forge-budget.js"
 
 # These are compiled when they are first used, which most hooks never do.
 _EDITING_TOOLS = r"(?i)write|create|(multi)?edit|(apply_)?patch|str_replace(_editor)?"
+_CAPTION_FIELDS = ("description", "justification")
 _PATH_FIELDS = ("path", "filePath", "file_path")
 _PATCH_FIELDS = ("patchText", "patch", "input", "command")
 
@@ -46,14 +47,23 @@ def basic_tool_call(fields: object, editing_tools: tuple[str, ...]) -> ToolCall:
     arguments = fields.get("tool_input") if isinstance(fields, Mapping) else None
     path = text_of(arguments, "file_path") or text_of(arguments, "notebook_path")
     edits = (path,) if path and name in editing_tools else ()
+    signature = call_signature(name, arguments)
     return ToolCall(
         name,
         id=text_of(fields, "tool_use_id"),
         command=text_of(arguments, "command") or "",
         edits=edits,
-        signature=call_signature(name, arguments),
+        signature=signature,
+        action=_action_without_caption(name, arguments) or signature,
         asked_at=label_of(fields, "timestamp"),
     )
+
+
+def _action_without_caption(name: str, arguments: object) -> str | None:
+    """Only a command or a subagent's task has a caption. Elsewhere a description is content."""
+    if not (isinstance(arguments, Mapping) and arguments.keys() & {"command", "prompt"}):
+        return None
+    return call_signature(name, {k: v for k, v in arguments.items() if k not in _CAPTION_FIELDS})
 
 
 def tool_call_in(payload: Payload) -> ToolCall:

@@ -104,7 +104,7 @@ def results(monkeypatch):
     learned, take_payload = [], CallTracker.take_payload
 
     def spy(tracker, *arguments):
-        learned.append([failed for _, failed in tracker.results])
+        learned.append([each.failed for each in tracker.results if each.failed is not None])
         take_payload(tracker, *arguments)
 
     monkeypatch.setattr(CallTracker, "take_payload", spy)

@@ -102,8 +102,8 @@ class OpenCodeSession(Session):
     def respond(self, tokens, cost=0, model="gpt-4.1"):
         self.store(model, type="step-finish", tokens={"input": tokens}, cost=cost)
 
-    def end_tool(self, call_id, exit_code):
-        state = {"status": "completed", "metadata": {"exit": exit_code}}
+    def end_tool(self, call_id, exit_code, output=None):
+        state = {"status": "completed", "metadata": {"exit": exit_code}, "output": output}
         self.store("gpt-4.1", type="tool", tool="bash", callID=call_id, state=state)
 
     def store(self, model, **part):
@@ -126,8 +126,9 @@ class PiSession(Session):
         usage = {"input": tokens, "cost": {"total": cost, **more}}
         self.store(role="assistant", model=model, responseId="same", usage=usage)
 
-    def end_tool(self, call_id, exit_code):
-        self.store(role="toolResult", toolCallId=call_id, toolName="bash", isError=exit_code != 0)
+    def end_tool(self, call_id, exit_code, output=None):
+        result = {"isError": exit_code != 0, "content": [{"type": "text", "text": output}]}
+        self.store(role="toolResult", toolCallId=call_id, toolName="bash", **result)
 
     def store(self, **message):
         if not self.path.exists():

@@ -23,6 +23,7 @@ class ClaudeCode(Host):
     title = "Claude Code"
     tool_event = "PreToolUse"
     project_variable = "CLAUDE_PROJECT_DIR"
+    waiting_tools = ("TaskOutput", "BashOutput", "Monitor", "ScheduleWakeup", "ReadNotifications")
 
     def sender(self, payload: Payload, context: Context) -> Host:
         """Return Copilot CLI if it is running these hooks, and otherwise Claude Code."""
@@ -95,8 +96,9 @@ def user_folder(context: Context) -> Path:
 
 
 def _ended_call(fields: object) -> ToolCall:
-    response = text_of(fields, "tool_response") or ""
-    return payloads.basic_tool_call(fields, ())._replace(failed=bool(_FAILURE.match(response)))
+    output = fields.get("tool_response") if isinstance(fields, Mapping) else None
+    failed = isinstance(output, str) and bool(_FAILURE.match(output))
+    return payloads.basic_tool_call(fields, ())._replace(failed=failed, output=output)
 
 
 def _disables_hooks(path: str | None) -> bool:

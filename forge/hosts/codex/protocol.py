@@ -29,6 +29,7 @@ class Codex(Host):
     name = "codex"
     title = "Codex"
     tool_event = "PreToolUse"
+    waiting_tools = ("write_stdin", "wait", "wait_agent", "sleep")
 
     def read_call(self, payload: Payload, context: Context) -> HookCall | None:
         """Translate a payload, and say what Forge may do at its event."""

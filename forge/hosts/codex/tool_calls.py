@@ -73,7 +73,7 @@ def _begin(row: Row, item: Logged, calls: list[_OpenCall], recent: State) -> Ite
         return
     # Hooks would take this call for an open one with its id, so that one is given up on.
     for running in [call for call in calls if call["key"] == key and call["process"]]:
-        yield _end(running, None, item, calls)
+        yield _end(running, None, None, item, calls)
     if call_id:  # The hook of a call with no id has no key under which the call could end.
         writes_to = _process_named(payload.get("arguments")) if name == "write_stdin" else None
         calls.append(
@@ -90,17 +90,18 @@ def _take_output(payload: Row, item: Logged, calls: list[_OpenCall]) -> Iterator
     if call is None:
         return
     runs_command = call["tool"] == _SHELL or call["writes_to"]
-    exit_code, process = _outcome(output) if runs_command else (None, None)
+    exit_code, process, shown = _outcome(output) if runs_command else (None, None, output)
     if call["tool"] == _SHELL and process and not call["has_ended"]:
         call["process"] = process
         return
     calls.remove(call)
     if call["writes_to"] and exit_code is not None:
         for command in [each for each in calls if each["process"] == call["writes_to"]]:
-            yield _end(command, exit_code, item, calls)
+            # Only its last words are here. With their heading, they read like no other result.
+            yield _end(command, exit_code, output, item, calls)
     is_refusal = exit_code is None and process is None and was_refused(output)
     if not call["has_ended"] and not is_refusal:
-        yield _end(call, exit_code if call["tool"] == _SHELL else None, item, calls)
+        yield _end(call, exit_code if call["tool"] == _SHELL else None, shown, item, calls)
 
 
 def _take_completion(completion: Row, item: Logged, calls: list[_OpenCall]) -> Iterator[Logged]:
@@ -109,39 +110,47 @@ def _take_completion(completion: Row, item: Logged, calls: list[_OpenCall]) -> I
     key, is_command = _key(call_id), kind == "CommandExecution"
     has_run = is_command and completion.get("status") != "declined"
     exit_code = completion.get("exit_code") if has_run else None
+    output = completion.get("aggregated_output") if is_command else completion.get("result")
     own = [call for call in calls if call["key"] == key]
     if own:
         commands = [call for call in own if call["tool"] == _SHELL and not call["has_ended"]]
         process = text_of(completion, "process_id")
         matching = [call for call in commands if not process or call["process"] in (None, process)]
         if is_command and matching:
-            yield _end(matching[0], exit_code, item, calls)
+            yield _end(matching[0], exit_code, output, item, calls)
     elif call_id.startswith(_SCRIPTED_ID_PREFIX):
         tool = _SCRIPTED_TOOLS.get(kind, kind)
-        yield item._replace(key=key, tool=tool, ended=True, failed=_has_failed(exit_code))
+        failed = _has_failed(exit_code)
+        yield item._replace(key=key, tool=tool, ended=True, failed=failed, output=output)
 
 
-def _end(call: _OpenCall, exit_code: object, item: Logged, calls: list[_OpenCall]) -> Logged:
+def _end(
+    call: _OpenCall, exit_code: object, output: object, item: Logged, calls: list[_OpenCall]
+) -> Logged:
     """Return the item that ends a call. The call is kept for as long as its output is to come."""
     call["has_ended"] = True
     if call["process"]:
         calls.remove(call)
     failed = _has_failed(exit_code)
-    return item._replace(key=call["key"], tool=call["tool"], ended=True, failed=failed)
+    return item._replace(
+        key=call["key"], tool=call["tool"], ended=True, failed=failed, output=output
+    )
 
 
-def _outcome(output: object) -> tuple[int | None, str | None]:
-    """Return the exit code, and the process still running, that a command's output reports."""
+def _outcome(output: object) -> tuple[int | None, str | None, object]:
+    """Return a command's exit code, the process that is still running, and what it has shown."""
     if isinstance(output, list):
         output = text_of(output[0], "text") if output else ""
     text = text_of(output, "content") or str(output)
     if text.startswith("{"):  # The oldest versions wrap the output in JSON.
         with suppress(ValueError, TypeError, LookupError):
-            return int(parse_json(text.encode())["metadata"]["exit_code"]), None
+            fields = parse_json(text.encode())
+            return int(fields["metadata"]["exit_code"]), None, fields.get("output")
     # What follows the heading is the command's own, and may say anything.
-    heading = text.partition("Output:")[0]
+    heading, mark, shown = text.partition("Output:")
     exited, running = _EXIT_CODE.search(heading), _STILL_RUNNING.search(heading)
-    return int(exited[1]) if exited else None, running[1] if running else None
+    shown = shown.removeprefix("\n") if mark else text
+    return int(exited[1]) if exited else None, running[1] if running else None, shown
 
 
 def _process_named(arguments: object) -> str | None:

@@ -21,6 +21,7 @@ from forge.hosts.base import (
     Host,
     Payload,
     Reply,
+    ToolCall,
     label_of,
     text_of,
 )
@@ -34,6 +35,7 @@ DATABASE, USAGE_TABLE, LOG_FOLDER = "session-store.db", "assistant_usage_events"
 #: So Forge puts this in the place of a command, and refuses that. If it runs, it does no harm.
 STAND_IN = f"sh -c 'echo Forge refused this command. {ESCALATE}. >&2; exit 1'"
 _FAILURE = re.compile(r"exit code -?[1-9]\d*>")
+_SHELL_ID = re.compile(r"<shellId: \S+")
 _SETTLING_EVENTS = ("SessionStart", "Stop", "SessionEnd")
 
 
@@ -43,6 +45,7 @@ class CopilotCli(Host):
     name = "copilot"
     title = "Copilot CLI"
     tool_event = "PreToolUse"
+    waiting_tools = ("read_bash", "read_powershell", "read_agent", "list_bash", "list_agents")
 
     def read_call(self, payload: Payload, context: Context) -> HookCall | None:
         """Translate a payload, and say what Forge may do at its event."""
@@ -58,10 +61,8 @@ class CopilotCli(Host):
                 return None
             return call._replace(tool_calls=(tool_call,), gates_tool=True, can_stop=True)
         if call.event in ("PostToolUse", "PostToolUseFailure"):
-            result = text_of(payload.get("tool_result"), "text_result_for_llm") or ""
             is_result = call.event == "PostToolUse"
-            failed = not is_result or bool(_FAILURE.search(result[-200:]))
-            ended = payloads.tool_call_in(payload)._replace(id=None, failed=failed)
+            ended = _ended_call(payload, is_result=is_result)
             return call._replace(tool_calls=(ended,), can_tell_model=is_result)
         if call.event == "UserPromptSubmit":
             woken = (text_of(payload, "prompt") or "").startswith("<system_notification>")
@@ -112,6 +113,13 @@ def settings_files(project: Project, context: Context) -> list[Path]:
 def hook_origin(context: Context) -> str:
     """Return the folder of the hook that is running, or "" if it is one of Claude Code's."""
     return context.env.get("COPILOT_HOOK_DIR", "")
+
+
+def _ended_call(payload: Payload, *, is_result: bool) -> ToolCall:
+    text = text_of(payload.get("tool_result"), "text_result_for_llm") or text_of(payload, "error")
+    failed = not is_result or bool(text and _FAILURE.search(text[-200:]))
+    output = text and _SHELL_ID.sub("", text)
+    return payloads.tool_call_in(payload)._replace(id=None, failed=failed, output=output)
 
 
 def _session_of_agent(agent: str, context: Context) -> str:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from forge.core.context import Context
 from forge.hosts import payloads
-from forge.hosts.base import Answer, HookCall, Host, Payload, Reply, ToolCall, text_of
+from forge.hosts.base import Answer, HookCall, Host, Payload, Reply, ToolCall
 from forge.project.roots import Project
 
 _FAILURE = re.compile(r"(?m)^Exit Code: -?[1-9]")
+_PROCESS_GROUP = re.compile(r"Process Group PGID: \d+")
 _EDITING_TOOLS = ("write_file", "replace")
 
 
@@ -21,6 +22,7 @@ class GeminiCli(Host):
     tool_event = "BeforeTool"
     project_variable = "GEMINI_PROJECT_DIR"
     kept_prefix = "GEMINI_CLI_"
+    waiting_tools = ("read_background_output", "list_background_processes")
 
     def read_call(self, payload: Payload, context: Context) -> HookCall | None:
         """Translate a payload, and say what Forge may do at its event."""
@@ -60,9 +62,11 @@ class GeminiCli(Host):
 
 def _ended_call(payload: Payload) -> ToolCall:
     response = payload.get("tool_response")
-    has_error = isinstance(response, dict) and bool(response.get("error"))
-    failed = has_error or bool(_FAILURE.search(text_of(response, "llmContent") or ""))
-    return payloads.basic_tool_call(payload, ())._replace(failed=failed)
+    fields = response if isinstance(response, dict) else {}
+    output, failed = fields.get("llmContent"), bool(fields.get("error"))
+    if isinstance(output, str):
+        output, failed = _PROCESS_GROUP.sub("", output), failed or bool(_FAILURE.search(output))
+    return payloads.basic_tool_call(payload, ())._replace(failed=failed, output=output)
 
 
 def user_folder(context: Context) -> Path:

@@ -47,6 +47,8 @@ SELECT part.rowid AS number, part.id, part.session_id, top, folder,
         part.data, '$.type', '$.tokens', '$.cost', '$.tool', '$.callID',
         '$.state.status', '$.state.error', '$.state.metadata.exit', '$.state.time.end'
     ) END AS fields,
+    CASE WHEN :since AND json_valid(part.data)
+        THEN json_extract(part.data, '$.state.output') END AS output,
     CASE WHEN json_valid(message.data)
         THEN json_extract(message.data, '$.modelID', '$.providerID') END AS model
 FROM family
@@ -131,11 +133,12 @@ def _item(row: sqlite3.Row) -> Logged:
         call = item._replace(key=tool_key(call_id or row["id"]), tool=tool or "unknown")
         # A command that was ended for taking too long has no exit code.
         failed = status == "error" or (tool == "bash" and exit_code != 0)
-        return marked(call._replace(ended=not was_refused(error), failed=failed))
+        output = error or row["output"]
+        return marked(call._replace(ended=not was_refused(error), failed=failed, output=output))
     model, provider = (name if isinstance(name, str) else None for name in json.loads(row["model"]))
     cache = tokens.get("cache") or {}
-    output = count(tokens, "output") + count(tokens, "reasoning")
-    usage = Usage(count(tokens, "input"), output, count(cache, "read"), count(cache, "write"))
+    written = count(tokens, "output") + count(tokens, "reasoning")
+    usage = Usage(count(tokens, "input"), written, count(cache, "read"), count(cache, "write"))
     response = Response(
         model or UNKNOWN_MODEL, usage, reported_usd_nanos=host_cost(cost), provider=provider
     )

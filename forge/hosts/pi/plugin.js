@@ -11,12 +11,17 @@ function messageOf(context) {
   process.env[PARENT_VARIABLE] = session;
   const message = { session_id: session, agent_id: session === own ? null : own, cwd: context.cwd };
   if (log) return { ...message, transcript_path: log };
-  return { ...message, rows: sessions.getEntries().map(withoutConversation) };
+  const rows = sessions.getEntries();
+  const lastReply = rows.findLastIndex((row) => row.message?.role === "assistant");
+  return { ...message, rows: rows.map((row, at) => withoutConversation(row, at > lastReply)) };
 }
 
 /** Return a row of a session that has no log, less all that Forge does not need to count it. */
-function withoutConversation({ type, id, timestamp, provider, model, modelId, usage, message }) {
-  const content = message?.isError ? message.content : undefined;
+function withoutConversation(row, isRecent) {
+  const { type, id, timestamp, provider, model, modelId, usage, message } = row;
+  // The breaker compares the results of the latest tools.
+  const isNeeded = message?.isError || (isRecent && message?.role === "toolResult");
+  const content = isNeeded ? message.content : undefined;
   const brief = message && { ...message, content, details: undefined, sections: undefined };
   return { type, id, timestamp, provider, model, modelId, usage, message: brief };
 }

@@ -63,9 +63,9 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
         yield item._replace(response=_response(fields, state), final=True)
     if fields.get("role") == "toolResult":
         key, failed = tool_key(fields["toolCallId"] or key), bool(fields.get("isError"))
-        ended = not (failed and was_refused(fields.get("content")))
-        tool = text_of(fields, "toolName") or "unknown"
-        yield marked(item._replace(key=key, tool=tool, ended=ended, failed=failed))
+        tool, output = text_of(fields, "toolName") or "unknown", fields.get("content")
+        ended = not (failed and was_refused(output))
+        yield marked(item._replace(key=key, tool=tool, ended=ended, failed=failed, output=output))
 
 
 def _model(fields: Row) -> str | None:
