@@ -6,7 +6,7 @@ spent, from log files, from a database or from the hook's payload itself.
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -210,6 +210,12 @@ class UsageSource(ABC):
     @abstractmethod
     def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[LogChunk]:
         """Yield all the spend in a file, except the tool calls that hooks have counted."""
+
+    def read_sessions(
+        self, path: Path, baseline_of: BaselineLookup, sessions: Collection[str]
+    ) -> Iterator[LogChunk]:
+        """Yield what `read_history` does. To save time, a source may leave out other sessions."""
+        return self.read_history(path, baseline_of)
 
     def first_responses(self, path: Path, since: str) -> Iterable[Logged]:
         """Return the response with which each session in a file began.

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -52,7 +52,7 @@ SELECT part.rowid AS number, part.id, part.session_id, top, folder,
     CASE WHEN json_valid(message.data)
         THEN json_extract(message.data, '$.modelID', '$.providerID') END AS model
 FROM family
-CROSS JOIN part ON part.session_id = family.id
+CROSS JOIN part ON {parts}
 CROSS JOIN message ON message.id = part.message_id
 WHERE part.time_updated >= :since AND message.time_created >= began AND CASE
     WHEN NOT json_valid(part.data) THEN 1
@@ -63,9 +63,19 @@ WHERE part.time_updated >= :since AND message.time_created >= began AND CASE
 END
 ORDER BY part.time_updated, part.rowid
 """
-_OF_ONE_SESSION = _PARTS.format(tops="id = :session")
-_OF_ALL_SESSIONS = _PARTS.format(
-    tops="parent_id IS NULL OR parent_id NOT IN (SELECT id FROM session)"
+_TOPS = "(parent_id IS NULL OR parent_id NOT IN (SELECT id FROM session))"
+_ALL = "part.session_id = family.id"
+_OF_ONE_SESSION = _PARTS.format(tops="id = :session", parts=_ALL)
+_OF_ALL_SESSIONS = _PARTS.format(tops=_TOPS, parts=_ALL)
+_OF_SOME_SESSIONS = _PARTS.format(tops="id IN (SELECT value FROM json_each(:names))", parts=_ALL)
+_FIRST_RESPONSES = _PARTS.format(
+    tops=f"{_TOPS} AND id IN (SELECT session_id FROM message WHERE time_created >= :active)",
+    parts="""part.rowid = (
+        SELECT step.rowid FROM part AS step CROSS JOIN message AS own ON own.id = step.message_id
+        WHERE step.session_id = family.id AND own.time_created >= began AND CASE
+            WHEN json_valid(step.data) THEN json_extract(step.data, '$.type') = 'step-finish' END
+        ORDER BY step.rowid LIMIT 1
+    )""",
 )
 
 
@@ -107,15 +117,33 @@ class OpenCodeUsage(UsageSource):
 
     def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[LogChunk]:
         """Yield all the spend in a database, except the tool calls that hooks have counted."""
+        return _history(path, _OF_ALL_SESSIONS, baseline_of)
 
-        def is_uncounted(item: Logged) -> bool:
-            baseline = None if item.response else baseline_of(item.session)
-            return baseline is None or str(item.timestamp) < baseline.started_at
+    def read_sessions(
+        self, path: Path, baseline_of: BaselineLookup, sessions: Collection[str]
+    ) -> Iterator[LogChunk]:
+        """Read only some sessions, since one database holds them all."""
+        return _history(path, _OF_SOME_SESSIONS, baseline_of, names=json.dumps([*sessions]))
 
-        with databases.opened(path, HOST.title) as database:
-            rows = database.execute(_OF_ALL_SESSIONS, {"since": 0})
-            for chunk in databases.chunks(rows, _item, path):
-                yield chunk._replace(items=list(filter(is_uncounted, chunk.items)))
+    def first_responses(self, path: Path, since: str) -> Iterable[Logged]:
+        """Return the first response of each session that has lately begun a message."""
+        # A response is stored when its tools end, which may be long after its message began.
+        active = (datetime.fromisoformat(since) - timedelta(days=1)).timestamp() * 1000
+        chunks = _history(path, _FIRST_RESPONSES, lambda session: None, active=active)
+        return [item for chunk in chunks for item in chunk.items]
+
+
+def _history(
+    path: Path, query: str, baseline_of: BaselineLookup, **values: object
+) -> Iterator[LogChunk]:
+    def is_uncounted(item: Logged) -> bool:
+        baseline = None if item.response else baseline_of(item.session)
+        return baseline is None or str(item.timestamp) < baseline.started_at
+
+    with databases.opened(path, HOST.title) as database:
+        rows = database.execute(query, {"since": 0, **values})
+        for chunk in databases.chunks(rows, _item, path):
+            yield chunk._replace(items=list(filter(is_uncounted, chunk.items)))
 
 
 def _has_session(database: sqlite3.Connection, session: str) -> bool:
