@@ -124,8 +124,8 @@ class Budget(Recorder[Verdict]):
         background.catch_up()
         return verdict_of(self._account.require())
 
-    def _store(self, entry: Entry) -> Verdict:
-        return verdict_of(self._account.report(entry))
+    def _store(self, entries: list[Entry]) -> Verdict:
+        return verdict_of(self._account.report(entries))
 
 
 def _seconds(value: object, name: str, *, least: float) -> float:

@@ -16,7 +16,7 @@ from forge.core.entries import Entry
 from forge.core.errors import InputError, StoreError
 from forge.core.spend import Spend
 from forge.metering import background
-from forge.metering.account import Account
+from forge.metering.account import Account, is_reserving
 
 Count = int | str
 Dollars = Decimal | int | float | str
@@ -45,7 +45,7 @@ class Recorder(ABC, Generic[Result]):
         """
         amounts = {"tokens": tokens, "usd": usd, "tool_calls": tool_calls}
         names = {"actor": actor, "session": session, "model": model, "tool": tool, "note": note}
-        return self._store(reported_entry({"id": id, **amounts, **names}, str))
+        return self._store([reported_entry({"id": id, **amounts, **names}, str)])
 
     def record_usage(
         self,
@@ -82,15 +82,15 @@ class Recorder(ABC, Generic[Result]):
         names = {"actor": actor, "session": session, "model": model, "tool": tool, "note": note}
         given = {"id": id, "tool_calls": tool_calls, **kinds, **names}
         if response is not None:
-            from forge.usage.responses import read_response
+            from forge.budget.responses import response_entries
 
-            return self._store(reported_entry(given, str, read_response(response, model)))
+            return self._store(response_entries(response, given, str))
         if all(count is None for count in kinds.values()):
             raise InputError("record_usage needs a response, or a model and its token kinds")
-        return self._store(reported_entry(given, str))
+        return self._store([reported_entry(given, str)])
 
     @abstractmethod
-    def _store(self, entry: Entry) -> Result: ...
+    def _store(self, entries: list[Entry]) -> Result: ...
 
 
 class Hold(Recorder[Result]):
@@ -100,11 +100,11 @@ class Hold(Recorder[Result]):
     and the end of the block waits until it is stored.
     """
 
-    def __init__(self, store: Callable[[Entry], Result]) -> None:
-        self._store_entry = store
+    def __init__(self, store: Callable[[list[Entry]], Result]) -> None:
+        self._store_entries = store
 
-    def _store(self, entry: Entry) -> Result:
-        return self._store_entry(entry)
+    def _store(self, entries: list[Entry]) -> Result:
+        return self._store_entries(entries)
 
 
 class Reservation:
@@ -114,7 +114,7 @@ class Reservation:
         """Take the hold now, unless that would block an event loop."""
         self._account, self._amount, self._ttl_seconds = account, amount, ttl_seconds
         self._held: Held | None = None
-        self._is_used = False
+        self._is_used = self._was_reserving = False
         #: The records that wait in the background, or None outside an `async with` block.
         self._queued: list[Future[Verdict]] | None = None
         if not _is_on_event_loop():
@@ -123,9 +123,11 @@ class Reservation:
     def __enter__(self) -> Hold[Verdict]:
         self._use()
         self._take()
+        is_reserving.set(True)
         return Hold(self._record)
 
     def __exit__(self, *_: object) -> None:
+        is_reserving.set(self._was_reserving)
         self._release()
 
     async def __aenter__(self) -> Hold[None]:
@@ -136,9 +138,11 @@ class Reservation:
             background.submit(self._release)  # A cancelled wait may still get the hold.
             raise
         self._queued = []
+        is_reserving.set(True)
         return Hold(self._queue)
 
     async def __aexit__(self, *_: object) -> None:
+        is_reserving.set(self._was_reserving)
         queued, self._queued = self._queued or [], None
         await _result(background.submit(self._release))
         for record in queued:
@@ -147,7 +151,7 @@ class Reservation:
     def _use(self) -> None:
         if self._is_used:
             raise InputError("a reservation serves one block. Call reserve again for the next")
-        self._is_used = True
+        self._is_used, self._was_reserving = True, is_reserving.get()
 
     def _take(self) -> None:
         if self._held:
@@ -158,16 +162,16 @@ class Reservation:
             raise self._account.refused(budgets, result, "the amount to reserve")
         self._held = result
 
-    def _record(self, entry: Entry) -> Verdict:
-        judged = self._account.report(entry, self._held)
+    def _record(self, entries: list[Entry]) -> Verdict:
+        judged = self._account.report(entries, self._held)
         self._held = None
         return verdict_of(judged)
 
-    def _queue(self, entry: Entry) -> None:
+    def _queue(self, entries: list[Entry]) -> None:
         if self._queued is None:  # The block is over, so nothing would report a failure.
-            self._record(entry)
+            self._record(entries)
         else:
-            self._queued.append(background.submit(partial(self._record, entry)))
+            self._queued.append(background.submit(partial(self._record, entries)))
 
     def _release(self) -> None:
         held, self._held = self._held, None

@@ -70,7 +70,7 @@ class BudgetExceeded(Exception):
 
 
 class UnmeteredWarning(UserWarning):
-    """Warns that a wrapped client has made a call which may cost money and is not counted."""
+    """Warns that a wrapped client has made a call whose cost Forge may not be able to count."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -185,7 +185,7 @@ def decide(
     decision = Decision(reader, totals, now, prefix or "")
     if spans_projects and request.project_name:
         decision.record_fields["project"] = request.project_name
-    if request.may_be_stored:
+    if request.may_be_stored or any(entry.identity == "total" for entry in entries):
         decision.stored_ids = reader.stored_ids([entry.id for entry in entries])
     decision.look_up(entries, budget.price)
     return decision

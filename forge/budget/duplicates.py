@@ -17,6 +17,9 @@ from forge.core.spend import Counted, Spend, updated_usage
 from forge.core.text import shown
 from forge.store.base import Reader
 
+#: How many times one running total can start again from zero, and still be followed.
+_MOST_RESTARTS = 30
+
 
 class Duplicates:
     """Knows what a store has counted under the keys of some entries."""
@@ -31,6 +34,8 @@ class Duplicates:
         """Return the entry with a key that no other spend has."""
         if entry.identity == "key" or "key" not in entry.labels:
             return entry
+        if entry.identity == "total":
+            return entry._replace(labels=entry.labels | {"key": self._key_of_total(entry)})
         key, longer = entry.labels["key"], _longer_key(entry)
         if entry.identity == "new":
             is_first = self._name(entry, key) not in self._seen
@@ -74,6 +79,14 @@ class Duplicates:
                 "Repeat the first record to retry it, or give new spend a new id"
             )
 
+    def _key_of_total(self, entry: Entry) -> str:
+        """A total that has fallen has started again, and goes on under the next key."""
+        keys = _keys_of_total(entry)
+        used = [key for key in keys if self._name(entry, key) in self._seen]
+        if used and not _has_fallen(entry, self._seen[self._name(entry, used[-1])]):
+            return used[-1]
+        return next((key for key in keys if key not in used), _longer_key(entry))
+
     def _has_it_first(self, entry: Entry) -> bool:
         key, spent_at = entry.labels["key"], entry.spent_at or ""
         if events.looks_unique(
@@ -89,6 +102,8 @@ class Duplicates:
         if key := entry.labels.get("key"):
             yield self._name(entry, key)
             yield from self._model_marks(entry)
+            if entry.identity == "total":
+                yield from (self._name(entry, each) for each in _keys_of_total(entry))
             if entry.identity == "time":
                 yield self._name(entry, _longer_key(entry))
                 yield events.time_mark(self._name(entry, key), entry.spent_at or "")
@@ -104,8 +119,19 @@ class Duplicates:
 
 
 def _longer_key(entry: Entry) -> str:
-    ending = entry.id if entry.identity == "new" else entry.spent_at
+    ending = entry.spent_at if entry.identity == "time" else entry.id
     return label(f"{entry.labels['key']}#{ending}")
+
+
+def _keys_of_total(entry: Entry) -> list[str]:
+    return [label(f"{entry.labels['key']}#{restarts}") for restarts in range(_MOST_RESTARTS + 1)]
+
+
+def _has_fallen(entry: Entry, earlier: Counted) -> bool:
+    total = entry.response or Response("", Usage())
+    if any(total.usage):
+        return min(total.usage.minus(earlier.usage)) < 0
+    return (total.reported_usd_nanos or 0) < earlier.spend.usd_nanos
 
 
 #: Gives the usage and the price of each model in a response, the response's own model first.

@@ -9,6 +9,8 @@ Variant = tuple[str, str]
 REPORTED_SOURCE = "reported by the provider"
 #: The kinds of content that may have rates of their own.
 MEDIA = ("audio", "image", "video")
+#: How many tokens of a usage are of each medium, under the names that genai-prices gives them.
+Shares = tuple[tuple[str, int], ...]
 
 
 class Usage(NamedTuple):
@@ -60,8 +62,8 @@ class Response(NamedTuple):
     variant: Variant | None = None
     #: The separately priced (model, usage) passes that add up to `usage`, if there were several.
     passes: tuple[tuple[str, Usage], ...] = ()
-    #: Audio, image and video shares of `usage`, under the names that genai-prices gives them.
-    media: tuple[tuple[str, int], ...] = ()
+    #: The audio, image and video shares of what the response's own model used.
+    media: Shares = ()
     #: What the provider says that the whole response cost.
     reported_usd_nanos: int | None = None
     #: The region that the request was confined to, where that costs extra.
@@ -70,6 +72,9 @@ class Response(NamedTuple):
     provider: str | None = None
     #: Empty, or what each pass is known to have cost. A pass that is not billed has 0.
     pass_usd_nanos: tuple[int | None, ...] = ()
+    #: Empty, or the shares of each pass. Only the pass of an image tool has any.
+    pass_media: tuple[Shares, ...] = ()
+    file_searches: int = 0
 
 
 class Price(NamedTuple):

@@ -1,6 +1,7 @@
 """Binds the budget's operations to one caller's project, change, ceilings and labels."""
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from forge.budget import holds
@@ -14,6 +15,9 @@ from forge.core.verdict import Judgement
 from forge.metering.tool_calls import ToolCallCredit
 from forge.policy.layers import Overrides
 from forge.project.roots import Project, with_trusted_policy
+
+#: Whether the caller is in a `reserve` block, where it records for itself what is not metered.
+is_reserving = ContextVar("forge_is_reserving", default=False)
 
 
 class Judged(NamedTuple):
@@ -57,15 +61,18 @@ class Account(NamedTuple):
         """Return where the budgets would stand if every hold were spent."""
         return holds.standing_with_holds(self.open(), self._request())
 
-    def record(self, budgets: Budgets, entry: Entry, ending: Held | None = None) -> Judged:
+    def record(self, budgets: Budgets, entries: list[Entry], ending: Held | None = None) -> Judged:
         """Store spend, and end a hold in the same step."""
-        entry = entry._replace(labels=self.labels | entry.labels)
-        request = self._request(entry.labels)._replace(ends_hold=ending.id if ending else None)
-        return Judged(record(budgets, request, [entry]).judgement, budgets.context.notes)
+        entries = [entry._replace(labels=self.labels | entry.labels) for entry in entries]
+        request = self._request(entries[0].labels)._replace(ends_hold=ending.id if ending else None)
+        return Judged(record(budgets, request, entries).judgement, budgets.context.notes)
 
-    def report(self, entry: Entry, ending: Held | None = None) -> Judged:
+    def report(self, entries: list[Entry], ending: Held | None = None) -> Judged:
         """Store what the program itself reports."""
-        return self.record(self.open(), self.credit.deduct(entry), ending)
+        # The calls beside a response are those of a reply that no wrapped client saw.
+        if not entries[0].response:
+            entries = [self.credit.deduct(entry) for entry in entries]
+        return self.record(self.open(), entries, ending)
 
     def reserve(self, budgets: Budgets, amount_in: AmountFunction, ttl: float) -> Held | Refusal:
         """Set an amount aside for `ttl` seconds, or say why it does not fit."""

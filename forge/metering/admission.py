@@ -1,120 +1,41 @@
 """Takes a request through the budget: its hold, its wait for room, and its record.
 
-The queue, and a call's private methods, run only on the background thread, so they need no locks.
+A call's private methods run only on the background thread, so they need no locks.
 """
 
-import gc
 import logging
 import os
 import time
-from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from forge.budget.budgets import Budgets
 from forge.budget.holds import Held, Refusal
+from forge.budget.responses import growing
 from forge.core.entries import Entry, label, new_id
 from forge.core.errors import ForgeError, InputError, StoreError, describe
 from forge.core.responses import Response, Usage
 from forge.metering import background
-from forge.metering.account import Account
-from forge.metering.endpoints import metered_endpoint, unmetered_name
+from forge.metering.account import Account, is_reserving
+from forge.metering.endpoints import Endpoint, endpoint_of, name_of
 from forge.metering.estimates import CostEstimate, estimate_of, size_of
 from forge.metering.framing import json_object
-from forge.metering.replies import ReplyReader
+from forge.metering.queue import Waiter, queue_of
+from forge.metering.replies import ReplyReader, reply_reader
 from forge.timeouts import BACKGROUND_SECONDS
 
-#: How often waiting requests look for room that another process has freed.
-_POLL_SECONDS = 0.1
-_POLLS_BEFORE_COLLECTING = 10
 _RENEWALS_PER_TTL = 3
 _MOST_REMEMBERED = 10_000
+#: How long a background response keeps its hold if nobody fetches its end.
+_LONGEST_RUN_SECONDS = 3600
+
+#: The calls whose replies go on in the background, by the process and the reply's id.
+_running: dict[tuple[int, str], "MeteredCall"] = {}
 
 _log = logging.getLogger("forge")
-
-
-class Waiter(NamedTuple):
-    """A request that wants room."""
-
-    #: Tries once, and returns whether the request has its answer.
-    attempt: Callable[[], bool]
-    #: A time on the monotonic clock, after which an attempt always gives an answer.
-    deadline: float
-    tokens: int
-
-
-class AdmissionQueue:
-    """Where a change's requests wait for room. Only the first and the smallest poll the store."""
-
-    def __init__(self) -> None:
-        self._waiters: deque[Waiter] = deque()
-        self._is_polling = False
-        #: How many polls there have been since a request began to wait or a hold ended.
-        self._idle_polls = 0
-        self._unsaved: deque[Callable[[], None]] = deque()
-
-    def join(self, waiter: Waiter) -> None:
-        """Let a request try now, and again until it has an answer."""
-        if not waiter.attempt():
-            self._waiters.append(waiter)
-            self._idle_polls = 0
-            self._keep_polling()
-
-    def wake(self) -> None:
-        """Let waiting requests try again, because a hold has ended."""
-        self._idle_polls = 0
-        if self._waiters:
-            background.submit(self._advance)
-
-    def keep_unsaved(self, record: Callable[[], None]) -> None:
-        """Keep a record that failed. No request is let in until it has been stored."""
-        self._unsaved.append(record)
-
-    def store_unsaved(self) -> None:
-        """Store the records that failed, or raise the fault that still prevents it."""
-        while self._unsaved:
-            try:
-                self._unsaved[0]()
-            except ForgeError as error:
-                if not error.spend_kept:
-                    raise
-            self._unsaved.popleft()
-
-    def _advance(self) -> None:
-        while self._waiters and self._waiters[0].attempt():
-            self._waiters.popleft()
-        while self._waiters:
-            smallest = min(self._waiters, key=lambda each: each.tokens)
-            if smallest is self._waiters[0] or not smallest.attempt():
-                break
-            self._waiters.remove(smallest)
-        now = time.monotonic()
-        self._waiters = deque(w for w in self._waiters if w.deadline > now or not w.attempt())
-
-    def _keep_polling(self) -> None:
-        if self._waiters and not self._is_polling:
-            self._is_polling = True
-            background.later(_POLL_SECONDS, self._poll)
-
-    def _poll(self) -> None:
-        self._is_polling = False
-        self._idle_polls += 1
-        if self._idle_polls == _POLLS_BEFORE_COLLECTING:
-            gc.collect()  # A stream that was dropped unclosed keeps its hold until it is collected.
-        self._advance()
-        self._keep_polling()
-
-
-_queues: WeakValueDictionary[tuple[int, Path, str], AdmissionQueue] = WeakValueDictionary()
-
-
-def _queue_of(account: Account) -> AdmissionQueue:
-    """Return the queue that this process has for a change."""
-    return _queues.setdefault((os.getpid(), account.project.root, account.change), AdmissionQueue())
 
 
 class WrapOptions(NamedTuple):
@@ -129,19 +50,24 @@ class WrapOptions(NamedTuple):
 class MeteredCall:
     """One attempt at a request. Admit it, send it, and then finish it whatever happened."""
 
-    def __init__(self, meter: "ClientMeter", estimate: CostEstimate | None) -> None:
-        """A call without an estimate cannot be metered, and only has the budget checked first."""
-        self.estimate = estimate
+    def __init__(
+        self, meter: "ClientMeter", endpoint: Endpoint, estimate: CostEstimate | None = None
+    ) -> None:
+        """A call without an estimate holds nothing, and counts only if its reply has the usage."""
+        self.endpoint, self.estimate = endpoint, estimate
         #: What has been seen of the reply. With None, the request costs nothing.
         self.reply: ReplyReader | None = None
         self._meter, self._account, self._options = meter, meter.account, meter.options
-        self._queue, self._process = _queue_of(meter.account), os.getpid()
+        self._queue, self._process = queue_of(meter.account), os.getpid()
         self._deadline = time.monotonic() + self._options.wait_seconds
         self._admission: Future[None] = Future()
         self._ending: Future[None] | None = None
         self._held: Held | None = None
         self._entry: Entry | None = None
         self._is_settled = False
+        self._caller_records = endpoint.api == "other" and is_reserving.get()
+        #: The id of the background response that this call starts or fetches.
+        self._background_id: str | None = None
 
     def admit(self) -> None:
         """Return once the request may be sent, or raise the reason why it may not."""
@@ -150,6 +76,14 @@ class MeteredCall:
     async def admit_async(self) -> None:
         """Do the same as `admit` on an event loop."""
         self._conclude(await background.wait_async(*self._join()))
+
+    def begin_reply(self, headers: Mapping[str, str]) -> None:
+        """Start to follow a successful reply, unless it is one that tells Forge nothing."""
+        is_text = any(kind in headers.get("content-type", "") for kind in ("json", "event-stream"))
+        if self.estimate:
+            self.reply = reply_reader(self.endpoint.api, headers, self._account.credit.add)
+        elif is_text and not self._caller_records:
+            self.reply = reply_reader(self.endpoint.api, headers)
 
     def finish(self) -> Future[None]:
         """Have the spend recorded and the hold freed, once. This never blocks."""
@@ -184,6 +118,9 @@ class MeteredCall:
         return True
 
     def _take_hold(self) -> bool:
+        if self.endpoint.fetches:  # What is already paid for is never refused.
+            background.add_duty(self._hand_in)
+            return True
         self._queue.store_unsaved()
         background.add_duty(self._hand_in)
         if not (self.estimate and self._options.reserve):
@@ -201,6 +138,8 @@ class MeteredCall:
         size = self.estimate.size
         advice = f"It allows for {size.most_input_tokens} input and {size.most_output_tokens} "
         advice += "output tokens. A shorter input or a lower output limit may fit."
+        if size.most_input_tokens > size.most_prompt_tokens or self.estimate.other_runs:
+            advice += " So may fewer fallbacks, or a lower max_uses or max_tool_calls."
         what = "the most that this request could cost"
         raise self._account.refused(budgets, result, what, advice)
 
@@ -215,7 +154,7 @@ class MeteredCall:
         if self._is_settled:
             return
         self._is_settled = True
-        held, self._held = self._held, None
+        held = self._hold_to_end()
         try:
             self._store(held)
         except Exception as error:
@@ -230,45 +169,88 @@ class MeteredCall:
             self._queue.wake()
         background.drop_duty(self._hand_in)
 
+    def _hold_to_end(self) -> Held | None:
+        """A background response goes on spending, so its hold lasts until its end is fetched."""
+        reply, ending = self.reply, self
+        fields = reply.fields if reply else {}
+        if self.endpoint.in_background and fields.get("id"):
+            self._background_id = str(fields["id"])
+            if reply and reply.is_running:
+                _running[self._process, self._background_id] = self
+                background.later(_LONGEST_RUN_SECONDS, self._give_up)
+                background.add_duty(self._give_up)
+                return None
+        if reply and reply.is_final and not reply.is_running and (fetched := self.endpoint.fetches):
+            ending = _running.pop((self._process, fetched), self)
+            background.drop_duty(ending._give_up)
+            if ending is not self:  # It is billed as the request that started it.
+                self.endpoint, self._account = ending.endpoint, ending._account
+                self._account.credit.add(reply.tool_calls)
+            if ending is not self or fields.get("background") is True:
+                self._background_id = fetched
+        held, ending._held = ending._held, None
+        return held
+
+    def _give_up(self) -> None:
+        background.drop_duty(self._give_up)
+        if _running.pop((self._process, self._background_id or ""), None):
+            _log.warning(
+                "Forge has counted only the start of the background response %s. "
+                "To count the rest, fetch it through a wrapped client once it has ended",
+                self._background_id,
+            )
+            held, self._held = self._held, None
+            if held:
+                self._account.release(held)
+
     def _store(self, held: Held | None) -> None:
         self._entry = self._entry or self._new_entry()
         if self._entry:
             budgets = self._account.open()
             entry = self._under_priced_name(self._entry, budgets)
             try:
-                self._account.record(budgets, entry, held)
+                self._account.record(budgets, [entry], held)
             except InputError:  # The reply's figures are absurd, so no retry could store them.
-                self._account.record(budgets, self._at_worst(entry), held)
+                self._account.record(budgets, [self._at_worst(entry)], held)
             _log_notes(budgets)
         elif held:
             self._account.release(held)
         background.drop_duty(self._hand_in)
 
     def _new_entry(self) -> Entry | None:
-        if not (self.reply and self.estimate and (spend := self.reply.spend(self.estimate))):
+        reply, endpoint = self.reply, self.endpoint
+        if not reply or (endpoint.fetches and not self._background_id):
+            return None  # Any other reply was counted when it was made.
+        if not (spend := reply.spend(endpoint, self.estimate)):
             return None
         response, is_exact = spend
         response = response._replace(model=label(response.model))
         if is_exact:
-            self._meter.learn(self.estimate.endpoint.model, self.reply.fields.get("id"), response)
-        cause = "unreported" if self.reply.is_final or self.reply.is_over else "interrupted"
+            self._meter.learn(endpoint, reply.fields.get("id"), response)
+        has_ended = (reply.is_final or reply.is_over) and not reply.is_running
+        cause = "unreported" if has_ended else "interrupted"
         names = {} if is_exact else {"usage_estimated": cause}
-        return Entry(new_id(), names, 0, None, self.reply.tool_calls, response)
+        # The end of a background response lists all of its tool calls again.
+        tool_calls = reply.tool_calls if has_ended or not self._background_id else 0
+        entry = Entry(new_id(), names, 0, None, tool_calls, response)
+        return growing(entry, self._background_id) if self._background_id else entry
 
     def _under_priced_name(self, entry: Entry, budgets: Budgets) -> Entry:
         """Let `[prices]` for the name that was asked for apply, if the reply gives another name."""
-        if entry.response and self.estimate and not entry.response.passes:
-            requested, own_price = self.estimate.endpoint.model, budgets.main.pricer.own_price_for
+        if entry.response and not entry.response.passes:
+            requested, own_price = self.endpoint.model, budgets.main.pricer.own_price_for
             if own_price(requested) and not own_price(entry.response.model):
                 return entry._replace(response=entry.response._replace(model=label(requested)))
         return entry
 
     def _at_worst(self, entry: Entry) -> Entry:
-        if not self.estimate:
-            return entry
-        size = self.estimate.size
-        response = self.estimate.as_response(Usage(size.most_input_tokens, size.most_output_tokens))
-        return entry._replace(labels={"usage_estimated": "unreported"}, response=response)
+        response = None
+        if self.estimate:
+            size = self.estimate.size
+            usage = Usage(size.most_input_tokens, size.most_output_tokens)
+            response = self.estimate.as_response(usage)
+        names = entry.labels | {"usage_estimated": "unreported"}
+        return entry._replace(labels=names, response=response)
 
     def _hand_in(self) -> None:
         self._settle()
@@ -294,22 +276,24 @@ class ClientMeter:
         self._served_by: OrderedDict[str, str] = OrderedDict()
         self._reply_tokens: OrderedDict[str, int] = OrderedDict()
 
-    def call_for(self, host: str, path: str, content: bytes) -> MeteredCall | None:
-        """Return the call that a POST makes, or None if it costs nothing."""
+    def call_for(self, method: str, host: str, path: str, content: bytes) -> MeteredCall | None:
+        """Return the call that a request makes, or None if it has nothing to do with spend."""
         body = json_object(content)
-        if endpoint := metered_endpoint(host, path, body):
-            default_output = self.options.default_output_tokens
-            size = size_of(body, endpoint.model, default_output, self._reply_tokens)
-            served_by = self._served_by.get(endpoint.model)
-            return MeteredCall(self, estimate_of(endpoint, size, body, content, served_by))
-        if name := unmetered_name(path, body):
-            self._warn(name)
-            return MeteredCall(self, None)
-        return None
+        if not (endpoint := endpoint_of(method, host, path, body)):
+            return None
+        if endpoint.api == "other":
+            self._warn(name_of(path))
+        if endpoint.api == "other" or endpoint.fetches:
+            return MeteredCall(self, endpoint)
+        default_output = self.options.default_output_tokens
+        size = size_of(body, endpoint, default_output, self._reply_tokens)
+        served_by = self._served_by.get(endpoint.asked_for)
+        estimate = estimate_of(endpoint, size, body, content, served_by, default_output)
+        return MeteredCall(self, endpoint, estimate)
 
-    def learn(self, requested: str, reply_id: object, response: Response) -> None:
+    def learn(self, endpoint: Endpoint, reply_id: object, response: Response) -> None:
         """Remember which model answered and how large its reply was, for later estimates."""
-        self._served_by[requested] = response.model
+        self._served_by[endpoint.asked_for] = response.model
         if isinstance(reply_id, str):
             self._reply_tokens[reply_id] = response.usage.tokens()
         for memory in (self._served_by, self._reply_tokens):

@@ -1,29 +1,32 @@
 """Follows a reply in each API, to learn its usage, or to estimate it if that never arrives."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from forge.core.errors import InputError
 from forge.core.responses import Response, Usage
-from forge.metering.endpoints import Api
+from forge.metering.endpoints import Api, Endpoint
 from forge.metering.estimates import CostEstimate, likely_tokens
 from forge.usage.fields import Body, items, part
+from forge.usage.hosted import with_hosted_tools
 from forge.usage.responses import read_response
 
 #: The fields of a streamed piece that are not the model's output.
 _NOT_OUTPUT = frozenset(
-    ["type", "role", "id", "signature", "thoughtSignature", "inlineData", "data"]
+    ["type", "role", "id", "signature", "thoughtSignature", "inlineData", "data", "result"]
 )
 #: How the type of a block or an item ends if it calls a tool, whoever is to run that.
 _CALL_ENDINGS = ("tool_use", "_call")
+_OF_PROMPT = re.compile("input|prompt|cache", re.IGNORECASE)
 
 
 class ReplyReader:
     """What has been seen of one reply. This class itself follows replies that are not streamed."""
 
     def __init__(
-        self, headers: Mapping[str, str], on_tool_calls: Callable[[int], object] = lambda _: None
+        self, headers: Mapping[str, str], on_tool_calls: Callable[[int], object] | None = None
     ) -> None:
         """`on_tool_calls` is told of new calls at once, since a caller may act on half a stream."""
         #: The fields that decide the price, in the form that a whole reply has.
@@ -53,23 +56,39 @@ class ReplyReader:
         """Take one event of a stream."""
         self.has_error |= bool(event.get("error")) or event.get("type") == "error"
 
-    def spend(self, estimate: CostEstimate) -> tuple[Response, bool] | None:
-        """Return what to record and whether it is exact, or None if the provider refused."""
-        known = self._read(estimate)
-        if known and self.is_final:
+    @property
+    def is_running(self) -> bool:
+        """Whether the provider was still at work on the reply when it last said."""
+        return self.fields.get("status") in ("queued", "in_progress")
+
+    def spend(
+        self, endpoint: Endpoint, estimate: CostEstimate | None
+    ) -> tuple[Response, bool] | None:
+        """Return what to record and whether it is exact, or None if there is nothing to record."""
+        fields = {"tools": [endpoint.image_tool], **self.fields}
+        known = self._read(endpoint, fields)
+        # No request has an empty prompt, so that only means that it was not given.
+        has_prompt = bool(known and known.usage.tokens() > known.usage.output_tokens)
+        if known and self.is_final and not self.is_running and (has_prompt or not estimate):
             return known, True
-        if self.has_error and not self.output_bytes:
+        if not estimate or (self.has_error and not self.output_bytes):
             return None
-        response = known or estimate.as_response(Usage(estimate.size.likely_input_tokens))
         seen = min(likely_tokens(self.output_bytes), estimate.size.most_output_tokens)
-        usage = response.usage.at_least(Usage(output_tokens=seen))
-        return response._replace(usage=usage, passes=(), pass_usd_nanos=()), False
+        least = Usage(0 if has_prompt else estimate.size.likely_input_tokens, seen)
+        if known:
+            usage = known.usage.at_least(least)
+            return known._replace(usage=usage, passes=(), pass_usd_nanos=()), False
+        response = estimate.as_response(least)
+        with suppress(InputError):
+            response = with_hosted_tools(response, fields)
+        return response, False
 
     def _see_calls(self, places: Iterable[Hashable]) -> None:
         """Count calls by their places in the reply, because a stream names each many times."""
         before = self.tool_calls
         self._calls.update(places)
-        self._on_tool_calls(self.tool_calls - before)
+        if self._on_tool_calls:
+            self._on_tool_calls(self.tool_calls - before)
 
     def _see_items(self, placed: Iterable[tuple[Any, Body]]) -> None:
         self._see_calls(
@@ -80,8 +99,7 @@ class ReplyReader:
         for name in ("content", "output", "steps", "outputs"):
             self._see_items(enumerate(items(body, name)))
 
-    def _read(self, estimate: CostEstimate) -> Response | None:
-        endpoint, fields = estimate.endpoint, dict(self.fields)
+    def _read(self, endpoint: Endpoint, fields: dict[str, Any]) -> Response | None:
         if tier := self._headers.get("x-gemini-service-tier"):
             fields["sdk_http_response"] = {"headers": {"x-gemini-service-tier": tier}}
         is_named = fields.get("model") or fields.get("modelVersion")
@@ -89,8 +107,22 @@ class ReplyReader:
         with suppress(InputError):
             response = read_response(fields, model)
             if any(response.usage):  # Some gateways send zeros when they do not know.
-                return response._replace(provider=response.provider or endpoint.provider)
+                provider, geo = response.provider or endpoint.provider, response.geo or endpoint.geo
+                return response._replace(provider=provider, geo=geo)
         return None
+
+    def _see_usage(self, field: str, later: Body) -> None:
+        """Take later figures. If they say nothing new of the prompt, their zeros are only gaps."""
+        earlier = {k: v for k, v in part(self.fields, field).items() if _OF_PROMPT.search(k)}
+        counts = {k: v for k, v in later.items() if type(v) is int and v and _OF_PROMPT.search(k)}
+        is_news = any(earlier.get(name) != tokens for name, tokens in counts.items())
+        self.fields[field] = {**later, **({} if is_news else earlier)}
+
+
+class _OtherReader(ReplyReader):
+    def see(self, event: Body) -> None:
+        if event.get("usage"):
+            self.fields, self.is_final = dict(event), True
 
 
 class _MessagesReader(ReplyReader):
@@ -107,11 +139,9 @@ class _MessagesReader(ReplyReader):
             self.fields.setdefault("content", []).append(event["content_block"])
         elif kind == "message_delta":
             later = {k: v for k, v in part(event, "usage").items() if v is not None}
-            self.fields |= {
-                **part(event, "delta"),
-                "usage": {**part(self.fields, "usage"), **later},
-            }
-            self.is_final = bool(later)
+            self.fields |= part(event, "delta")
+            self._see_usage("usage", {**part(self.fields, "usage"), **later})
+            self.is_final = bool(later.get("output_tokens") if self.output_bytes else later)
         self.is_over = kind == "message_stop"
 
 
@@ -129,9 +159,11 @@ class _ChatReader(ReplyReader):
         self.output_bytes += _text_bytes([(c.get("delta"), c.get("text")) for c in choices])
         self._has_finished |= any(choice.get("finish_reason") for choice in choices)
         self.fields |= {name: event[name] for name in ("model", "service_tier") if event.get(name)}
-        if usage := event.get("usage") or part(event, "x_groq").get("usage"):
-            # Some servers put the running totals on every chunk.
-            self.fields["usage"], self.is_final = usage, self._has_finished or not choices
+        usage = part(event, "usage") or part(event, "x_groq", "usage")
+        # Some servers put the running totals on every chunk, or zeros on the last.
+        if any(type(tokens) is int and tokens for tokens in usage.values()):
+            self._see_usage("usage", usage)
+            self.is_final = self._has_finished or not choices
 
     def _see_choices(self, choices: list[Body], field: str) -> None:
         """A call's first piece names its tool. Some gateways give all calls one index or one id."""
@@ -152,6 +184,9 @@ class _ResponsesReader(ReplyReader):
         self._see_items([(event.get("output_index"), part(event, "item"))])
         if isinstance(event.get("delta"), str):
             self.output_bytes += _text_bytes(event["delta"])
+        if kind == "response.output_item.done":
+            self.fields["output"] = [*items(self.fields, "output"), part(event, "item")]
+        self.fields |= part(event, "response")
         if kind in ("response.completed", "response.incomplete", "response.failed"):
             self.fields, self.is_final, self.is_over = dict(part(event, "response")), True, True
             self.has_error |= kind == "response.failed"
@@ -171,7 +206,10 @@ class _GeminiReader(ReplyReader):
         # Only the first piece of a streamed call has its name.
         calls = sum("name" in part(each, "functionCall") or "toolCall" in each for each in parts)
         self._see_calls(range(self.tool_calls, self.tool_calls + calls))
-        self.fields |= {k: event[k] for k in ("modelVersion", "usageMetadata") if event.get(k)}
+        if event.get("modelVersion"):
+            self.fields["modelVersion"] = event["modelVersion"]
+        if usage := part(event, "usageMetadata"):
+            self._see_usage("usageMetadata", usage)
         grounded = [
             each["groundingMetadata"] for each in candidates if each.get("groundingMetadata")
         ]
@@ -188,6 +226,7 @@ class _InteractionsReader(ReplyReader):
         self._see_items((event.get("index"), part(event, name)) for name in ("step", "content"))
         self.fields |= part(event, "interaction")
         if event.get("event_type") in ("interaction.completed", "interaction.complete"):
+            self.fields["status"] = part(event, "interaction").get("status")
             self.is_final = self.is_over = True
 
 
@@ -198,11 +237,12 @@ _READERS: dict[Api, type[ReplyReader]] = {
     "embeddings": ReplyReader,
     "gemini": _GeminiReader,
     "interactions": _InteractionsReader,
+    "other": _OtherReader,
 }
 
 
 def reply_reader(
-    api: Api, headers: Mapping[str, str], on_tool_calls: Callable[[int], object]
+    api: Api, headers: Mapping[str, str], on_tool_calls: Callable[[int], object] | None = None
 ) -> ReplyReader:
     """Return what follows a reply in one API."""
     return _READERS[api](headers, on_tool_calls)

@@ -29,8 +29,6 @@ class ToolCallCredit:
 
     def deduct(self, entry: Entry) -> Entry:
         """Return the program's report without the calls that are already counted."""
-        if entry.response:  # Its calls are those of a reply that no wrapped client saw.
-            return entry
         key = entry.labels.get("key", "")
         with self._lock:
             taken = min(entry.tool_calls, self._taken.get(key, self._calls))

@@ -1,6 +1,7 @@
 """Reads rates out of genai-prices. That import takes 200 ms, so callers cache what this finds."""
 
 import math
+import re
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from fractions import Fraction
@@ -18,7 +19,7 @@ from genai_prices.types import (
 
 from forge.core.amounts import NANOS_PER_USD
 from forge.core.responses import Variant
-from forge.pricing.listings import Listing, find_listing, makers_listing
+from forge.pricing.listings import Listing, find_listing, is_offered_free, makers_listing
 from forge.pricing.rates import (
     FEE_KINDS,
     TOKEN_KINDS,
@@ -37,6 +38,7 @@ from forge.usage.counts import (
     FAST_TIER,
     FLEX,
     PRIORITY,
+    REGIONAL_ADDRESS,
     SURCHARGED_GEO,
     ULTRAFAST,
 )
@@ -60,8 +62,14 @@ PUBLISHED_PERCENT: dict[str, dict[Variant, int]] = {
 
 #: The usual percentages, which make an estimate where a provider has published none.
 USUAL_PERCENT = {FAST_MODE: 200, BATCH: 50, FLEX: 50, PRIORITY: 200, FAST_TIER: 200, ULTRAFAST: 600}
-#: What the surcharged region costs, on top of any variant.
+#: What a region costs, on top of any variant.
 _GEO_PERCENT = 110
+#: The entries that are older than their providers' surcharge for a regional address.
+_SAME_IN_EVERY_REGION = re.compile(
+    r"(ft:|chat)?gpt-([34]|5(\.[123])?(-|$)|image-(1|latest)|oss|audio(-mini)?$)"
+    r"|o\d|codex-mini|computer-use|text-|babbage|davinci"
+    r"|claude-(3|4|(opus|sonnet)-4(-[01])?$)|gemini-((live-)?[12]\.|embedding-001)"
+)
 
 _CENT = NANOS_PER_USD // 100
 #: For a model of no known family. It is dearer than nearly any, so that an estimate errs high.
@@ -81,6 +89,8 @@ _UNKNOWN_MODEL = flat_tariff(
 @lru_cache(maxsize=256)
 def look_up(service: Service) -> Schedule:
     """Return the list prices of a service for all dates, or an estimate if it is not listed."""
+    if is_offered_free(service.model, service.provider):
+        return constant_schedule(flat_tariff({}, "listed as free by the provider"))
     listing = find_listing(service.model, service.provider)
     if listing is None:
         tariff = _UNKNOWN_MODEL
@@ -88,14 +98,17 @@ def look_up(service: Service) -> Schedule:
             tariff = _at_usual_percent(tariff, service.variant)
         return constant_schedule(_in_region(tariff, service.geo))
     maker = makers_listing(service.model) if service.variant else None
+    # A Bedrock id names its region, and its price already allows for that.
+    geo = None if listing.sheet == "aws" else service.geo
+    if geo == REGIONAL_ADDRESS and _SAME_IN_EVERY_REGION.match(listing.model.id):
+        geo = None
     days, times = _turning_points([listing.model, maker.model] if maker else [listing.model])
 
     def tariff_at(stamp: str) -> Tariff:
         tariff = _tariff(listing, maker, service.variant, datetime.fromisoformat(stamp))
         if listing.percent != 100:
             tariff = _scaled(tariff, Fraction(listing.percent, 100), "the region")
-        # A Bedrock id names its region, and its price already allows for that.
-        return tariff if listing.sheet == "aws" else _in_region(tariff, service.geo)
+        return _in_region(tariff, geo)
 
     return sampled_schedule(days, times, tariff_at)
 
@@ -166,9 +179,10 @@ def _at_usual_percent(standard: Tariff, variant: Variant) -> Tariff:
 
 
 def _in_region(tariff: Tariff, geo: str | None) -> Tariff:
-    if geo != SURCHARGED_GEO:
+    if geo not in (SURCHARGED_GEO, REGIONAL_ADDRESS):
         return tariff
-    return _scaled(tariff, Fraction(_GEO_PERCENT, 100), f"inference_geo {geo}")
+    reason = f"inference_geo {geo}" if geo == SURCHARGED_GEO else "the region"
+    return _scaled(tariff, Fraction(_GEO_PERCENT, 100), reason)
 
 
 def _scaled(tariff: Tariff, factor: Fraction, reason: str) -> Tariff:

@@ -35,9 +35,13 @@ _SELF_HOSTED = {
 _AT_MAKERS_PRICE = ("azure", "google", "openrouter")
 #: Through any other gateway, an entry with no prices only means that they are not known.
 _FREE_SHEETS = ("github-copilot", "openrouter")
+#: How the providers that mark their free models write those ids. The list lacks many of them.
+_OFFERED_FREE = re.compile(
+    r"opencode(-zen)?/(big-pickle|grok-code|[^/]+-free)|(openrouter|kilo)/(.+:free|(.+/)?free)"
+)
 _GEMINI_API = ("gemini", "google-gla", "google_genai", "models")
 #: Some models of these makers, such as embeddings, have names that do not give the maker away.
-_MAKERS_OF_PLAIN_NAMES = ("openai", "google")
+_MAKERS_OF_PLAIN_NAMES = ("openai", "google", "perplexity")
 
 _AZURE_DATA_ZONE_PERCENT = 110
 _BEDROCK_REGIONAL_PERCENT = 110
@@ -72,13 +76,19 @@ def find_listing(model: str, provider: str | None = None) -> Listing | None:
     if sheet == "aws" or _BEDROCK_ID.fullmatch(parts[-1]):
         listing = _on_bedrock(parts[-1])
     elif sheet:
-        listing = _on_gateway(sheet, parts)
+        listing = _on_gateway(sheet, parts, provider_is_certain)
     else:
         listing = _from_maker(parts[-1]) or _stand_in(parts[-1])
     if listing and _is_free(listing.model):
         offered = len(parts) == 1 or sheet in _FREE_SHEETS or parts[0] in _GEMINI_API
         return listing if offered and not _SELF_HOSTED.intersection(parts) else None
     return _as_estimate(listing) if _SELF_HOSTED.intersection(parts) else listing
+
+
+def is_offered_free(model: str, provider: str | None) -> bool:
+    """Return whether the provider, which the id may name instead, calls this model free."""
+    name = model if provider in (None, *_PROTOCOLS) else f"{provider}/{model}"
+    return bool(_OFFERED_FREE.fullmatch(re.sub(r"^([\w-]+):", r"\1/", name.lower())))
 
 
 def makers_listing(model: str) -> Listing | None:
@@ -142,10 +152,12 @@ def _sheet_of(parts: list[str], *, may_be_openrouter: bool) -> str | None:
     return "google" if "@" in parts[-1] else None  # only Vertex AI writes model@date
 
 
-def _on_gateway(sheet: str, parts: list[str]) -> Listing | None:
+def _on_gateway(sheet: str, parts: list[str], provider_is_certain: bool) -> Listing | None:
     names = ["/".join(parts[index:]) for index in range(len(parts))]
     unrouted = [_ROUTING_ENDING.sub("", name) for name in names]
-    listing = _on_sheet(sheet, [name for each in names for name in _spellings(each)])
+    # Perplexity's `sonar` is not its `perplexity/sonar`, so the id as it was given comes first.
+    in_order = [*names[1:], names[0]] if provider_is_certain else names
+    listing = _on_sheet(sheet, [name for each in in_order for name in _spellings(each)])
     if not listing:
         maker = _from_maker(parts[-1])
         same_price = maker and (sheet in _AT_MAKERS_PRICE or maker.sheet == sheet)

@@ -11,6 +11,7 @@ from forge.core.responses import (
     REPORTED_SOURCE,
     Price,
     Response,
+    Shares,
     Usage,
     Variant,
     total_usage,
@@ -36,9 +37,11 @@ class Pass(NamedTuple):
 
     model: str
     usage: Usage
-    media: tuple[tuple[str, int], ...] = ()
+    media: Shares = ()
     #: What it is known to have cost. It is 0 for a pass that is not billed.
     usd_nanos: int | None = None
+    variant: Variant | None = None
+    file_searches: int = 0
 
 
 class Pricer:
@@ -70,7 +73,7 @@ class Pricer:
             return Price(response.reported_usd_nanos, REPORTED_SOURCE)
         schedule = self._schedule(response.model, response.variant, response.geo, response.provider)
         tariff = schedule.at(spent_at)
-        cost = tariff.cost_nanos(response.usage, response.media)
+        cost = tariff.cost_nanos(response.usage, response.media, response.file_searches)
         return Price(cost, tariff.source, tariff.estimated)
 
     def price_by_model(self, response: Response, spent_at: str) -> list[tuple[str, Usage, Price]]:
@@ -104,7 +107,7 @@ class Pricer:
         """Return the most nano-dollars that a request of at most this size can cost.
 
         The bound is tighter for a request that cannot write to the cache, or cannot ask for the
-        long cache lifetime. `media` allows for audio, image and video rates. Fees for web
+        long cache lifetime. `media` allows for audio, image and video rates. Fees for
         searches are left out. A request takes time, so the day's dearest hour is assumed.
         """
         input_kinds, output_kinds = ["input", "cache_read"], ["output"]
@@ -142,7 +145,7 @@ class Pricer:
         passes = _passes_of(response)
         # One turn at the lock for all models, so that no other process has to import as well.
         self._cache.load(
-            Service(each.model, response.variant, response.geo, response.provider)
+            Service(each.model, each.variant, response.geo, response.provider)
             for each in passes
             if each.usd_nanos is None and not self.own_price_for(each.model)
         )
@@ -161,9 +164,11 @@ class Pricer:
         alone = response._replace(
             model=one.model,
             usage=one.usage,
+            variant=one.variant,
             passes=(),
             media=one.media,
             reported_usd_nanos=one.usd_nanos,
+            file_searches=one.file_searches,
         )
         return self.price(alone, spent_at)
 
@@ -212,8 +217,11 @@ def _passes_of(response: Response) -> list[Pass]:
     takes up the difference.
     """
     listed = [
-        Pass(model, usage, usd_nanos=cost)
-        for (model, usage), cost in zip_longest(response.passes, response.pass_usd_nanos)
+        # An image tool's model does not share the response's service tier.
+        Pass(model, usage, media or (), cost, None if media else response.variant)
+        for (model, usage), cost, media in zip_longest(
+            response.passes, response.pass_usd_nanos, response.pass_media
+        )
     ]
     own: list[Pass] = []
     others: list[Pass] = []
@@ -223,8 +231,9 @@ def _passes_of(response: Response) -> list[Pass]:
         left = left.minus(fitted.usage)
         (own if each.model == response.model else others).append(fitted)
     if any(left) or not own:
-        own.append(Pass(response.model, left))
-    return [own[0]._replace(media=response.media), *own[1:], *others]
+        own.append(Pass(response.model, left, variant=response.variant))
+    first = own[0]._replace(media=response.media, file_searches=response.file_searches)
+    return [first, *own[1:], *others]
 
 
 def _split_cost(total: int, weights: list[int]) -> list[int]:

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from forge.core.amounts import NANOS_PER_USD
-from forge.core.responses import MEDIA, Usage, Variant
+from forge.core.responses import MEDIA, Shares, Usage, Variant
 
 _UNITS_PER_RATE = 10**6
-#: Providers list $10 for a thousand searches. Like every rate, this is for a million.
-_USUAL_SEARCH_RATE = 10_000 * NANOS_PER_USD
+#: A thousand searches cost $10 on the web, and $2.50 in files. Every rate is for a million.
+_USUAL_FEES = {"web_searches": 10_000 * NANOS_PER_USD, "storage_searches": 2500 * NANOS_PER_USD}
 
 
 class Rates(NamedTuple):
@@ -30,6 +30,7 @@ class Rates(NamedTuple):
     cache_video_read: int
     output_video: int
     web_searches: int
+    storage_searches: int
     requests: int
 
     def scaled(self, numerator: int, denominator: int) -> "Rates":
@@ -47,14 +48,14 @@ class Rates(NamedTuple):
         return self._replace(**changed)
 
 
-FEE_KINDS = ("web_searches", "requests")
+FEE_KINDS = (*_USUAL_FEES, "requests")
 TOKEN_KINDS = tuple(kind for kind in Rates._fields if kind not in FEE_KINDS)
 
 
 def filled_rates(given: Mapping[str, int]) -> Rates:
     """Return complete rates, where a kind with no rate costs what the kind it belongs to does."""
-    rates = {"input": 0, "output": 0, "requests": 0, **given}
-    rates.setdefault("web_searches", _USUAL_SEARCH_RATE if any(given.values()) else 0)
+    rates = dict.fromkeys(("input", "output", *FEE_KINDS), 0)
+    rates |= {**_USUAL_FEES, **given} if any(given.values()) else {}
     rates.setdefault("cache_read", rates["input"])
     rates.setdefault("cache_write", rates["input"])
     rates.setdefault("cache_write_1h", rates["cache_write"])
@@ -73,7 +74,7 @@ class Tariff(NamedTuple):
     source: str
     estimated: bool = False
 
-    def cost_nanos(self, usage: Usage, media: tuple[tuple[str, int], ...] = ()) -> int:
+    def cost_nanos(self, usage: Usage, media: Shares = (), file_searches: int = 0) -> int:
         """Return the cost of one request, rounded up to a whole nano-dollar."""
         fresh, output, cache_read, cache_write, cache_write_1h, searches = usage
         rates = self.tiers[0][1]
@@ -87,6 +88,7 @@ class Tariff(NamedTuple):
             + (cache_write - cache_write_1h) * rates.cache_write
             + cache_write_1h * rates.cache_write_1h
             + searches * rates.web_searches
+            + file_searches * rates.storage_searches
             + rates.requests
         )
         if media:

@@ -124,6 +124,7 @@ def _response(stored: Any) -> Response:
         passes=tuple((name, Usage(*kinds)) for name, kinds in response.passes),
         media=tuple((name, count) for name, count in response.media),
         pass_usd_nanos=tuple(response.pass_usd_nanos),
+        pass_media=tuple(tuple((name, n) for name, n in each) for each in response.pass_media),
     )
 
 

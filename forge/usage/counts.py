@@ -35,6 +35,8 @@ TIERS_BY_NAME = {
 
 #: The one value of Anthropic's `inference_geo` that costs extra.
 SURCHARGED_GEO = "us"
+#: The `geo` of a request that went to a provider's regional address.
+REGIONAL_ADDRESS = "regional"
 
 _SAMPLING_PASSES = ("message", "fallback_message")
 #: Anthropic bills a refusal that comes before any output only in these categories.

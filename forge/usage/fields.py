@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any
 
+from forge.core.responses import Shares
 from forge.usage.counts import count
 
 Body = Mapping[str, Any]
@@ -71,7 +72,7 @@ def first_count(body: Body, *paths: str) -> int:
     return 0
 
 
-def media_shares(counts: Mapping[str, int]) -> tuple[tuple[str, int], ...]:
+def media_shares(counts: Mapping[str, int]) -> Shares:
     """Return the counts that are above zero, in the form of `Response.media`."""
     return tuple((name, tokens) for name, tokens in counts.items() if tokens)
 

@@ -12,7 +12,8 @@ from forge.usage.counts import (
     reported_cost,
 )
 from forge.usage.fields import Body, Unreadable, first_count, items, media_shares, part
-from forge.usage.providers import read_openai, searches_in, usage_with_cache
+from forge.usage.hosted import with_hosted_tools
+from forge.usage.providers import read_openai, usage_with_cache
 
 #: What pydantic-ai calls a medium's shares of the usage.
 _SHARE_NAMES = ("input_{}_tokens", "cache_{}_read_tokens", "output_{}_tokens")
@@ -31,9 +32,8 @@ def read_claude_agent(body: Body) -> Response:
 
     The cost is the SDK's, because the totals no longer show the size of each request.
     """
-    by_model = part(body, "model_usage") or part(body, "modelUsage")
-    if by_model:
-        response = _from_models(by_model)
+    if by_model(body):
+        response = _from_models(by_model(body))
     elif "usage" in body:
         response = anthropic_response("", {**body["usage"], "iterations": None})
     else:
@@ -47,10 +47,15 @@ def read_claude_agent(body: Body) -> Response:
     return response._replace(reported_usd_nanos=cost)
 
 
-def _from_models(by_model: Body) -> Response:
-    costs = {model: nanos_of(part(by_model, model).get("costUSD")) or None for model in by_model}
-    models = sorted(by_model, key=lambda model: -(costs[model] or 0))
-    passes = tuple((model, _model_usage(part(by_model, model))) for model in models)
+def by_model(result: Body) -> Body:
+    """Return a result's figures for each model, which Python and TypeScript name differently."""
+    return part(result, "model_usage") or part(result, "modelUsage")
+
+
+def _from_models(figures: Body) -> Response:
+    costs = {model: nanos_of(part(figures, model).get("costUSD")) or None for model in figures}
+    models = sorted(figures, key=lambda model: -(costs[model] or 0))
+    passes = tuple((model, _model_usage(part(figures, model))) for model in models)
     usage = total_usage(kinds for _, kinds in passes)
     if len(passes) == 1:
         return Response(models[0], usage)
@@ -191,14 +196,16 @@ def _from_usage_metadata(
         long,
     )
     results = sum(block.get("type") == "web_search_tool_result" for block in content)
-    usage = usage._replace(web_searches=results + searches_in(content))
+    usage = usage._replace(web_searches=results)
     tier = metadata.get("service_tier") or next((each for each in _TIERS if each in details), None)
     variant, geo = anthropic_variant_and_geo(metadata)
     media = {
         "input_audio_tokens": count(details, "audio"),
         "output_audio_tokens": count(part(figures, "output_token_details"), "audio"),
     }
-    return Response(model, usage, variant or openai_variant(tier), (), media_shares(media), geo=geo)
+    variant = variant or openai_variant(tier)
+    response = Response(model, usage, variant, (), media_shares(media), geo=geo)
+    return with_hosted_tools(response, {**metadata, "output": content})
 
 
 def _detail(details: Body, name: str) -> int:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from forge.core.responses import MEDIA, Response, Usage
+from forge.core.responses import MEDIA, Response, Shares, Usage
 from forge.usage.counts import (
     anthropic_response,
     anthropic_variant_and_geo,
@@ -13,6 +13,7 @@ from forge.usage.counts import (
     reported_cost,
 )
 from forge.usage.fields import Body, Unreadable, first_count, items, media_shares, part
+from forge.usage.hosted import with_hosted_tools
 
 _ANTHROPIC_CACHE_FIELDS = (
     "cache_creation",
@@ -135,10 +136,10 @@ def read_openai(body: Body) -> Response:
     figures = dict(body["usage"])
     figures["in"] = next(filter(None, (part(figures, name) for name in _INPUT_DETAILS)), {})
     figures["out"] = next(filter(None, (part(figures, name) for name in _OUTPUT_DETAILS)), {})
-    searches = searches_in(items(body, "output")) or first_count(figures, *_SEARCHES)
-    usage = _openai_usage(figures)._replace(web_searches=searches)
+    usage = _openai_usage(figures)._replace(web_searches=first_count(figures, *_SEARCHES))
     model = str(body.get("model", ""))
     response = Response(model, usage, media=_openai_media(body, figures, usage))
+    response = with_hosted_tools(response, body)
     if items(figures, "iterations"):  # LiteLLM adds up Anthropic's passes, and keeps their list
         listed = {name: figures.get(name) for name in ("iterations", "server_tool_use")}
         response = anthropic_response(model, listed)
@@ -150,12 +151,6 @@ def read_openai(body: Body) -> Response:
         geo=geo,
         provider=_litellm_provider(body),
     )
-
-
-def searches_in(output: list[Body]) -> int:
-    """Return the number of billed searches among output items. Opening a page is not one."""
-    calls = [item for item in output if item.get("type") == "web_search_call"]
-    return sum(part(call, "action").get("type", "search") == "search" for call in calls)
 
 
 def usage_with_cache(prompt: int, output: int, read: int, written: int, long: int) -> Usage:
@@ -215,7 +210,7 @@ def _openai_usage(figures: Body) -> Usage:
     return usage_with_cache(prompt, output, read, written, long)
 
 
-def _openai_media(body: Body, figures: Body, usage: Usage) -> tuple[tuple[str, int], ...]:
+def _openai_media(body: Body, figures: Body, usage: Usage) -> Shares:
     shares = {}
     for medium in MEDIA:
         name = f"{medium}_tokens"
@@ -280,7 +275,7 @@ def _gemini_searches(model: str, candidates: list[Body], figures: Body) -> int:
     return min(1, queries) if "gemini-2" in model else queries
 
 
-def _gemini_media(figures: Body) -> tuple[tuple[str, int], ...]:
+def _gemini_media(figures: Body) -> Shares:
     shares: Counter[str] = Counter()
     for list_name, share_name in _MODALITY_LISTS.items():
         for entry in map(_snake_case, items(figures, list_name)):

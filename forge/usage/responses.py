@@ -1,5 +1,7 @@
 """Reads what a provider's SDK or an agent framework returned, or says what to pass instead."""
 
+from typing import NamedTuple
+
 from forge.core.entries import MAX_LABEL_BYTES
 from forge.core.errors import InputError
 from forge.core.responses import Response
@@ -26,6 +28,8 @@ _FINAL_EVENTS = {
     "response.failed": "response",
     "response.incomplete": "response",
 }
+
+_ID_FIELDS = ("id", "responseId", "response_id", "provider_response_id", "uuid")
 
 _ANTHROPIC_EVENTS = ("message_start", "message_delta", "message_stop", "content_block_")
 _AGENT_SDK_STEP = (
@@ -61,6 +65,27 @@ def read_response(response: object, model: str | None) -> Response:
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         reason = f"a field has an unexpected shape ({error}). Pass the response unchanged"
     raise InputError(f"record_usage cannot read this {type(response).__name__}: {reason}")
+
+
+class Origin(NamedTuple):
+    """Says how to know a response when it is reported again."""
+
+    id: str | None
+    #: A background response can be fetched any number of times.
+    is_background: bool
+    #: The session of the Claude Agent SDK whose running total it gives.
+    total_of: str | None
+    #: Whether that total has the session's tokens. Old versions give only the last turn's.
+    totals_tokens: bool
+
+
+def origin_of(response: object) -> Origin:
+    """Return the origin of a response that `read_response` has read."""
+    body = _unwrapped(Fields(response))
+    own_id = next((str(body[name]) for name in _ID_FIELDS if body.get(name)), None)
+    session = body.get("session_id") if frameworks.is_claude_agent(body) else None
+    is_background = body.get("background") is True
+    return Origin(own_id, is_background, session and str(session), bool(frameworks.by_model(body)))
 
 
 def _unwrapped(body: Body) -> Body:

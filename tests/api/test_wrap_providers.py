@@ -193,7 +193,8 @@ UNMETERED = {
         "chat",
         lambda c: c.audio.transcriptions.create(model="m", file=("a.wav", b"\xff\xfe")),
     ),
-    "/v1/responses in the background": ("chat", lambda c: ask("responses", c, background=True)),
+    "/v1/threads/{id}/runs": ("chat", lambda c: c.post("/threads/thread_A1/runs", cast_to=object)),
+    "/v1/rerank": ("chat", lambda c: c.post("/rerank", body={"query": "a"}, cast_to=object)),
     "/cachedContents": ("gemini", lambda c: c.caches.create(model="m")),
 }
 
@@ -202,7 +203,7 @@ UNMETERED = {
 def test_a_paid_endpoint_that_is_not_metered_is_named_once_and_stops_when_over(provider, name):
     (api, call), budget = UNMETERED[name], Budget("c", max_tool_calls=0)
     client = budget.wrap(new_client(api, provider.url))
-    with pytest.warns(UnmeteredWarning, match=rf"POST \S*{name},") as caught:
+    with pytest.warns(UnmeteredWarning, match=rf"POST \S*{re.escape(name)},") as caught:
         call(client)
         call(client)
     assert (len(caught), len(provider.requests), totals()) == (1, 2, (0, 0, 0, 0))
@@ -229,8 +230,9 @@ def test_a_filter_turns_the_warning_into_a_refusal_and_free_calls_pass(provider)
         claude.messages.count_tokens(model="m", messages=HI)
         gpt.models.list()
         gpt.files.create(file=("a.txt", b"text"), purpose="user_data")
+        gpt.conversations.create()
         gemini.models.count_tokens(model="m", contents="Hi")
-    assert len(provider.requests) == 3
+    assert len(provider.requests) == 4
 
 
 def test_a_project_cannot_shrink_the_personal_hold_with_its_own_prices(provider, tmp_path):

@@ -30,8 +30,8 @@ def warn_unmetered(name: str) -> None:
     """Warn once that an endpoint is not counted."""
     if name not in _warned:
         warnings.warn(
-            f"Forge cannot meter {name}, so what it costs is not counted. "
-            "To count it, make the call inside Budget.reserve and record its cost",
+            f"Forge cannot meter {name}, so what it costs may not be counted. "
+            "To be sure that it is, make the call inside Budget.reserve and record its cost",
             UnmeteredWarning,
             stacklevel=1,
         )

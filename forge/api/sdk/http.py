@@ -23,7 +23,7 @@ from forge.metering.framing import (
     rejects_usage_option,
     with_usage_option,
 )
-from forge.metering.replies import ReplyReader, reply_reader
+from forge.metering.replies import ReplyReader
 
 #: The extension in which a request that Forge has changed keeps its original body.
 _ORIGINAL_BODY = "forge_original_body"
@@ -173,11 +173,9 @@ class HttpExchange:
         return await self._as_asked().run_async(send) if self._is_rejected(response) else response
 
     def _call(self) -> MeteredCall | None:
-        request = self._request
-        if request.method != "POST":
-            return None
+        request, url = self._request, self._request.url
         with unretried():
-            return self._meter.call_for(request.url.host, request.url.path, _content(request))
+            return self._meter.call_for(request.method, url.host, url.path, _content(request))
 
     @contextmanager
     def _sending(self, call: MeteredCall) -> Iterator[None]:
@@ -193,9 +191,9 @@ class HttpExchange:
     def _begin_reply(self, call: MeteredCall, response: Any) -> bool:
         """Note that the reply has begun, and return whether its body is left to the caller."""
         call.reply = None
-        if call.estimate and response.is_success:
-            api, credit = call.estimate.endpoint.api, self._meter.account.credit
-            call.reply = reply_reader(api, response.headers, credit.add)
+        if response.is_success:
+            call.begin_reply(response.headers)
+        if call.reply:
             return _is_stream(call, response)
         return not (self._hides_usage and response.status_code in (400, 422))
 
@@ -239,8 +237,7 @@ def _asking_for_usage(request: Any, meter: ClientMeter) -> Any:
 
 
 def _is_stream(call: MeteredCall, response: Any) -> bool:
-    was_asked = bool(call.estimate and call.estimate.endpoint.streams)
-    return was_asked or "text/event-stream" in response.headers.get("content-type", "")
+    return call.endpoint.streams or "text/event-stream" in response.headers.get("content-type", "")
 
 
 def _content(request: Any) -> bytes:
