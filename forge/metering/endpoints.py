@@ -86,8 +86,9 @@ def endpoint_of(method: str, host: str, path: str, body: Body) -> Endpoint | Non
         return _endpoint(api, "", host, path, body)._replace(fetches=unquote(fetch["id"]))
     if method != "POST" or _FREE.search(path):
         return None
+    is_hosted_agent = "agent" in body and "model" not in body
     for api, pattern in _METERED:
-        if (found := pattern.search(path)) and body and "agent" not in body:
+        if (found := pattern.search(path)) and body and not is_hosted_agent:
             model = body.get("model") or found.groupdict().get("model")
             return _endpoint(api, model, host, path, body)
     if _UPKEEP.search(path) and not _RUN.search(path):

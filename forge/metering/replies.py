@@ -66,6 +66,8 @@ class ReplyReader:
     ) -> tuple[Response, bool] | None:
         """Return what to record and whether it is exact, or None if there is nothing to record."""
         fields = {"tools": [endpoint.image_tool], **self.fields}
+        if estimate and not endpoint.model:
+            endpoint = endpoint._replace(model="unknown")
         known = self._read(endpoint, fields)
         # No request has an empty prompt, so that only means that it was not given.
         has_prompt = bool(known and known.usage.tokens() > known.usage.output_tokens)

@@ -36,6 +36,8 @@ def read_claude_agent(body: Body) -> Response:
         response = _from_models(by_model(body))
     elif "usage" in body:
         response = anthropic_response("", {**body["usage"], "iterations": None})
+        if not any(response.usage):  # A turn such as /clear asks no model.
+            response = response._replace(model="none")
     else:
         raise Unreadable("this result holds no usage. Pass model= and the token kinds")
     cost = nanos_of(body.get("total_cost_usd"))

@@ -263,6 +263,11 @@ def test_a_stored_prompt_counts_and_then_reserves_for_the_model_that_answered():
         client.responses.create(prompt={"id": "pmpt_1"})
 
 
+def test_usage_counts_though_neither_the_request_nor_the_reply_names_a_model():
+    Budget("c").wrap(canned_client("responses", response(None))).responses.create(input="Hi")
+    assert [(e["tokens"], e["price_estimated"]) for e in events("record")] == [(1100, True)]
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_unknown_endpoint_warns_and_its_usage_counts_unless_the_caller_records_it(stream):
     usage = {"input_tokens": 50, "output_tokens": 4160, "total_tokens": 4210}

@@ -14,7 +14,7 @@ from forge.pricing.pricer import Pricer
 from forge.store.local.folder import Folder
 from forge.store.outbox import Outbox, PendingWrite, read_pending
 from forge.usage.responses import read_response
-from tests.support import events
+from tests.support import REPOSITORY, events, forge, totals
 
 NOW = "2026-12-26T07:00:00.000000Z"
 #: What gpt-5 charges for the tokens of `response`.
@@ -76,7 +76,10 @@ def test_openais_hosted_tools_are_priced(fields, parts):
 def test_hosted_tools_wait_whole_in_an_outbox(tmp_path):
     spent = read_response(response(**DRAWING | {"output": [IMAGE, FILES]}), None)
     write = PendingWrite("c", None, [Entry(new_id(), {}, response=spent)])
-    assert read_pending(Outbox(Folder(tmp_path / "spend", Context.of_process())).put(write)).entries == write.entries
+    assert (
+        read_pending(Outbox(Folder(tmp_path / "spend", Context.of_process())).put(write)).entries
+        == write.entries
+    )
 
 
 @pytest.mark.parametrize("model", ["gpt-5.5", "gpt-5.3-codex", "acme-1"])
@@ -105,6 +108,12 @@ def test_only_a_model_that_its_provider_calls_free_costs_nothing(model, provider
     cost = price(model, provider)
     assert (cost.usd_nanos == 0 and not cost.estimated) == is_free
     assert is_free or cost.usd_nanos > 0
+
+
+def test_an_import_charges_only_for_the_paid_model_beside_a_free_one():
+    database = REPOSITORY / "tests/data/cases/prices/opencode-free-model.db"
+    forge("budget import opencode --change c", database)
+    assert totals().only("tokens", "usd_nanos") == (485_100, 4_500_000)
 
 
 @pytest.mark.parametrize(

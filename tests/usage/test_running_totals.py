@@ -35,6 +35,11 @@ def test_a_total_that_falls_has_started_again():
     assert dollars_after(result(3), result(1), result(2), result(5)) == [3, 4, 5, 8]
 
 
+def test_a_turn_that_asked_no_model_adds_nothing():
+    cleared = result(0) | {"usage": {"input_tokens": 0, "output_tokens": 0}}
+    assert dollars_after(result(1), cleared, result(2)) == [1, 1, 2]
+
+
 def test_a_session_that_goes_on_in_another_change_brings_no_old_spend():
     dollars_after(result(2))
     assert Budget("next").record_usage(result(3)).usd == 1
