@@ -41,10 +41,11 @@ def reported_entry(
     tokens, tool_calls = (parse_count(given.get(k, 0), name(k)) for k in ("tokens", "tool_calls"))
     usd_nanos = parse_usd(given["usd"], name("usd")) if "usd" in given else None
     kinds = [kind for kind in KINDS if kind in given]
+    sources = [*map(name, kinds[:1]), *map(name, given.keys() & {"tokens"})]
+    if len(sources) + bool(response) > 1:
+        other = "a response" if response else sources[1]
+        raise InputError(f"{sources[0]} and {other} would count tokens twice: give one")
     if kinds:
-        if response or "tokens" in given:
-            other = "a response" if response else name("tokens")
-            raise InputError(f"{name(kinds[0])} and {other} would count tokens twice: give one")
         if "model" not in entry_labels:
             raise InputError(f"{name(kinds[0])} needs {name('model')}, which sets its price")
         response = Response(entry_labels["model"], _usage(given, name))

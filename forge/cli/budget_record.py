@@ -5,6 +5,7 @@ Usage:
 
 Options:
   --change NAME              The change. Default: FORGE_CHANGE, else the git branch.
+  --response FILE            A model's response as JSON, to price and count once; - reads stdin.
   --tokens N                 Tokens spent; 500k and 2M work too.
   --usd AMOUNT               Dollars spent.
   --tool-calls N             Tool calls made.
@@ -45,17 +46,24 @@ from forge.core.scopes import CHANGE
 def run(arguments: Arguments, console: Console) -> int:
     """Store the spend, and print the verdict. A failure says whether the spend was kept."""
     try:
-        entry = reported_entry(arguments, flag)
-        if attempt := console.context.attempt:
-            entry = entry._replace(id=attempt.entry_id())
-        outcome = record(*open_request(arguments, console), [entry])
+        entries = _entries(arguments, console)
+        outcome = record(*open_request(arguments, console), entries)
     except Exception as error:
         if not hasattr(error, "__notes__"):
             error.add_note(_fate_of_spend(error))
         raise
     code = console.verdict(outcome.judgement, as_json=arguments["json"])
-    console.note(*_hints(entry, outcome))
+    console.note(*_hints(entries[0], outcome))
     return code
+
+
+def _entries(arguments: Arguments, console: Console) -> list[Entry]:
+    if arguments["response"] is not None:
+        from forge.cli.response_file import entries_in_file
+
+        return entries_in_file(arguments, console)
+    entry, attempt = reported_entry(arguments, flag), console.context.attempt
+    return [entry._replace(id=attempt.entry_id()) if attempt else entry]
 
 
 def _hints(entry: Entry, outcome: Outcome) -> Iterator[str]:

@@ -91,6 +91,8 @@ class Call:
             return False
         if self._is_hook:
             return not sys.stdin.isatty()
+        if any(word.startswith("--response") for word in self.argv):
+            return False  # It may name a pipe that only this process can read.
         is_budget = self.argv[:2] in (["budget", "record"], ["budget", "check"])
         return is_budget or self.argv == ["statusline"]
 
