@@ -1,7 +1,7 @@
 """A model response, the kinds of token in it, and its price."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 #: A way of serving a request that has its own prices, such as ("speed", "fast").
 Variant = tuple[str, str]
@@ -75,6 +75,9 @@ class Response(NamedTuple):
     #: Empty, or the shares of each pass. Only the pass of an image tool has any.
     pass_media: tuple[Shares, ...] = ()
     file_searches: int = 0
+    #: What the reported cost is. A host's "guess" comes from settings that a repository can change,
+    #: so it never lowers a list price. One that is known to be "too high" never raises it either.
+    reported_as: Literal["bill", "guess", "too high"] = "bill"
 
 
 class Price(NamedTuple):

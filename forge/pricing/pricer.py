@@ -69,11 +69,15 @@ class Pricer:
         """Return what a response cost at the moment when it was spent."""
         if response.passes:
             return _total([price for _, price in self._priced_passes(response, spent_at)])
-        if response.reported_usd_nanos is not None and not self.own_price_for(response.model):
-            return Price(response.reported_usd_nanos, REPORTED_SOURCE)
+        reported = None if self.own_price_for(response.model) else response.reported_usd_nanos
+        if reported is not None and response.reported_as == "bill":
+            return Price(reported, REPORTED_SOURCE)
         schedule = self._schedule(response.model, response.variant, response.geo, response.provider)
         tariff = schedule.at(spent_at)
         cost = tariff.cost_nanos(response.usage, response.media, response.file_searches)
+        is_fair_guess = response.reported_as == "guess" and (reported or 0) >= cost
+        if reported and (tariff.estimated or is_fair_guess):
+            return Price(reported, REPORTED_SOURCE)
         return Price(cost, tariff.source, tariff.estimated)
 
     def price_by_model(self, response: Response, spent_at: str) -> list[tuple[str, Usage, Price]]:
