@@ -10,4 +10,5 @@ FOR_PEOPLE = (
     "budget close",
     "policy set",
     "hooks uninstall",
+    "uninstall",
 )

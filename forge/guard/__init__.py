@@ -29,10 +29,10 @@ def refusal(
     """Return the message that refuses a tool call, or None if the call may go ahead.
 
     `command` is shell text, and `edits` are the files that an editing tool would write.
-    `protected` is called only if the call writes something. This function runs nothing, never
-    raises, and shares no state between calls.
+    `protected` is called only if the call writes something. This function runs no part of the
+    command, never raises, and shares no state between calls.
     """
-    files = Files(protected, Limits())
+    files = Files(protected, Limits(), env)
     cwd = absolute("/", cwd)
     try:
         for name in edits:

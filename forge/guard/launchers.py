@@ -10,7 +10,16 @@ from forge.core.commands import FOR_PEOPLE
 from forge.guard.calls import ProgramCall, Refused, Rule
 from forge.guard.paths import UNKNOWN
 
-_FORGE_FLAGS = {"--json", "--global", "--merged", "--all", "--dry-run", "--help", "--statusline"}
+_FORGE_FLAGS = {
+    "--purge",
+    "--json",
+    "--global",
+    "--merged",
+    "--all",
+    "--dry-run",
+    "--help",
+    "--statusline",
+}
 _UV_VALUED = (
     "-p -w --python --with --with-editable --with-requirements --from --project --package --extra "
     "--group --only-group --no-group --env-file --index --index-url --default-index --cache-dir"
@@ -63,7 +72,9 @@ def _forge(call: ProgramCall) -> str | None:
     command = " ".join([word for word in words if not word.startswith("-")][:2])
     if command == "budget run" and "--" in call.words:
         return call.run(call.words[call.words.index("--") + 1 :], call.cwd)
-    only_lists = command == "budget close" and "--dry-run" in words
+    if command.partition(" ")[0] in FOR_PEOPLE:
+        command = command.partition(" ")[0]
+    only_lists = command in ("budget close", "uninstall") and "--dry-run" in words
     if command in FOR_PEOPLE and not (only_lists or "--help" in words or "-h" in words):
         raise Refused
     return None

@@ -1,7 +1,7 @@
 """Decides which paths are protected, and finds the protected files in a folder."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
@@ -52,9 +52,11 @@ def names_in(folder: str) -> list[str]:
 class Files:
     """Answers questions about absolute paths during one check, and remembers resolved links."""
 
-    def __init__(self, protected: Callable[[], Protected], limits: Limits) -> None:
+    def __init__(
+        self, protected: Callable[[], Protected], limits: Limits, env: Mapping[str, str]
+    ) -> None:
         self._given = protected
-        self.limits = limits
+        self.limits, self.env = limits, env
         self._resolved = {"/": "/"}
 
     def real(self, path: str) -> str:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from forge.core.commands import PATCHED_FILE
 from forge.guard.calls import ProgramCall, Refused, Rule
+from forge.guard.uncommitted import keep_edited_hooks, keep_untracked
 
 
 def _writer(
@@ -197,8 +198,9 @@ def _is_untracked(path: str) -> bool:
 
 def _git_overwrite(call: ProgramCall, pathspecs: Sequence[str]) -> None:
     """Restoring the whole tree is ordinary work, like switching branches. Aiming is not."""
-    paths = [path for path in _git_paths(call, pathspecs) if not call.files.is_whole_project(path)]
-    call.removes(paths, folders=True)
+    paths = _git_paths(call, pathspecs)
+    call.removes([path for path in paths if not call.files.is_whole_project(path)], folders=True)
+    keep_edited_hooks(call, paths, "--cached")
 
 
 def _git_rm(call: ProgramCall) -> None:
@@ -240,6 +242,8 @@ def _git_clean(call: ProgramCall) -> None:
     takes_ignored = given.has("-x -X")
     call.removes(paths, folders=takes_ignored and not (spared and given.has("-x")))
     if not takes_ignored:
+        enters_folders = given.has("-d") or bool(given.operands)
+        keep_untracked(call, paths, given.values("-e --exclude"), enters_folders=enters_folders)
         return
     for path in paths:
         for file in call.files.below(path):
@@ -253,9 +257,21 @@ def _git_clean(call: ProgramCall) -> None:
 def _git_stash(call: ProgramCall) -> None:
     given = call.arguments("-m --message")
     action, *rest = given.operands if call.words and call.words[0][:1] != "-" else ["", ""]
-    if given.has("-a --all") and action in ("", "push", "save"):
-        pathspecs = {"": given.operands, "push": rest, "save": []}[action]
-        call.removes(_git_paths(call, pathspecs or [":/"]), folders=True)
+    if action not in ("", "push", "save"):
+        return
+    pathspecs = {"": given.operands, "push": rest, "save": []}[action]
+    paths = _git_paths(call, pathspecs or [":/"])
+    if given.has("-a --all"):
+        call.removes(paths, folders=True)
+    if given.has("-u --include-untracked"):
+        keep_untracked(call, paths, [], enters_folders=True)
+    if not given.has("-S --staged"):
+        keep_edited_hooks(call, paths, "--cached" if given.has("-k --keep-index") else "HEAD")
+
+
+def _git_reset(call: ProgramCall) -> None:
+    if call.arguments().has("--hard"):
+        keep_edited_hooks(call, _git_paths(call, [":/"]), "HEAD")
 
 
 _GIT_COMMANDS: dict[str, Rule] = {
@@ -265,6 +281,7 @@ _GIT_COMMANDS: dict[str, Rule] = {
     "restore": _git_restore,
     "clean": _git_clean,
     "stash": _git_stash,
+    "reset": _git_reset,
     "apply": _patch,
     "rev-parse": lambda call: _git_top(call) if "--show-toplevel" in call.words else None,
     "ls-files": lambda call: "\n".join(_git_paths(call, call.arguments("-x").operands)) or None,
