@@ -5,13 +5,16 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from forge import files
 from forge.core.context import Context
 from forge.core.errors import StoreError
 from forge.core.names import path_of
 from forge.core.text import shell_word
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 _GIT_SECONDS = 8
 #: A hook that is short of time still gives git this long.
@@ -155,10 +158,25 @@ def git(context: Context, folder: Path, *arguments: str) -> str:
 
 def git_bytes(context: Context, folder: Path, *arguments: str, given: bytes = b"") -> bytes | None:
     """Run git with `given` as its input. Return its output, or None if it fails."""
+    done = _run_git(context, folder, arguments, given)
+    return done.stdout if done and done.returncode == 0 else None
+
+
+def git_refusal(context: Context, folder: Path) -> str | None:
+    """Return git's own words, on one line, if it refuses to read the repository at a folder."""
+    done = _run_git(context, folder, ("rev-parse", "--git-dir"), b"")
+    if not (done and done.returncode):
+        return None
+    return " ".join(os.fsdecode(done.stderr).removeprefix("fatal: ").split())
+
+
+def _run_git(
+    context: Context, folder: Path, arguments: tuple[str, ...], given: bytes
+) -> "CompletedProcess[bytes] | None":
     import subprocess
 
     try:
-        done = subprocess.run(
+        return subprocess.run(
             ["git", *arguments],
             cwd=folder,
             env=context.env,
@@ -170,7 +188,6 @@ def git_bytes(context: Context, folder: Path, *arguments: str, given: bytes = b"
         return None
     except subprocess.TimeoutExpired:  # Going on without its answer could bill the wrong change.
         raise StoreError(f"git did not answer in time in {folder}. Try again") from None
-    return done.stdout if done.returncode == 0 else None
 
 
 def _read(path: Path) -> str:

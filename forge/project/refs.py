@@ -12,7 +12,7 @@ from forge import files
 from forge.core.context import Context
 from forge.core.names import MAX_POLICY_BYTES, PROJECT_FILE, folder_name
 from forge.core.text import shell_word, shown
-from forge.project.git import Worktree, git, git_bytes
+from forge.project.git import Worktree, git, git_bytes, git_refusal
 
 #: This is a name or a commit, perhaps followed by steps back such as `~1` or `^`.
 _REF = re.compile(r"(?P<name>[^\x00-\x20\x7f~^:?*\[\\-][^\x00-\x20\x7f~^:?*\[\\]*)([~^]\d*)*")
@@ -122,6 +122,8 @@ def _read_with_git(worktree: Worktree, ref: str, context: Context) -> dict[str, 
 
 
 def _missing(worktree: Worktree, ref: str, name: str, context: Context) -> str:
+    if refusal := git_refusal(context, worktree.top):
+        return f"the policy ref {shown(ref)} cannot be read, because git says: {refusal}"
     remotes = git(context, worktree.top, "remote").split() or ["origin"]
     remote, _, branch = name.removeprefix("refs/remotes/").partition("/")
     if remote in remotes and branch:
