@@ -9,6 +9,17 @@ import sys
 
 def main() -> int:
     """Run the command line in a process that does nothing else."""
+    try:
+        return _run()
+    except ImportError as error:  # This happens in the middle of a reinstall.
+        sys.stderr.write(f"forge: error: part of Forge is missing ({error}), so install it again\n")
+        # A hook's command takes 127, as the shell does, to mean that the program is not there.
+        return 127 if sys.argv[1:3] == ["hooks", "run"] else 3
+
+
+def _run() -> int:
+    if __name__ == "__main__":
+        _load_own_package()
     from forge.worker.client import Call
 
     call = Call(sys.argv[1:])
@@ -38,8 +49,8 @@ def _load_own_package() -> None:
 
 
 if __name__ == "__main__":
-    _load_own_package()
     if sys.argv[1:2] == ["--serve"]:
+        _load_own_package()
         _find_libraries()
         from forge.cli import serve_as_worker
 

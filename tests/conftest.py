@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from forge.core import clock
+from forge.hosts import managed
 from tests.support import UNDER_CI, check_event, forge_process, run_git
 from tests.support.agents import ClaudeSession
 from tests.support.postgres import Server
@@ -54,6 +55,8 @@ def project(tmp_path, monkeypatch, request):
     )
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("FORGE_WORKER", "0")
+    for name in managed.FOLDERS:  # Commands in this process never see the machine's own settings.
+        monkeypatch.setitem(managed.FOLDERS, name, (str(tmp_path / "etc" / name.split()[0]),) * 3)
     monkeypatch.chdir(folder)
     yield folder
     assert not workers_below(tmp_path), "the test left a worker running"

@@ -39,6 +39,7 @@ COMMANDS = {
     "worker stop": "stop it",
     "worker status": "show whether it is running",
     "doctor": "check that enforcement is really on",
+    "uninstall": "take Forge out of every host, before you remove it",
 }
 
 

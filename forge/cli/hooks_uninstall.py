@@ -6,7 +6,8 @@ Usage:
 HOST is claude, codex, gemini, opencode, pi or copilot.
 
 Options:
-  --scope SCOPE  local, project or user. Default: local where the host has it, else project.
+  --scope SCOPE  local, project, user or managed. Default: local where the host has it,
+                 else project.
   --dry-run      Print what would be written.
 
 Example:
@@ -16,7 +17,7 @@ Example:
 from forge.cli.arguments import Arguments
 from forge.cli.common import open_budget_here
 from forge.cli.console import Console, Exit
-from forge.cli.hook_edits import carry_out, chosen_installer
+from forge.cli.hook_edits import carry_out, chosen_installer, show
 from forge.hosts.install.setup import Choices
 
 
@@ -27,7 +28,8 @@ def run(arguments: Arguments, console: Console) -> int:
     policy_dir = budget.config.settings.policy_dir.strip("/")
     edits = installer.plan_uninstall(Choices(scope, policy_dir))
     unchanged = f"Not installed in {installer.paths[scope]}"
-    carry_out(edits, console, dry_run=arguments["dry_run"], unchanged=unchanged)
+    listed = carry_out(edits, installer, scope, dry_run=arguments["dry_run"])
+    show(listed, console, dry_run=arguments["dry_run"], unchanged=unchanged)
     for other in installer.installed_scopes():
         if other != scope:
             path = installer.paths[other]

@@ -4,9 +4,10 @@ Usage:
   forge init [options]
 
 Options:
-  --global    Write your personal policy, which counts your agents in every folder, and connect
-              each agent host that is on this machine. Repeat it to connect a new host.
-  --no-hooks  With --global, connect no host.
+  --global      Write your personal policy, which counts your agents in every folder, and
+                connect each agent host that is on this machine. Repeat it to connect a new host.
+  --no-hooks    With --global, connect no host.
+  --statusline  With --global, show the budget in Claude Code's status line, unless you have one.
 
 Example:
   forge init --global
@@ -19,6 +20,7 @@ from pathlib import Path
 from forge import files
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
+from forge.cli.hook_edits import report_connection
 from forge.core.context import Context
 from forge.core.errors import InputError, describe
 from forge.core.names import PROJECT_FILE
@@ -37,6 +39,8 @@ from forge.project.user import keep_private, personal_policy_path
 
 def run(arguments: Arguments, console: Console) -> int:
     """Write the first policy, and say what to do next."""
+    if arguments["statusline"] and (arguments["no_hooks"] or not arguments["global"]):
+        raise InputError("--statusline goes with the hooks. Run: forge init --global --statusline")
     if not arguments["global"]:
         if arguments["no_hooks"]:
             raise InputError("--no-hooks goes with --global. A plain forge init installs no hooks")
@@ -52,7 +56,9 @@ def run(arguments: Arguments, console: Console) -> int:
         )
     with suppress(OSError):  # A folder that cannot be written gives its fault at the first record.
         keep_private(console.context)
-    code = Exit.OK if arguments["no_hooks"] else _connect_hosts(console)
+    code = Exit.OK
+    if not arguments["no_hooks"]:
+        code = _connect_hosts(console, status_line=arguments["statusline"])
     console.out("To see what you have spent so far, run: forge budget import --global")
     return code
 
@@ -84,9 +90,11 @@ def _write_new(path: Path, text: str, console: Console) -> None:
     console.out(printable(f"Wrote {path}"))
 
 
-def _connect_hosts(console: Console) -> int:
+def _connect_hosts(console: Console, *, status_line: bool) -> int:
     """Install user-scope hooks for each host that is here. One that fails holds up no other."""
-    context, code, connected = console.context, Exit.OK, False
+    # These hooks are for every folder, so the settings of this one have no say in the checks.
+    context = console.context._replace(folder=str(console.context.home()))
+    code, connected = Exit.OK, False
     home = Project(context.home(), context.home(), None)
     for host in map(host_named, HOSTS):
         installer = Installer(host, home, context)
@@ -94,17 +102,21 @@ def _connect_hosts(console: Console) -> int:
         has_history = host.usage().usual_places(context)
         if not (find_program(host.name, context) or has_history or path.parent.exists()):
             continue
+        key = installer.setup.editor.status_line_key
+        choices = Choices("user", Settings().policy_dir, status_line=status_line and bool(key))
         try:
-            for edit in installer.plan_install(Choices("user", Settings().policy_dir)):
+            for edit in installer.plan_install(choices):
                 edit.apply()
         except (InputError, OSError) as error:
             console.note(f"error: {host.title} is not connected: {describe(error)}")
             code = Exit.BAD_INPUT
             continue
         connected = True
-        console.out(printable(f"Connected {host.title}, in {path}"))
-        for step in installer.next_steps("user"):
-            console.out(f"  {step}")
+        report_connection(installer, "user", console)
+        if key and key not in installer.read(path).settings:
+            console.out(
+                "  To see the budget in its status line, run: forge init --global --statusline"
+            )
     if not connected and code == Exit.OK:
         console.note(
             "no agent host was found, so nothing is stopped yet. Install one, and run this again"

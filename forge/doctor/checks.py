@@ -15,11 +15,12 @@ from forge.core.text import counted, shown
 from forge.hosts import HOSTS, host_named
 from forge.hosts.install.diagnosis import diagnose, find_program
 from forge.hosts.install.installer import Installer
-from forge.hosts.install.setup import Finding
+from forge.hosts.install.setup import MACHINE_SCOPES, Finding
 from forge.policy.audit import audit
 from forge.policy.layers import Policy
 from forge.policy.values import table_name
 from forge.project.changes import DEFAULT_CHANGE, find_change
+from forge.project.git import git_refusal
 from forge.project.roots import Project
 from forge.store.tables import AMOUNTS
 from forge.timeline.publishing import Publisher
@@ -33,6 +34,7 @@ def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding
     policies = [request.policy(budget) for budget in budgets.all]
     for budget, policy in zip(budgets.all, policies, strict=True):
         yield from (("policy", finding) for finding in _policy(budget, policy))
+    yield from (("git", finding) for finding in _repository(project, request.change, context))
     yield "ceilings", _ceilings(policies)
     for budget in reversed(budgets.all):
         yield from (("store", finding) for finding in _store(budget, request))
@@ -69,6 +71,18 @@ def _policy(budget: OpenBudget, policy: Policy) -> Iterator[Finding]:
         yield Finding(
             "warning", text, f"remove on_error from {config.document.name} to stop them instead"
         )
+
+
+def _repository(project: Project, change: str, context: Context) -> Iterator[Finding]:
+    """Say what keeps Forge from telling one change from another, or from asking git."""
+    top = project.worktree.top if project.worktree else None
+    if top and (refusal := git_refusal(context, top)):
+        text = f"git refuses to read this repository, and says: {refusal}"
+        yield Finding("warning", text, "do as git says, so that Forge can read refs and branches")
+    folders = [top] if top else [project.root, *project.root.parents]
+    if change in ("detached", DEFAULT_CHANGE) and any((f / ".jj").is_dir() for f in folders):
+        text = f"Jujutsu checks out no git branch, so all work here is billed to {shown(change)}"
+        yield Finding("warning", text, "set FORGE_CHANGE to a name for each piece of work")
 
 
 def _ceilings(policies: Sequence[Policy]) -> Finding:
@@ -198,7 +212,7 @@ def _lost_hooks(installer: Installer) -> Iterator[Finding]:
     for scope in installer.lost_scopes():
         text = f"the hooks that were installed in {installer.paths[scope]} are missing"
         fix = f"forge hooks install {name} --scope {scope}"
-        if scope != "user":
+        if scope not in MACHINE_SCOPES:
             fix += " (or --scope user, which git clean and git stash cannot remove)"
         fix += f". If you removed them on purpose: forge hooks uninstall {name} --scope {scope}"
         yield Finding("warning" if installer.is_connected() else "failure", text, fix)

@@ -136,6 +136,11 @@ def _mentions(path: Path, variable: str) -> bool:
     return False
 
 
+def is_tracked(path: Path, context: Context) -> bool:
+    """Return whether git tracks a file, or may do so."""
+    return bool(_tracked(path, context))
+
+
 def _came_along(path: Path, context: Context) -> bool:
     is_linked = any(_supplied_links(path, context))
     return is_linked or not find_worktree(path.parent) or bool(_tracked(path, context))

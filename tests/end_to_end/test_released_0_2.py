@@ -330,5 +330,5 @@ def test_installing_again_adds_no_second_hook_and_stays_strict(installed, host, 
     path = installed[host, scope]
     before = path.read_text()
     assert forge(f"hooks install {host} --scope {scope}").code == 0
-    for words in (f"hooks run {host}", "is not installed, so"):
-        assert path.read_text().count(words) == before.count(words)
+    assert path.read_text().count(f"hooks run {host}") == before.count(f"hooks run {host}")
+    assert ("is not installed, so" in path.read_text()) == ("is not installed, so" in before)

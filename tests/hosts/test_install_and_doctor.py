@@ -91,7 +91,9 @@ def test_a_users_own_command_that_calls_forge_is_kept(theirs):
 @pytest.mark.parametrize("host", FILES)
 def test_install_says_what_a_scope_misses_and_a_second_scope_is_no_fault(repository, host):
     assert "does not load" not in forge(f"hooks install {host} --scope user").out
-    second = forge(f"hooks install {host}")
+    assert "user hooks suffice" in forge(f"hooks install {host}").out
+    assert not Path(FILES[host]).exists()
+    second = forge(f"hooks install {host} --scope project")
     assert "twice" not in second.err + forge("doctor").out
     for words in ("does not load", "git clean", f"forge hooks install {host} --scope user"):
         assert words in second.out
@@ -251,12 +253,13 @@ def test_the_doctor_runs_no_program_that_a_clone_names(repository, monkeypatch, 
 
 def test_the_doctor_runs_what_the_users_own_settings_name_but_not_in_the_clone(claude_version):
     claude_version('2.1.358; pwd >> "$HOME/folders"')
-    wrapper = write(Path.home() / "my-forge", '#!/bin/sh\npwd >> "$HOME/folders"')
+    wrapper = write(Path.home() / "my-forge", '#!/bin/sh\npwd >> "$HOME/folders"; exit 9')
     wrapper.chmod(0o755)
     hooks = {"Stop": [{"hooks": [{"command": "$HOME/my-forge hooks run claude"}]}]}
     write(Path.home() / ".claude/settings.json", json.dumps({"hooks": hooks}))
     assert "does not start" in failures("claude")
-    assert (Path.home() / "folders").read_text().split() == ["/", "/"]
+    folders = (Path.home() / "folders").read_text().split()
+    assert (folders.count("/"), os.getcwd() in folders) == (2, False)
 
 
 @pytest.mark.parametrize(
@@ -317,8 +320,9 @@ def test_slower_hooks_still_stop_and_install_replaces_them(claude_version, form)
     forge("hooks install claude")
     fast = commands(FILES["claude"])
     for command in set(fast):
-        released = command.partition("; else ")[2].removesuffix("; fi")
-        edit_settings(command, released if form == "released" else command.replace(".py", "2.py"))
+        released = f"{programs_of([command])[0]} hooks run claude || exit 2"
+        slower = released if form == "released" else command.replace(".py", "2.py")
+        edit_settings(json.dumps(command), json.dumps(slower))
 
     assert shell_hook(commands(FILES["claude"])[0]) == shell_hook(fast[0]) == (0, False)
     assert problems() == (0, "")

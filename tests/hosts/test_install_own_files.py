@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -70,6 +71,7 @@ def ask_plugin(tmp_path, monkeypatch):
         own.chmod(0o755)
         monkeypatch.setattr(sys, "argv", [str(own)])
         forge("hooks install opencode --scope user")
+        shutil.rmtree(Path.home() / "answered", ignore_errors=True)  # Installing tries the hook.
         text = (Path.home() / FILES["opencode"][1]).read_text()
         seconds = '"timeoutSeconds": 0.2' if "sleep" in script else '"timeoutSeconds": 60'
         module = write(tmp_path / "plugin.mjs", text.replace('"timeoutSeconds": 10', seconds))

@@ -1,18 +1,38 @@
 """What Forge puts in Claude Code's settings."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from forge.core.commands import FOR_PEOPLE
 from forge.hosts.install.commands import NAMES
 from forge.hosts.install.merged_json import MergedJson
-from forge.hosts.install.settings import Settings
-from forge.hosts.install.setup import Choices, Finding, Installed, Setup, Site, Version
+from forge.hosts.install.settings import Settings, managed_only_key, read_text
+from forge.hosts.install.setup import (
+    MACHINE_SCOPES,
+    Choices,
+    Finding,
+    Installed,
+    Setup,
+    Site,
+    Version,
+)
+from forge.hosts.managed import managed_folder
 from forge.project.git import Worktree, find_worktree
 from forge.project.roots import Project
 from forge.timeouts import HOST_HOOK_SECONDS
 
 _TESTED_VERSION = (2, 1, 358)
+#: What Claude Code does under each variable that keeps Forge from working.
+_FOR_ALL_HOOKS = {"CLAUDE_CODE_SIMPLE": "runs no hook"}
+_FOR_OWN_HOOKS = dict.fromkeys(
+    ("CLAUDE_CODE_SAFE_MODE", "CLAUDE_CODE_RESTRICTED"), "runs only managed hooks"
+)
+_READ_BEFORE_SETTINGS = "CLAUDE_CODE_RESTRICTED"
+_FOR_LOGS = {"CLAUDE_CODE_SKIP_PROMPT_HISTORY": "writes no log, and no tokens are counted"}
+#: With these words, `claude doctor` says that a fault leaves the rest of its file in force.
+_ONE_VALUE_ONLY = re.compile(r"\b(ignored|skipped)\b")
 
 
 def _entry_fields(event: str, gates: bool) -> Settings:
@@ -22,7 +42,9 @@ def _entry_fields(event: str, gates: bool) -> Settings:
 def _deny_rules(choices: Choices) -> list[str]:
     # A rule starts with the program, so that a command which only mentions it is not refused.
     rules = [f"Bash({name} {words} *)" for words in FOR_PEOPLE for name in NAMES]
-    if choices.scope == "user":  # A path rule there would reach into projects without Forge.
+    if (
+        choices.scope in MACHINE_SCOPES
+    ):  # A path rule there would reach into projects without Forge.
         return rules
     paths = ["forge.toml", f"{choices.policy_dir}/**/*.toml", ".claude/settings*.json"]
     paths += [".forge/changes/*/budget*", ".forge/timeline/**", ".forge/index.sqlite*"]
@@ -50,10 +72,79 @@ def _misses(project: Project, scope: str) -> str:
     return "when it starts in a subfolder"
 
 
+def _managed_files() -> list[Path]:
+    """Return the administrator's files. A later one overrides an earlier one."""
+    folder = managed_folder("claude")
+    return [folder / "managed-settings.json", *sorted(folder.glob("managed-settings.d/[!.]*.json"))]
+
+
+def _skips(site: Site, loaded: Mapping[Path, Installed], path: Path) -> Finding | None:
+    managed = _managed_files()
+    policy = {key: value for each in managed for key, value in loaded[each].settings.items()}
+    sources = {key: each for each in managed for key in loaded[each].settings}
+    if policy.get("disableAllHooks"):
+        fix = "have an administrator put allowManagedHooksOnly in its place, and run: "
+        text = f"{sources['disableAllHooks']} sets disableAllHooks"
+        return Finding("failure", text, f"{fix}forge hooks install claude --scope managed")
+    if path in managed:
+        return _switched_off(site, loaded, _FOR_ALL_HOOKS)
+    if key := managed_only_key(policy):
+        return site.only_managed_hooks(f"{sources[key]} sets {key}")
+    for each in _by_rank(loaded):
+        if (disables := loaded[each].settings.get("disableAllHooks")) is False:
+            break
+        if disables:
+            return Finding("failure", f"{each} sets disableAllHooks", "remove that key")
+    return _switched_off(site, loaded, _FOR_ALL_HOOKS | _FOR_OWN_HOOKS) or _invalid(site, path)
+
+
+def _by_rank(loaded: Mapping[Path, Installed]) -> list[Path]:
+    """Return the files with the one that wins first: managed, local, project and then user."""
+    own = sorted(loaded, key=lambda path: path.name != "settings.local.json")
+    return list(dict.fromkeys([*reversed(_managed_files()), *own]))
+
+
+def _switched_off(
+    site: Site, loaded: Mapping[Path, Installed], effects: Mapping[str, str]
+) -> Finding | None:
+    """Return a finding if one of these variables is on, in the shell or in any settings."""
+    places = {str(path): loaded[path].settings.get("env") for path in _by_rank(loaded)}
+    for place, variables in (places | {"the shell": site.context.env}).items():
+        for name, effect in effects.items():
+            value = variables.get(name) if isinstance(variables, Mapping) else None
+            is_read = place == "the shell" or name != _READ_BEFORE_SETTINGS
+            if is_read and str(value).strip().lower() in ("1", "true", "yes", "on"):
+                text = f"{name} is set in {place}, so Claude Code {effect}"
+                return Finding("failure", text, f"unset {name} there")
+    return None
+
+
+def _invalid(site: Site, path: Path) -> Finding | None:
+    """Ask Claude Code whether it rejects a file, which it does for one value of the wrong type."""
+    if site.version < _TESTED_VERSION:  # An older `claude doctor` may wait for a key.
+        return None
+    # It gets a copy in a folder that it does not trust, and so obeys nothing that is in the file.
+    with TemporaryDirectory() as scratch:
+        copy = Path(scratch, "project/.claude/settings.json")
+        copy.parent.mkdir(parents=True)
+        copy.write_bytes(read_text(path))
+        report = site.run(
+            ["claude", "doctor"],
+            folder=str(copy.parents[1]),
+            CLAUDE_CONFIG_DIR=scratch,
+            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+            npm_config_cache=scratch,
+        )
+    faults = re.findall(r"(?m)/project/\.claude/settings\.json \u203a (.+)", report.stdout)
+    if fatal := [fault for fault in faults if not _ONE_VALUE_ONLY.search(fault)]:
+        text = f"Claude Code skips all of {path}, which has an invalid setting ({fatal[0][:200]})"
+        return Finding("failure", text, "correct it. `claude doctor` lists all invalid settings")
+    return None
+
+
 def _inspect(site: Site, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
-    for path, installed in loaded.items():
-        if installed.settings.get("disableAllHooks"):
-            yield Finding("failure", f"{path} sets disableAllHooks", "remove that key")
+    if finding := _switched_off(site, loaded, _FOR_LOGS):
+        yield finding
 
 
 def _version_fault(version: Version) -> Finding | None:
@@ -86,6 +177,8 @@ SETUP = Setup(
         "--bare and --safe-mode skip hooks, and so the budget.",
     ],
     inspect=_inspect,
+    skips=_skips,
+    managed_files=_managed_files,
     tested_version=_TESTED_VERSION,
     update="claude update",
     version_fault=_version_fault,

@@ -55,46 +55,77 @@ def _entry_fields(event: str, gates: bool) -> Settings:
 
 
 def _inspect(site: Site, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
-    hooks = _list_hooks(site.context.cwd(), site.context)
-    if hooks is None:
+    try:
+        listing, required, config = _ask_codex(site.context)
+        own = [h for h in listing["data"][0]["hooks"] if "hooks run codex" in str(h.get("command"))]
+        requirements, features = required.get("requirements") or {}, config.get("config") or {}
+    except (OSError, ValueError, LookupError, TypeError):
         yield Finding("warning", "could not ask Codex whether the hooks are approved", _APPROVE)
         return
-    own = [hook for hook in hooks if "hooks run codex" in str(hook.get("command"))]
     running = [
-        h.get("trustStatus") in ("trusted", "managed") and h.get("enabled", True) for h in own
+        h for h in own if h.get("trustStatus") in ("trusted", "managed") and h.get("enabled", True)
     ]
-    if not own:
-        yield Finding("failure", "Codex does not trust this folder, so it loads no hook", _APPROVE)
-    elif not all(running):
-        yield Finding("failure", "Codex silently skips hooks that are not approved", _APPROVE)
-    else:
+    # One running hook at each event is enough, whichever scope it is in.
+    if own and {h.get("eventName") for h in running} == {h.get("eventName") for h in own}:
         yield Finding("ok", "Codex has approved the hooks")
+    elif own:
+        yield Finding("failure", "Codex silently skips hooks that are not approved", _APPROVE)
+    elif (requirements.get("featureRequirements") or {}).get("hooks") is False:
+        text = "Codex's requirements.toml sets features.hooks to false, so it runs no hook"
+        yield Finding("failure", text, "have an administrator remove that key")
+    elif (features.get("features") or {}).get("hooks") is False:
+        text = "Codex's config.toml sets features.hooks to false, so it runs no hook"
+        yield Finding("failure", text, "remove that key")
+    elif requirements.get("allowManagedHooksOnly"):
+        yield site.only_managed_hooks("requirements.toml sets allow_managed_hooks_only")
+    elif site.has_machine_hooks(loaded):
+        said = [*listing["data"][0].get("errors", ()), *listing["data"][0].get("warnings", ())]
+        text = f"Codex does not load the hooks, and says: {said[0] if said else 'nothing'}"
+        yield Finding("failure", text, "correct its settings")
+    else:
+        yield Finding("failure", "Codex does not trust this folder, so it loads no hook", _APPROVE)
 
 
-def _list_hooks(project: Path, context: Context) -> list[dict[str, Any]] | None:
-    """Return the hooks that Codex would load, with their `trustStatus`, or None if it won't say."""
-    listing = {"id": 2, "method": "hooks/list", "params": {"cwds": [str(project)]}}
-    with (
-        suppress(OSError, ValueError, LookupError, TypeError),
-        subprocess.Popen(
-            ["codex", "app-server"],
-            cwd=os.sep,  # A program may load code from its folder.
-            env=context.env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        ) as server,
-    ):
+def _ask_codex(context: Context) -> list[dict[str, Any]]:
+    """Return the hooks that Codex would load here, its administrator's rules and its settings."""
+    folder = str(context.cwd())
+    questions = {
+        "hooks/list": {"cwds": [folder]},
+        "configRequirements/read": None,
+        "config/read": {"cwd": folder},
+    }
+    requests = [{"id": name, "method": name, "params": each} for name, each in questions.items()]
+    answers = {}
+    with subprocess.Popen(
+        ["codex", "app-server"],
+        cwd=os.sep,  # A program may load code from its folder.
+        env=context.env,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as server:
         watchdog = threading.Timer(_LIST_TIMEOUT_SECONDS, server.terminate)
         watchdog.daemon = True
         watchdog.start()
         if server.stdin and server.stdout:
-            server.stdin.write(f"{json.dumps(INITIALIZE)}\n{json.dumps(listing)}\n".encode())
+            server.stdin.writelines(f"{json.dumps(r)}\n".encode() for r in (INITIALIZE, *requests))
             server.stdin.flush()
             for message in map(json.loads, server.stdout):
-                if message.get("id") == 2:
-                    return list(message["result"]["data"][0]["hooks"])
-    return None
+                answers[message.get("id")] = message.get("result") or {}
+                if answers.keys() >= questions.keys():
+                    break
+    return [answers[name] for name in questions]
+
+
+def _shell() -> tuple[str, str]:
+    """Codex takes the shell of the user's account if it knows it, whatever SHELL says."""
+    with suppress(ImportError, KeyError):
+        import pwd
+
+        own = pwd.getpwuid(os.getuid()).pw_shell
+        if os.path.basename(own) in ("bash", "zsh", "sh"):
+            return own, "-c"
+    return "bash", "-c"
 
 
 SETUP = Setup(
@@ -111,6 +142,7 @@ SETUP = Setup(
         "No hook can end `codex exec`, so start it as: forge budget run -- codex exec ...",
     ],
     inspect=_inspect,
+    shell=_shell,
     tested_version=(0, 140, 0),
     update="npm install -g @openai/codex",
 )

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from forge.core.context import Context
-from forge.hosts.base import Host
 from forge.hosts.copilot.protocol import PROJECT_HOOKS, TESTED_VERSION, settings_files, user_folder
-from forge.hosts.install.commands import hook_command
+from forge.hosts.install.commands import hook_command, stop_without_forge
 from forge.hosts.install.own_file import OwnFile
-from forge.hosts.install.settings import read_settings
-from forge.hosts.install.setup import Finding, Installed, Setup, Site
+from forge.hosts.install.settings import managed_only_key, read_settings
+from forge.hosts.install.setup import Choices, Finding, Installed, Setup, Site
+from forge.hosts.managed import managed_folder
 from forge.project.git import find_worktree
 from forge.timeouts import HOST_HOOK_SECONDS
 
@@ -20,13 +20,11 @@ _OTHER_EVENTS = ("PermissionRequest", "PostToolUse", "PostToolUseFailure", "Stop
 _TRUST = "start copilot here, trust the folder, and have it remember that"
 
 
-def _content(host: Host, scope: str, strict: bool) -> str:
+def _content(site: Site, choices: Choices) -> str:
     hooks = {}
     for event in (*_GATING_EVENTS, *_OTHER_EVENTS):
-        gates, warns = event in _GATING_EVENTS, event == "UserPromptSubmit"
-        command = hook_command(host.name, scope, gates=gates, strict=strict, warns=warns)
-        # Copilot shows the person a line of progress, and ignores a `systemMessage`.
-        command = command.replace('{"systemMessage":', '{"type": "progress", "message":')
+        stop = stop_without_forge(site, choices.scope, event) if event in _GATING_EVENTS else {}
+        command = hook_command(site, choices, event, stop)
         hooks[event] = [{"type": "command", "bash": command, "timeoutSec": HOST_HOOK_SECONDS}]
     return json.dumps({"version": 1, "hooks": hooks}, indent=2) + "\n"
 
@@ -36,11 +34,24 @@ def _loaded_from(folder: Path) -> list[Path]:
     return [(worktree.top if worktree else folder) / PROJECT_HOOKS]
 
 
+def _skips(site: Site, loaded: Mapping[Path, Installed], path: Path) -> Finding | None:
+    if path == site.paths["managed"]:
+        status = path.stat()
+        if os.name == "posix" and (status.st_uid or status.st_mode & 0o022):
+            text = f"Copilot skips {path}, because others than root can change it"
+            return Finding("failure", text, "give it to root, with the mode 644")
+        return None
+    managed = managed_folder("copilot") / "managed-settings.json"
+    if key := managed_only_key(read_settings(managed, "trailing commas")):
+        return site.only_managed_hooks(f"{managed} sets {key}")
+    for each in settings_files(site.project, site.context):
+        if read_settings(each, "trailing commas").get("disableAllHooks"):
+            return Finding("failure", f"{each} sets disableAllHooks", "remove that key")
+    return None
+
+
 def _inspect(site: Site, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
-    for path in settings_files(site.project, site.context):
-        if read_settings(path, "trailing commas").get("disableAllHooks"):
-            yield Finding("failure", f"{path} sets disableAllHooks", "remove that key")
-    if loaded[site.paths["user"]].commands:
+    if site.has_machine_hooks(loaded):
         return
     if _is_trusted(site.context):
         yield Finding("ok", "Copilot trusts this folder")
@@ -69,6 +80,8 @@ SETUP = Setup(
         "its turn. To be sure that it ends, start it with: forge budget run -- copilot"
     ],
     inspect=_inspect,
+    skips=_skips,
+    shell=lambda: ("bash", "-c"),
     tested_version=TESTED_VERSION,
     update="npm install -g @github/copilot",
 )

@@ -1,7 +1,6 @@
 """What Forge puts in Gemini CLI's settings."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.spend import MEASURES
 from forge.hosts.gemini.protocol import HOST, user_folder
+from forge.hosts.install.commands import PROGRAM
 from forge.hosts.install.merged_json import MergedJson
 from forge.hosts.install.settings import Settings, read_settings
 from forge.hosts.install.setup import Finding, Installed, Setup, Site
@@ -16,10 +16,6 @@ from forge.project.roots import Project
 from forge.timeouts import HOST_HOOK_SECONDS
 
 _TRUST = "start gemini here and trust the folder, or set GEMINI_CLI_TRUST_WORKSPACE=true"
-_SYSTEM_FOLDERS = {
-    "darwin": "/Library/Application Support/GeminiCli",
-    "win32": "C:/ProgramData/gemini-cli",
-}
 _TRUST_LEVELS = ("TRUST_FOLDER", "TRUST_PARENT", "DO_NOT_TRUST")
 #: These values make Gemini distrust every folder, whatever else is set.
 _DISTRUSTING = {"GEMINI_RESTRICTED_MODE": "true", "GEMINI_CLI_TRUST_WORKSPACE": "false"}
@@ -40,7 +36,7 @@ _HIDDEN_VARIABLES = (
 def _entry_fields(event: str, gates: bool) -> Settings:
     # Gemini fills in each $NAME when it loads its settings, so the file never holds a value.
     passed_on = {HOST.kept_prefix + name: f"${name}" for name in _HIDDEN_VARIABLES}
-    return {"timeout": HOST_HOOK_SECONDS * 1000, "env": passed_on}
+    return {"name": PROGRAM, "timeout": HOST_HOOK_SECONDS * 1000, "env": passed_on}
 
 
 def _misses(project: Project, scope: str) -> str:
@@ -49,7 +45,8 @@ def _misses(project: Project, scope: str) -> str:
 
 
 def _inspect(site: Site, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
-    defaults, system = _system_files(site.context)
+    system, moved = site.paths["managed"], site.context.env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
+    defaults = Path(moved or system.parent / "system-defaults.json")
     ranked = {
         path: read_settings(path, "comments") for path in (system, site.paths["user"], defaults)
     }
@@ -59,16 +56,7 @@ def _inspect(site: Site, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
             switches.get("enabled") is False or "forge-budget" in str(switches.get("disabled"))
         ):
             yield Finding("failure", f"{path} disables the hooks", "remove hooksConfig from it")
-    has_user_hooks = bool(loaded[site.paths["user"]].commands)
-    yield _check_trust(site.context, ranked.values(), has_user_hooks=has_user_hooks)
-
-
-def _system_files(context: Context) -> tuple[Path, Path]:
-    """Return the administrator's two files: the defaults, and the one that overrides the user."""
-    usual = Path(_SYSTEM_FOLDERS.get(sys.platform, "/etc/gemini-cli"), "settings.json")
-    system = Path(context.env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or usual)
-    defaults = context.env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
-    return Path(defaults or system.parent / "system-defaults.json"), system
+    yield _check_trust(site.context, ranked.values(), has_user_hooks=site.has_machine_hooks(loaded))
 
 
 def _check_trust(context: Context, ranked: Iterable[Settings], *, has_user_hooks: bool) -> Finding:
@@ -125,6 +113,7 @@ SETUP = Setup(
     misses=_misses,
     next_steps=["Gemini runs hooks only in a folder that it trusts, so say yes when it asks."],
     inspect=_inspect,
+    shell=lambda: ("bash", "-c"),
     tested_version=(0, 72, 0),
     update="npm install -g @google/gemini-cli",
 )

@@ -13,9 +13,10 @@ async function ask(message, show) {
   let reply;
   try {
     reply = await runForge(message);
+    if (reply.missing) reply = replyWithoutForge(message, reply.missing, "");
     if ("allowsOnError" in reply) allowsOnError.set(message.cwd, reply.allowsOnError === true);
   } catch (error) {
-    reply = replyWithoutForge(message, error.message);
+    reply = replyWithoutForge(message, `Forge could not check the budget: ${error.message}`);
   }
   if (reply.systemMessage && !told.has(reply.systemMessage)) {
     told.add(reply.systemMessage);
@@ -71,14 +72,13 @@ function parseReply(text) {
 }
 
 /** Return the reply that `on_error` calls for when Forge is missing or silent. */
-function replyWithoutForge(message, cause) {
-  const problem = `Forge could not check the budget: ${cause}.`;
+function replyWithoutForge(message, problem, advice = ", who can run: forge doctor") {
   const allows = allowsOnError.get(message.cwd);
   if (allows ?? !(SETTINGS.strict || mayHaveBudget(message.cwd))) {
     const why = `${allows ? 'on_error is "allow" or ' : ""}this folder has no budget`;
-    return { systemMessage: `${problem} The agent goes on, since ${why}.` };
+    return { systemMessage: `${problem}. The agent goes on, since ${why}.` };
   }
-  const reason = `${problem} ${SETTINGS.escalate}, who can install Forge, or run: forge doctor`;
+  const reason = `${problem}. ${SETTINGS.escalate}${advice}`;
   return { decision: "deny", reason, systemMessage: reason };
 }
 

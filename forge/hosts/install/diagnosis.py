@@ -1,32 +1,36 @@
 """Checks whether a host that starts here will load Forge's hooks, reach Forge and obey it."""
 
+import json
 import os
-import re
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from forge.core.context import Context
 from forge.core.errors import InputError, describe
-from forge.hosts.install.commands import NAMES, programs_of
+from forge.hosts.install.commands import NAMES, bare_call, is_own, programs_of
 from forge.hosts.install.installer import Installer
 from forge.hosts.install.setup import Finding, Installed
 from forge.project.roots import Project
 
+#: No host has this event, so Forge answers it and counts nothing.
+_TRIAL = json.dumps({"hook_event_name": "ForgeDoctor"})
+
 
 def diagnose(installer: Installer) -> Iterator[Finding]:
-    """Yield what is right and what is wrong with a host's hooks, in every scope."""
+    """Yield what is right and what is wrong with a host's hooks, in every scope.
+
+    A failure means that an agent which starts in the caller's folder may not be stopped.
+    """
     known = {path: installer.read(path) for path in installer.known_files()}
     loaded = {path: known[path] for path in installer.loaded_files()}
     for path, installed in known.items():
         if path in loaded or path in installer.paths.values():
             yield from installed.faults
     if any(installed.commands for installed in loaded.values()):
-        yield from _check_hooks(installer, loaded)
         try:
-            yield from installer.setup.inspect(installer, loaded)
+            yield from _check_loaded(installer, loaded)
         except (InputError, OSError) as error:
             yield Finding("failure", describe(error), "repair that file")
         yield _check_version(installer)
@@ -53,6 +57,19 @@ def _not_loaded(installer: Installer, path: Path) -> Finding:
     return Finding("failure", text, fix)
 
 
+def _check_loaded(installer: Installer, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
+    """Check the hooks that the host will not skip. Skipped ones matter if no others are left."""
+    hooked = [path for path, installed in loaded.items() if installed.commands]
+    causes = {path: installer.setup.skips(installer, loaded, path) for path in hooked}
+    skipped = {path: cause for path, cause in causes.items() if cause}
+    if len(skipped) == len(hooked):
+        yield from dict.fromkeys(skipped.values())
+        return
+    obeyed = {**loaded, **{path: Installed(settings=loaded[path].settings) for path in skipped}}
+    yield from _check_hooks(installer, obeyed)
+    yield from installer.setup.inspect(installer, obeyed)
+
+
 def _check_hooks(installer: Installer, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
     """Check that the loaded files together have every hook, and that each can start Forge."""
     hooked = {path: installed for path, installed in loaded.items() if installed.commands}
@@ -65,29 +82,44 @@ def _check_hooks(installer: Installer, loaded: Mapping[Path, Installed]) -> Iter
         yield Finding("failure" if gates else "warning", text, f"forge hooks install {name}")
     elif not any(installed.faults for installed in hooked.values()):
         yield Finding("ok", f"hooks are installed in {places}")
-    users = loaded[installer.paths["user"]].commands
+    own = [command for path in installer.machine_files() for command in loaded[path].commands]
     scopes = [scope for scope, path in installer.paths.items() if path in hooked]
-    if scopes and not users:
+    if scopes and not own:
         yield Finding("ok", " ".join(installer.gaps(scopes[0])))
-    for name in programs_of(command for each in hooked.values() for command in each.commands):
-        yield _check_reach(name, installer, is_users=name in programs_of(users))
+    commands = [*own, *(command for each in hooked.values() for command in each.commands)]
+    for name in programs_of(commands):
+        command = next(each for each in commands if programs_of([each]) == [name])
+        yield _check_reach(name, command, installer, is_users=command in own)
 
 
-def _check_reach(name: str, installer: Installer, *, is_users: bool) -> Finding:
-    """Check that the program which a hook names can be found, and that it starts.
+def _check_reach(name: str, command: str, installer: Installer, *, is_users: bool) -> Finding:
+    """Check that a hook's command finds the program that it names, and gets an answer.
 
-    `is_users` says that the user's own settings name it. Any other file may have come with a clone.
+    `is_users` says that the user or an administrator set it. Any other may have come with a clone.
     """
-    context = installer.context
-    found, reinstall = find_program(name, context), f"forge hooks install {installer.host.name}"
+    host = installer.host.name
+    found, reinstall = find_program(name, installer.context), f"forge hooks install {host}"
     if not found:
         fix = f"put Forge on the PATH (pipx ensurepath), and run: {reinstall}"
         return Finding("failure", f"the hooks run {name}, which cannot be found", fix)
-    may_run = (is_users or _names_forge(name)) and _is_outside(found, installer.project)
-    if may_run and not _printed_version(found, context):
-        fix = f"install Forge again, and run: {reinstall}"
-        return Finding("failure", f"the hooks run {name}, which does not start", fix)
+    is_safe = (is_users or _names_forge(name)) and _is_outside(found, installer.project)
+    if is_safe or (is_users and os.path.isabs(name)):
+        if not (is_users and is_own(command, host)):
+            command = bare_call(command, found, host)
+        if fault := _try_hook(command, installer):
+            fix = f"repair that or install Forge again, and run: {reinstall}"
+            return Finding("failure", f"the hooks run {name}, which does not start {fault}", fix)
     return Finding("ok", f"the hooks can reach {name}")
+
+
+def _try_hook(command: str, installer: Installer) -> str | None:
+    """Run a hook in the host's shell, and say what went wrong. Forge's answer is silence."""
+    shell = installer.setup.shell()
+    done = installer.run([*shell, command], _TRIAL, FORGE_WORKER="0")
+    if not (done.returncode or done.stdout.strip()):
+        return None
+    said = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2][:200]
+    return f"cleanly in {shell[0]}: {said or f'it exits with {done.returncode}'}"
 
 
 def _names_forge(name: str) -> bool:
@@ -108,29 +140,13 @@ def _is_outside(program: str, project: Project) -> bool:
 
 
 def _check_version(installer: Installer) -> Finding:
-    host, setup = installer.host, installer.setup
-    printed = _printed_version(host.name, installer.context)
-    if not printed:
+    host, setup, version = installer.host, installer.setup, installer.version
+    if not version:
         text = f"`{host.name} --version` gave no version, so whether it can be stopped is unknown"
         return Finding("warning", text, f"install {host.title}, or put it on the PATH")
-    version, finding = tuple(map(int, printed.split("."))), Finding("ok", "obeys these hooks")
+    finding = Finding("ok", "obeys these hooks")
     if version < setup.tested_version:
         finding = Finding("warning", "is older than any version known to obey these hooks")
     level, text, fix = setup.version_fault(version) or finding
     update = "" if level == "ok" else f"update it: {setup.update}"
-    return Finding(level, f"{host.title} {printed} {text}", fix or update)
-
-
-def _printed_version(program: str, context: Context) -> str | None:
-    with suppress(OSError, subprocess.TimeoutExpired):
-        done = subprocess.run(
-            [program, "--version"],
-            capture_output=True,
-            input=b"",
-            timeout=20,
-            env=context.env,
-            cwd=os.sep,  # A program may load code from its folder, as Bun's do from bunfig.toml.
-        )
-        if found := re.search(rb"\d+\.\d+\.\d+", done.stdout):
-            return found[0].decode()
-    return None
+    return Finding(level, f"{host.title} {'.'.join(map(str, version))} {text}", fix or update)

@@ -1,16 +1,31 @@
 """Installs Forge into any host, and takes it out, as that host's `Setup` describes."""
 
+import json
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
 from forge.core.context import Context
 from forge.core.errors import InputError
+from forge.core.text import checksum
 from forge.hosts.base import Host
 from forge.hosts.install.commands import is_strict
-from forge.hosts.install.setup import Choices, FileEdit, Installed, Memo, Setup, Site
+from forge.hosts.install.settings import read_text
+from forge.hosts.install.setup import (
+    MACHINE_SCOPES,
+    Choices,
+    EmptyFolder,
+    FileEdit,
+    Installed,
+    Memo,
+    Setup,
+    Site,
+)
 from forge.project.git import find_worktree, git
 from forge.project.roots import Project
+from forge.project.user import state_folder
 
 
 class Installer(Site):
@@ -23,8 +38,9 @@ class Installer(Site):
     def chosen_scope(self, scope: str | None) -> str:
         """Return the scope that a person named, or else the host's default one."""
         if scope and scope not in self.paths:
+            scopes = " or ".join(self.paths)
             raise InputError(
-                f"{self.host.title} has no {scope} settings. Give --scope {' or '.join(self.paths)}"
+                f"Forge has no {scope} scope for {self.host.title}. Give --scope {scopes}"
             )
         return scope or next(iter(self.paths))
 
@@ -40,12 +56,25 @@ class Installer(Site):
         ):
             self.context.note("the hooks stay strict. To change that, uninstall them first")
             choices = choices._replace(strict=True)
-        return [*editor.plan_install(self, choices), Memo(self.memo_path(scope), "")]
+        edits = editor.plan_install(self, choices)
+        made = [folder for folder in _folders_of(edits) if not os.path.lexists(folder)]
+        if made:
+            names = dict.fromkeys([*self._made_folders(scope), *map(str, made)])
+            edits.append(Memo(self.memo_path(scope, "made"), json.dumps(list(names))))
+        if scope not in MACHINE_SCOPES:
+            root = str(self.project.root)
+            edits.append(Memo(_roots_folder(self.context) / checksum(root), json.dumps(root)))
+        return [*edits, Memo(self.memo_path(scope), "")]
 
     def plan_uninstall(self, choices: Choices) -> list[FileEdit]:
         """Return the edits that take Forge out of a scope, and keep everything else."""
         edits = self.setup.editor.plan_uninstall(self, choices)
-        return [*edits, Memo(self.memo_path(choices.scope), None)]
+        memos = [
+            Memo(self.memo_path(choices.scope, topic), None) for topic in ("installed", "made")
+        ]
+        made = self._made_folders(choices.scope)
+        empty = [EmptyFolder(each, None) for each in _folders_of(edits) if str(each) in made]
+        return [*edits, *memos, *empty]
 
     def read(self, path: Path) -> Installed:
         """Return what one of the host's files holds of Forge."""
@@ -59,7 +88,7 @@ class Installer(Site):
         """Return the scopes whose hooks have gone, although nobody uninstalled them."""
         installed = self.installed_scopes()
         absent = [scope for scope in self.paths if scope not in installed]
-        return [scope for scope in absent if os.path.exists(self.memo_path(scope))]
+        return [scope for scope in absent if self.remembers(scope)]
 
     def is_connected(self) -> bool:
         """Return whether any file calls Forge, here or elsewhere in the repository."""
@@ -67,7 +96,12 @@ class Installer(Site):
 
     def loaded_files(self) -> list[Path]:
         """Return the files that the host would load if it started in the caller's folder."""
-        return [*self.setup.loaded_from(self.context.cwd()), self.paths["user"]]
+        return [*self.setup.loaded_from(self.context.cwd()), *self.machine_files()]
+
+    def machine_files(self) -> list[Path]:
+        """Return the user's and the administrator's files, which load in every folder."""
+        own = [self.paths[scope] for scope in MACHINE_SCOPES if scope in self.paths]
+        return list(dict.fromkeys([*own, *self.setup.managed_files()]))
 
     def known_files(self) -> list[Path]:
         """Return every file whose hooks a person may expect to hold here, loaded or not."""
@@ -83,7 +117,7 @@ class Installer(Site):
 
     def gaps(self, scope: str) -> list[str]:
         """Return sentences that say what the hooks of a scope miss, and how to avoid that."""
-        if self.paths[scope] == self.paths["user"]:
+        if self.paths[scope] in self.machine_files():
             return []
         misses = self.setup.misses(self.project, scope)
         sentences = [f"{self.host.title} does not load {scope} hooks {misses}."]
@@ -93,6 +127,11 @@ class Installer(Site):
         command = f"forge hooks install {self.host.name} --scope user"
         return [*sentences, f"For hooks that load in every folder and stay there, run: {command}"]
 
+    def _made_folders(self, scope: str) -> list[str]:
+        with suppress(OSError, ValueError, TypeError):
+            return [str(name) for name in json.loads(read_text(self.memo_path(scope, "made")))]
+        return []
+
     def keep_out_of_git(self, path: Path) -> None:
         """Have git ignore a personal file, because it names this machine's copy of Forge."""
         worktree, root = self.project.worktree, self.project.root
@@ -101,3 +140,22 @@ class Installer(Site):
             exclude.parent.mkdir(exist_ok=True)
             with open(exclude, "ab") as file:
                 file.write(os.fsencode(f"\n/{path.relative_to(worktree.top).as_posix()}\n"))
+
+
+def remembered_roots(context: Context) -> list[str]:
+    """Return the projects in which the user has installed hooks."""
+    roots = []
+    for memo in sorted(_roots_folder(context).glob("*")):
+        with suppress(OSError, ValueError):
+            roots.append(str(json.loads(read_text(memo))))
+    return roots
+
+
+def _roots_folder(context: Context) -> Path:
+    return state_folder(context) / "installed-hooks/projects"
+
+
+def _folders_of(edits: Sequence[FileEdit]) -> list[Path]:
+    """Return every folder on the way to an edited file, each before the one that holds it."""
+    shown = [edit.path for edit in edits if not isinstance(edit, Memo)]
+    return sorted({folder for path in shown for folder in path.parents}, reverse=True)

@@ -1,7 +1,6 @@
 """The editor that merges Forge's hooks and rules into a person's settings, and takes them out."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from forge.hosts.install.commands import (
     is_own,
     is_own_status_line,
     status_line_command,
+    stop_without_forge,
 )
 from forge.hosts.install.settings import Dialect, Settings, read_settings, read_text
 from forge.hosts.install.setup import Choices, Editor, FileEdit, Finding, Installed, Memo, Site
@@ -25,7 +25,7 @@ from forge.hosts.install.setup import Choices, Editor, FileEdit, Finding, Instal
 _MATCH_ALL = (None, "", "*", ".*")
 _BARE_RECORD = re.compile(r"forge(-budget)?['\"]? budget (record|check)")
 #: Version 0.1 wrote its rules like this. They also refuse a command that only mentions Forge.
-_WIDE_RULES = [f"Bash(*forge*{words}*)" for words in FOR_PEOPLE]
+_WIDE_RULES = [f"Bash(*forge*{words}*)" for words in FOR_PEOPLE if " " in words]
 
 
 class EarlierSettings(NamedTuple):
@@ -34,6 +34,8 @@ class EarlierSettings(NamedTuple):
     rules: Sequence[str] = ()
     #: The places that Forge filled and did not make, such as "/hooks/Stop". The whole file is "".
     places: Sequence[str] = ()
+    #: A byte order mark, which some hosts reject, and the text of a file that held no object.
+    oddities: Sequence[str] = ()
 
     @classmethod
     def read(cls, memo: Path) -> "EarlierSettings":
@@ -47,7 +49,7 @@ class EarlierSettings(NamedTuple):
 class MergedJson(Editor):
     """Edits the settings of a host that lists its hooks in them."""
 
-    #: Events at which an objection stops something. The first is the one for a new prompt.
+    #: Events at which an objection stops something.
     gating_events: Sequence[str]
     #: Events that only meter or inform, and must never block.
     other_events: Sequence[str]
@@ -58,7 +60,6 @@ class MergedJson(Editor):
     deny_rules: Callable[[Choices], Sequence[str]] = lambda choices: ()
     #: Files of Forge's own to put beside the settings file.
     extra_files: Mapping[str, str] = field(default_factory=dict)
-    #: The setting that holds the status line, if Forge can fill it.
     status_line_key: str = ""
 
     def read(self, site: Site, path: Path) -> Installed:
@@ -98,7 +99,9 @@ class MergedJson(Editor):
                 edits.append(FileEdit(extra, content))
         if not _was_installed(site, scope, before):
             places = list(_filled(before, after)) if path.exists() else []
-            earlier = EarlierSettings([rule for rule in rules if rule in _denied(before)], places)
+            earlier = EarlierSettings(
+                [rule for rule in rules if rule in _denied(before)], places, _oddities(path)
+            )
             content = json.dumps(earlier) if any(earlier) else ""
             edits.append(Memo(site.memo_path(scope, "kept"), content or None))
         return edits
@@ -121,6 +124,9 @@ class MergedJson(Editor):
         if after != before:
             text = _rendered(after, path)
             is_kept = text.strip() != "{}" or path.is_symlink() or "" in earlier.places
+            if earlier.oddities:
+                mark, *blank = earlier.oddities
+                text = mark + (blank[0] if blank and text.strip() == "{}" else text)
             edits.insert(0, FileEdit(path, text if is_kept else None))
         return [*edits, Memo(memo, None)]
 
@@ -153,8 +159,8 @@ class MergedJson(Editor):
         customised = _note_customised(settings, site)
         for event, gates in self._events().items():
             if event not in customised:
-                warns = event == self.gating_events[0]
-                command = hook_command(host, scope, gates=gates, strict=choices.strict, warns=warns)
+                stop = stop_without_forge(site, scope, event) if gates else {}
+                command = hook_command(site, choices, event, stop)
                 entry = {"type": "command", "command": command, **self.entry_fields(event, gates)}
                 groups = _section(_section(settings, "hooks", dict, path), event, list, path)
                 # It stays where it stood, since Codex ties its approval to the place.
@@ -168,7 +174,9 @@ class MergedJson(Editor):
         """Return the content of each file of Forge's own that goes with a scope."""
         folder = site.paths[scope].parent
         # Codex reads the main worktree's hooks only if this worktree has the folder too.
-        folders = [folder] if scope == "user" else [folder, site.project.root / folder.name]
+        here = site.project.root / folder.name
+        # Managed settings are one file, so that a fleet tool can ship them.
+        folders = {"user": [folder], "managed": []}.get(scope, [folder, here])
         return {each / name: text for each in folders for name, text in self.extra_files.items()}
 
 
@@ -215,7 +223,7 @@ def _note_customised(settings: Settings, site: Site) -> list[str]:
 
 def _was_installed(site: Site, scope: str, settings: Settings) -> bool:
     has_hooks = any(is_own(hook.command, site.host.name) for hook in _hooks(settings))
-    return has_hooks or os.path.exists(site.memo_path(scope))
+    return has_hooks or site.remembers(scope)
 
 
 def _remove_own(groups: list[Any], host: str) -> int:
@@ -232,6 +240,14 @@ def _remove_own(groups: list[Any], host: str) -> int:
             kept.append(group)
     groups[:] = kept
     return min(freed, default=len(kept))
+
+
+def _oddities(path: Path) -> list[str]:
+    """Return what `EarlierSettings.oddities` holds for a file."""
+    text = path.read_bytes().decode() if path.exists() else "{}"
+    rest = text.removeprefix("\ufeff")
+    mark = text.removesuffix(rest)
+    return [mark, rest] if not rest.strip() else [mark] * bool(mark)
 
 
 def _filled(before: Any, after: Any, place: str = "") -> Iterator[str]:

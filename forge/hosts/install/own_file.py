@@ -13,9 +13,17 @@ from forge.core.errors import describe
 from forge.core.spend import MEASURES
 from forge.core.wording import ESCALATE
 from forge.hosts.base import Host
-from forge.hosts.install.commands import hook_command, is_strict
+from forge.hosts.install.commands import hook_command, how_to_recover, is_strict
 from forge.hosts.install.settings import JSON_STRING, read_text
-from forge.hosts.install.setup import Choices, Editor, FileEdit, Finding, Installed, Site
+from forge.hosts.install.setup import (
+    MACHINE_SCOPES,
+    Choices,
+    Editor,
+    FileEdit,
+    Finding,
+    Installed,
+    Site,
+)
 from forge.timeouts import HOST_HOOK_SECONDS
 
 #: The digests of the code in the plugins of earlier releases, which still stop an agent.
@@ -25,8 +33,8 @@ _RELEASED_PLUGINS = ("344d282410f9879d", "beffe98162d25f3f")
 class OwnFile(Editor):
     """Writes, deletes and checks one file of Forge's own in each scope."""
 
-    def __init__(self, content: Callable[[Host, str, bool], str]) -> None:
-        """`content` takes the scope and whether it is strict. Its commands are JSON strings."""
+    def __init__(self, content: Callable[[Site, Choices], str]) -> None:
+        """`content` gives the text of the file, in which commands are JSON strings."""
         self._content = content
 
     def read(self, site: Site, path: Path) -> Installed:
@@ -37,10 +45,11 @@ class OwnFile(Editor):
             text = _text(path)
         except OSError as error:
             return Installed(faults=[Finding("failure", describe(error), "repair that file")])
-        host, scope = site.host, "user" if path == site.paths["user"] else "project"
+        host = site.host
+        scope = next((each for each in MACHINE_SCOPES if site.paths.get(each) == path), "project")
         # The commands may differ, because one machine can have several copies of Forge.
         commands, rest = _take_commands(text, host)
-        wanted = self._content(host, scope, scope == "project" and is_strict(commands, host.name))
+        wanted = self._content(site, Choices(scope, "", is_strict(commands, host.name)))
         if rest == _take_commands(wanted.encode(), host)[1]:
             return Installed(commands)
         fix = f"forge hooks install {host.name} --scope {scope}"
@@ -54,7 +63,7 @@ class OwnFile(Editor):
     def plan_install(self, site: Site, choices: Choices) -> list[FileEdit]:
         """Return the edit that writes the file, unless it is already as it should be."""
         path = site.paths[choices.scope]
-        wanted = self._content(site.host, choices.scope, choices.strict)
+        wanted = self._content(site, choices)
         return [] if _text(path) == wanted.encode() else [FileEdit(path, wanted)]
 
     def plan_uninstall(self, site: Site, choices: Choices) -> list[FileEdit]:
@@ -63,11 +72,12 @@ class OwnFile(Editor):
         return [FileEdit(path, None)] if os.path.lexists(path) else []
 
 
-def plugin(host: Host, scope: str, strict: bool) -> str:
+def plugin(site: Site, choices: Choices) -> str:
     """Return a plugin that needs no package: its settings, the bridge and the host's own part."""
+    host, scope = site.host, choices.scope
     settings = {
-        "command": hook_command(host.name, scope, gates=True, strict=strict, warns=True),
-        "strict": strict,
+        "command": hook_command(site, choices, "Prompt", {"missing": how_to_recover(site, scope)}),
+        "strict": choices.strict and scope == "project",
         "timeoutSeconds": HOST_HOOK_SECONDS,
         "budgetVariables": ["FORGE_ROOT", "FORGE_POLICY_REF", *(m.variable for m in MEASURES)],
         "escalate": ESCALATE,

@@ -44,6 +44,14 @@ def read_settings(path: Path, dialect: Dialect = "plain") -> Settings:
     return settings
 
 
+def managed_only_key(managed: Settings) -> str | None:
+    """Return the key by which Claude Code's or Copilot's managed settings shut out other hooks."""
+    locked = managed.get("strictPluginOnlyCustomization")
+    if locked is True or (isinstance(locked, list) and "hooks" in locked):
+        return "strictPluginOnlyCustomization"
+    return "allowManagedHooksOnly" if managed.get("allowManagedHooksOnly") else None
+
+
 def without_comments(text: bytes) -> bytes:
     """Return a text with blanks for its comments, so that everything else keeps its position."""
     return _blanked(text, rb"//[^\n]*|/\*(?s:.*?)\*/")
