@@ -18,6 +18,7 @@ from forge.core.events import Event
 from forge.core.responses import Response
 from forge.core.text import checksum, storable
 from forge.core.wording import ESCALATE
+from forge.hosts.managed import managed_hook_file
 from forge.project.roots import Project
 from forge.usage.counts import nanos_of
 
@@ -274,7 +275,8 @@ class Host(ABC):
 
     def protected_files(self, project: Project, context: Context) -> list[Path]:
         """Return the files that an agent must not change, because that could switch hooks off."""
-        return list(self.hook_files(project, context).values())
+        managed = managed_hook_file(self.name, context)
+        return [*self.hook_files(project, context).values(), *([managed] if managed else [])]
 
 
 def text_of(fields: object, name: str) -> str | None:

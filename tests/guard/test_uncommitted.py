@@ -85,3 +85,9 @@ def test_a_new_policy_is_kept_but_settings_without_hooks_may_go(repository):
 def test_only_a_person_uninstalls(command, is_for_people):
     configure("")
     assert refuses(command) == is_for_people
+
+
+def test_an_agent_that_is_root_may_not_remove_managed_hooks(tmp_path):
+    configure("")
+    forge("hooks install claude --scope managed")
+    assert refuses(f"sudo rm -r {tmp_path}/etc/claude")
