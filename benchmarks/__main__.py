@@ -15,7 +15,7 @@ from pathlib import Path
 
 from docopt import docopt
 
-from benchmarks import data, embedded, importing, personal, reports, shared, worker, wrap
+from benchmarks import data, embedded, importing, personal, reports, shared, unwatched, worker, wrap
 
 arguments = docopt(__doc__)
 is_quick, only = arguments["--quick"], arguments["--only"]
@@ -36,6 +36,7 @@ with tempfile.TemporaryDirectory(prefix="forge-bench-") as name:
     if only != "shared":
         embedded.run_all(projects, scratch, peers, rounds)
         personal.run_all(scratch, projects, rounds)
+        unwatched.run_all(scratch)
         importing.importing(scratch, peers, 7)
         importing.in_process(projects, scratch, 5)
         wrap.run_all(scratch, 10 * rounds)

@@ -377,7 +377,10 @@ def open_project(
 ) -> OpenBudget:
     """Return a project's own budget. `memory` has the last good policy of a session or a run."""
     config = project_config(project, context, memory)
-    budget = OpenBudget(project, context, config, project_folder(project, context))
+    aside = None if config.has_settings else _place_aside(project, context)
+    is_aside = aside and os.path.isdir(aside) and not project.uses_forge(context)
+    folder = Folder(aside, context) if aside and is_aside else project_folder(project, context)
+    budget = OpenBudget(project, context, config, folder)
     budget.outboxes.append(outbox_for_project(budget.project_key, context))
     return budget
 
@@ -448,6 +451,18 @@ def project_folder(project: Project, context: Context) -> Folder:
         committed_ledgers=supplied.ledgers,
         on_lock=on_lock,
     )
+
+
+def keep_spend_aside(project: Project, context: Context) -> None:
+    """Have a folder that is no project keep its spend with the user's files, and so stay none."""
+    if not (context.env.get("FORGE_ROOT") or project.uses_forge(context)):
+        with suppress(OSError):  # The spend must be kept somewhere, so it then goes to `.forge/`.
+            files.make_private(state_folder(context))
+            files.make_folder(_place_aside(project, context))
+
+
+def _place_aside(project: Project, context: Context) -> Path:
+    return path_of(state_folder(context), "runs", project_key(project))
 
 
 def project_key(project: Project) -> str:

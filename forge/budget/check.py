@@ -57,11 +57,11 @@ class DryRun:
         with storage_faults():
             self._previews = {each: _Preview(budgets, each, request) for each in budgets.all}
 
-    def record(self, budgets: Budgets, entries: Sequence[Entry]) -> Outcome:
+    def record(self, budgets: Budgets, request: Request, entries: Sequence[Entry]) -> Outcome:
         """Return the outcome of recording the entries in some or all of the budgets."""
         previews = [self._previews[budget] for budget in budgets.all]
         with storage_faults():
-            records = [each.record(self._request, entries) for each in previews]
+            records = [each.record(request, entries) for each in previews]
         judgements = [each.spent.judgement() for each in previews]
         return Outcome(combined(self._request.change, judgements), events=records[0])
 
@@ -92,7 +92,7 @@ class _Preview(Reader):
 
     def record(self, request: Request, entries: Sequence[Entry]) -> list[Event]:
         """Add entries to the totals, and return the records that they would give."""
-        is_own = request is self._request
+        is_own = request == self._request
         totals = self.spent if is_own else None
         decision = decide(self._budget, self, request, entries, self._now, totals)
         record_together([decision], entries)

@@ -8,7 +8,8 @@ the logs are looked for in their usual places, and a project takes only its own 
 It exits 1 if a ceiling ends up crossed, and 2 if a log cannot be read. The others still get in.
 
 Options:
-  --change NAME     The change to bill. Default: FORGE_CHANGE, else the git branch.
+  --change NAME     The change to bill. Default: FORGE_CHANGE, else the branch that each log names,
+                    else the git branch.
   --dry-run         Say what would be added, and write nothing.
   --global          Use your personal budget, and not this project's.
   --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
@@ -29,21 +30,25 @@ from forge.core.errors import InputError
 from forge.core.text import counted
 from forge.core.verdict import Judgement
 from forge.hosts import HOSTS, host_named
+from forge.importing.hindsight import DAYS, days_stopped
 from forge.importing.importer import Import, find_logs, find_usual_logs, total_size
-from forge.importing.reader import Log, Progress
+from forge.importing.reader import Log, Progress, Selection
 
-#: The change to which the personal budget bills old logs, which come from many projects.
+#: The change to which the personal budget bills old logs that name no branch.
 _PERSONAL_HISTORY = "history"
 
 
 def run(arguments: Arguments, console: Console) -> int:
     """Import the logs, then print what was added and the verdict."""
     logs, dry_run = _logs(arguments, console), arguments["dry_run"]
+    selection = Selection(
+        own_only=not (arguments["path"] or arguments["global"]),
+        by_branch=arguments["change"] is None and not console.context.env.get("FORGE_CHANGE"),
+    )
     if arguments["global"] and arguments["change"] is None:
         arguments["change"] = _PERSONAL_HISTORY
     budgets, request = open_request(arguments, console)
-    own_only = not (arguments["path"] or arguments["global"])
-    job = Import(budgets, request, own_only=own_only, dry_run=dry_run)
+    job = Import(budgets, request, selection, dry_run=dry_run)
     try:
         with _progress_bar(logs, console) as progress:
             judgement = job.run(logs, progress)
@@ -52,6 +57,10 @@ def run(arguments: Arguments, console: Console) -> int:
             error.add_note(f"{counted(job.added.records, 'record')} got in; repeating it is safe.")
         raise
     code = _print_result(job, judgement, len(logs) - len(job.unreadable), arguments, console)
+    if not (dry_run or arguments["json"]) and (days := days_stopped(budgets, request)) is not None:
+        console.out(
+            f"Your present ceilings would have stopped you on {days} of the last {DAYS} days."
+        )
     if job.unreadable:
         raise InputError(
             f"{counted(len(job.unreadable), 'log')} could not be read, and only the others are "

@@ -5,14 +5,16 @@ Usage:
 
 What the change has spent before counts too, and it refuses to start when already over: for a
 fresh allowance, name a new --change. Exit 4 means that the command failed within budget.
+It exits 3 if an agent host's hooks would not load, or if the host spends while they are silent.
 If Ctrl-C or a signal to Forge ends the command, Forge then ends by the same signal.
 Forge writes only to stderr, so stdout stays the command's own.
 
 Options:
-  --change NAME       The change. Default: FORGE_CHANGE, else the git branch.
+  --change NAME       The change. Default: FORGE_CHANGE, else the git branch, else "default".
   --max-tokens N      A ceiling on the change's total, handed to the run's hooks.
   --max-usd AMOUNT    Likewise.
   --max-tool-calls N  Likewise.
+  --wait              If a window, day or other period is used up, wait until it has room.
   --policy-ref REF    Read the policy from this git ref, here and in the run's hooks.
                       Default: FORGE_POLICY_REF.
 
@@ -22,9 +24,8 @@ Example:
 
 import signal
 
-from forge.budget.reported import parse_overrides
-from forge.cli.arguments import Arguments, flag
-from forge.cli.common import open_policy
+from forge.cli.arguments import Arguments
+from forge.cli.common import chosen_budgets, request_to
 from forge.cli.console import Console, Exit
 from forge.core import wording
 from forge.policy.config import refuse
@@ -41,11 +42,12 @@ def run(arguments: Arguments, console: Console) -> int:
 
 
 def _run(arguments: Arguments, console: Console) -> int:
-    budget, policy = open_policy(arguments, console)
-    refuse(policy.problems)
-    overrides = parse_overrides(arguments, flag)
-    job = Run(budget.project, policy.change, overrides, console.context, console.tell)
-    judgement, status = job.run(arguments["command"])
+    budgets = chosen_budgets(arguments, console)
+    request = request_to(budgets, arguments, needs_change=False)
+    refuse(request.policy(budgets.main).problems)
+    project, context = budgets.main.project, console.context
+    job = Run(project, request.change, request.overrides, context, console.tell)
+    judgement, status = job.run(arguments["command"], wait=arguments["wait"])
     console.err(wording.ledger_line(judgement))
     console.err(wording.verdict_line(judgement))
     console.note(*wording.advice(judgement))

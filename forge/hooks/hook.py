@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -26,6 +28,7 @@ from forge.timeline.publishing import Publisher
 
 if TYPE_CHECKING:
     from forge.guard import Protected
+    from forge.hooks.unwatched import Lookout
 
 MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
 #: A hook that has lost this much of its time to waiting, before any lock, is on a busy machine.
@@ -59,6 +62,7 @@ class Hook:
         self._answer = Answer()
         self._fault: str | None = None
         self._report = run_link.Report(None, None, None)
+        self._lookout: Lookout | None = None
 
     def answer(self, payload: bytes) -> Reply:
         """Return the reply for the host. If the budget cannot be checked, follow `on_error`."""
@@ -108,6 +112,9 @@ class Hook:
             run_link.send(report, self._context)
         if call and stopped:
             self._host.after_stop(call, self._context)
+        if self._lookout:
+            with self._noting_failure():
+                self._lookout.count_briefly()
 
     def _read(self, payload: bytes) -> HookCall | None:
         if len(payload) > MAX_PAYLOAD_BYTES:
@@ -134,10 +141,30 @@ class Hook:
             self._report = run_link.report_of(project.root, outcome.judgement, call.session)
             answer = self._answer_for(outcome, session, call)
             shown = set(self._context.notes)
+        if session.is_new or call.event == "SessionStart":
+            with self._noting_failure():
+                self._look_for_unwatched(budgets, call)
         # Saving the state and posting an alert come last, and may have something to add.
         late = [note for note in self._context.notes if note not in shown]
         self.notes += late
         return answer._replace(to_person=_joined(answer.to_person, _for_person(*late)))
+
+    def _look_for_unwatched(self, budgets: Budgets, call: HookCall) -> None:
+        from forge.hooks.unwatched import FOR_THE_CAUSE, Lookout
+
+        self._lookout = lookout = Lookout(budgets)
+        if untold := lookout.greet(self._host.name, call.session):
+            text = f"{lookout.describe(untold)}. Its spend is counted now. {FOR_THE_CAUSE}"
+            self._context.note(text)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        """Keep a fault in the search for other sessions from changing this one's verdict."""
+        try:
+            yield
+        except Exception as error:
+            cause = explain(error, self._context)
+            self._context.note(f"unwatched sessions could not be looked for: {cause}")
 
     def _answer_for(self, outcome: Outcome, session: Session, call: HookCall) -> Answer:
         judgement, stop = outcome.judgement, None

@@ -90,9 +90,17 @@ class Session:
         self._file_name = folder_name(f"{host}-{name}")
         # The file is read again under the lock, and has then seldom changed.
         self._parse = lru_cache(maxsize=1)(SessionState.from_json)
-        self.state = SessionState()
+        self.state, self._source = SessionState(), None
         if name != UNKNOWN_SESSION:
-            self.state, _ = self._load(self._folders())
+            self.state, self._source = self._load(self._folders())
+        #: Whether this call is the first to save a state for the session.
+        self.is_new = False
+
+    def was_active_since(self, seconds: float) -> bool:
+        """Return whether a hook has saved the state since a time, in seconds from the epoch."""
+        with suppress(OSError):
+            return bool(self._source and self._file(self._source).stat().st_mtime >= seconds)
+        return False
 
     def budgets(self) -> Budgets | None:
         """Return the budgets that apply to the session, or None if there are none."""
@@ -137,6 +145,7 @@ class Session:
         with self._lock(budget):
             self.state, source = self._load(self._folders(budget))
             saved = self.state
+            self.is_new |= source is None
             self.settle_in(budget)
             try:
                 yield

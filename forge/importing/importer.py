@@ -18,12 +18,13 @@ from forge.core.spend import Spend, total_spend
 from forge.core.text import checksum, counted
 from forge.core.verdict import Judgement
 from forge.hosts.base import Host
-from forge.importing.reader import HistoryReader, Log, Progress
+from forge.importing.reader import HistoryReader, Log, Progress, Selection
 from forge.policy.config import refuse
 from forge.project.user import state_folder
 from forge.tail import Tail, version_of
 from forge.version import __version__
 
+_EVERYTHING = Selection()
 _MAX_FILES_NOTED = 20
 #: File times are coarse, so a log this young could change again and keep its time.
 _SETTLING_SECONDS = 2
@@ -99,18 +100,23 @@ class CountedLogs:
 
 
 class Import:
-    """Reads logs into one change, in batches, and keeps count of what it added."""
+    """Reads logs into the budgets, in batches, and keeps count of what it added."""
 
     def __init__(
-        self, budgets: Budgets, request: Request, *, own_only: bool = False, dry_run: bool = False
+        self,
+        budgets: Budgets,
+        request: Request,
+        selection: Selection = _EVERYTHING,
+        *,
+        dry_run: bool = False,
     ) -> None:
-        """Prepare an import. `own_only` leaves out the sessions of other projects."""
+        """Prepare an import. The request's change gets all that goes to no branch."""
         for budget in budgets.all:
             refuse(request.policy(budget).problems)
-        self._budgets, self._request, self._own_only = budgets, request, own_only
+        self._budgets, self._request, self._selection = budgets, request, selection
         self._dry_run = DryRun(budgets, request) if dry_run else None
         actor = request.actor or budgets.main.actor
-        self._reader = HistoryReader(budgets.main, actor, own_only=own_only)
+        self._reader = HistoryReader(budgets.main, actor, selection)
         self._findings = self._reader.findings
         self._counted = [CountedLogs(budget) for budget in budgets.all]
         self._found_usage = False
@@ -138,7 +144,7 @@ class Import:
         for budget in self._budgets.all:
             self._count(disputed, Budgets((budget,)), lambda size: None)
         whole = [path for path, found in self._findings.items() if found.is_whole]
-        for each in () if self._dry_run else self._counted:
+        for each in () if self._dry_run or self._selection.sessions else self._counted:
             each.save({str(path): versions[path] for path in whole if versions[path]})
         if logs:
             self._note_result({host.name for host, _ in logs})
@@ -157,16 +163,19 @@ class Import:
         return all(each.versions.get(str(path)) == version for each in self._counted)
 
     def _count(self, logs: Sequence[Log], budgets: Budgets, progress: Progress) -> None:
-        for batch in self._reader.batches(logs, budgets.all, progress):
-            self._write(batch, budgets)
+        for branch, batch in self._reader.batches(logs, budgets.all, progress):
+            self._write(batch, budgets, branch)
             for each in self._counted:
                 each.note_write()
 
-    def _write(self, entries: Sequence[Entry], budgets: Budgets) -> Judgement:
+    def _write(
+        self, entries: Sequence[Entry], budgets: Budgets, branch: str | None = None
+    ) -> Judgement:
+        request = self._request._replace(change=branch or self._request.change)
         if self._dry_run:
-            outcome = self._dry_run.record(budgets, entries)
+            outcome = self._dry_run.record(budgets, request, entries)
         else:
-            outcome = record(budgets, self._request, entries, repeatable=True)
+            outcome = record(budgets, request, entries, repeatable=True)
         if budgets.main is self._budgets.main:
             records = (event for event in outcome.events if event["event"] == events.RECORD)
             self.added = total_spend([self.added, *map(events.spend_of, records)])
@@ -190,7 +199,7 @@ class Import:
         if self.unreadable:
             for reason in self.unreadable[:_MAX_FILES_NOTED]:
                 context.note(reason)
-        elif not self._found_usage and self._own_only:
+        elif not self._found_usage and self._selection.own_only:
             context.note(f"none of the sessions in the logs of {names} worked in this project")
         elif not self._found_usage:
             context.note(f"these files hold no {names} usage: is that the right host?")

@@ -1,12 +1,17 @@
 """Reads hosts' old logs into batches of entries. It writes nothing."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from forge.budget.budgets import OpenBudget
-from forge.core.entries import Entry, label
+from forge.core import clock
+from forge.core.entries import Entry, checked_change, label
 from forge.core.errors import InputError
 from forge.hosts.base import Baseline, Host, LogChunk, Logged
 from forge.hosts.entries import Collector
@@ -15,11 +20,31 @@ from forge.project.roots import project_around
 Log = tuple[Host, Path]
 #: This is told each further number of bytes that has been read.
 Progress = Callable[[int], object]
+#: The entries that wait to be written, by branch.
+_Collectors = defaultdict[str | None, Collector]
 
 #: The budget is locked for one batch at a time, so that live hooks get their turn in between.
 BATCH_ENTRIES = 2000
 #: With this baseline, every tool call counts as watched, and an import takes none.
 _ALWAYS_WATCHED = Baseline(started_at="")
+
+
+class Selection(NamedTuple):
+    """Says what an import takes from the logs, and which change it bills."""
+
+    #: Whether to leave out the sessions of other projects.
+    own_only: bool = False
+    #: Whether spend goes to the branch that its log names, if it names one.
+    by_branch: bool = False
+    #: The only sessions to take, each from one timestamp until another. With None, all is taken.
+    sessions: Mapping[str, tuple[str, str]] | None = None
+
+    def is_wanted(self, item: Logged) -> bool:
+        """Return whether an item belongs to the chosen part of a chosen session, and is its own."""
+        if self.sessions is None:
+            return True
+        since, until = self.sessions.get(label(item.session), ("", ""))
+        return not item.copied and since <= (clock.restamp(item.timestamp) or since) < until
 
 
 class Findings:
@@ -29,7 +54,7 @@ class Findings:
         self.damaged_lines: Sequence[int] = ()
         #: Why it could not be read, if it could not.
         self.problem: str | None = None
-        #: Whether any item was taken, and whether any was left out as another project's.
+        #: Whether any item was taken, and whether any was left out.
         self.has_taken = self.has_passed_over = False
         #: Whether the budgets disagree about which of its tool calls hooks have counted. That
         #: happens if one was set up after a session began. Each must then read the log for itself.
@@ -44,9 +69,8 @@ class Findings:
 class HistoryReader:
     """Reads the logs of one import."""
 
-    def __init__(self, main: OpenBudget, actor: str, *, own_only: bool) -> None:
-        """`own_only` leaves out the sessions that did not work in the project of `main`."""
-        self._main, self._actor, self._own_only = main, actor, own_only
+    def __init__(self, main: OpenBudget, actor: str, selection: Selection) -> None:
+        self._main, self._actor, self._selection = main, actor, selection
         # Only a session's place matters here, so no policy is read from a ref.
         env = {key: value for key, value in main.context.env.items() if key != "FORGE_POLICY_REF"}
         self._context = main.context._replace(env=env)
@@ -59,20 +83,22 @@ class HistoryReader:
 
     def batches(
         self, logs: Sequence[Log], budgets: Sequence[OpenBudget], progress: Progress
-    ) -> Iterator[list[Entry]]:
-        """Yield what the logs hold for some budgets. A batch may span several logs of one host."""
+    ) -> Iterator[tuple[str | None, list[Entry]]]:
+        """Yield what the logs hold for some budgets, with the branch that it goes to, if any.
+
+        A batch may span several logs of one host.
+        """
         for host, own_logs in groupby(logs, key=lambda log: log[0]):
-            collector = Collector(host.name, self._actor)
+            collectors = _Collectors(partial(Collector, host.name, self._actor))
             for _, path in own_logs:
                 findings = self.findings.setdefault(path, Findings())
                 for chunk in self._chunks(host, path, budgets):
                     for item in chunk.items:
-                        self._collect(item, findings, collector)
-                        if len(collector) >= BATCH_ENTRIES:
-                            yield collector.take()
+                        branch = self._collect(item, findings, collectors)
+                        if len(collectors[branch]) >= BATCH_ENTRIES:
+                            yield branch, collectors[branch].take()
                     progress(chunk.size)
-            if len(collector):
-                yield collector.take()
+            yield from ((branch, each.take()) for branch, each in collectors.items() if len(each))
 
     def _chunks(self, host: Host, path: Path, budgets: Sequence[OpenBudget]) -> Iterator[LogChunk]:
         """Yield a log's chunks. One log that cannot be read must not keep the others out."""
@@ -83,8 +109,13 @@ class HistoryReader:
             findings.is_disputed |= bool(others)
             return _ALWAYS_WATCHED if others else baseline
 
+        source, sessions = host.usage(), self._selection.sessions
         try:
-            for chunk in host.usage().read_history(path, baseline_of):
+            if sessions is None:
+                chunks = source.read_history(path, baseline_of)
+            else:
+                chunks = source.read_sessions(path, baseline_of, sessions)
+            for chunk in chunks:
                 findings.damaged_lines = chunk.damaged_lines or findings.damaged_lines
                 yield chunk
         except InputError as error:
@@ -101,26 +132,29 @@ class HistoryReader:
             known[budget] = Baseline.from_event(started) if started else None
         return known[budget]
 
-    def _collect(self, item: Logged, findings: Findings, collector: Collector) -> None:
-        """Add an item to the batch, unless it is to be left out as another project's."""
-        root, project = self._root_of(item), None
-        if self._main.config.spans_projects:
-            project = root.name if root else "unknown"
-        elif root != self._main.project.main_root:
-            if self._own_only:
-                findings.has_passed_over = True
-                return
-            if root:
-                self.foreign_sessions.add(str(item.session))
-        collector.add(item, item.session, project)
+    def _collect(self, item: Logged, findings: Findings, collectors: _Collectors) -> str | None:
+        """Add an item to its branch's batch, unless it is to be left out. Return that branch."""
+        root, main, selection = self._root_of(item), self._main, self._selection
+        is_own = main.config.spans_projects or root == main.project.main_root
+        if not selection.is_wanted(item) or (selection.own_only and not is_own):
+            findings.has_passed_over = True
+            return None
+        if root and not is_own:
+            self.foreign_sessions.add(str(item.session))
+        project = (root.name if root else "unknown") if main.config.spans_projects else None
+        # Another project's branch is not this one's, although it may have the same name.
+        is_named = selection.by_branch and is_own and isinstance(item.branch, str)
+        branch = _change_for(item.branch) if is_named else None
+        collectors[branch].add(item, item.session, project)
         findings.has_taken = True
+        return branch
 
     def _root_of(self, item: Logged) -> Path | None:
         """Return the main root of the project around the first folder that a session names."""
-        session, folder = str(item.session), item.folder
+        session = str(item.session)
         if item.session and session in self._root_by_session:
             return self._root_by_session[session]
-        if not (isinstance(folder, str) and os.path.isabs(folder) and "\0" not in folder):
+        if not (folder := folder_of(item)):
             return None
         if folder not in self._root_by_folder:
             try:
@@ -130,3 +164,18 @@ class HistoryReader:
             self._root_by_folder[folder] = root
         self._root_by_session[session] = self._root_by_folder[folder]
         return self._root_by_folder[folder]
+
+
+def folder_of(item: Logged) -> str | None:
+    """Return the folder that an item names, if a folder can have that name."""
+    folder = item.folder
+    is_path = isinstance(folder, str) and os.path.isabs(folder) and "\0" not in folder
+    return str(folder) if is_path else None
+
+
+@lru_cache(maxsize=256)
+def _change_for(branch: str) -> str | None:
+    """Return a branch's change. Claude Code writes HEAD where there is no branch."""
+    with suppress(InputError):
+        return None if branch == "HEAD" else checked_change(branch, "the branch")
+    return None

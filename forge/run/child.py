@@ -120,6 +120,11 @@ class Child:
                 f"{shown(command[0])} cannot be started ({error.strerror}). Check its name and PATH"
             ) from None
 
+    @property
+    def group(self) -> int:
+        """The id of its process group."""
+        return self._process.pid
+
     def status(self) -> int | None:
         """Return its exit status, which is negative after a signal, or None while it runs.
 

@@ -5,30 +5,37 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from forge.budget import run_link
-from forge.budget.budgets import Budgets, OpenBudget, Request, open_budgets
+from forge.budget.budgets import Budgets, OpenBudget, Request, keep_spend_aside, open_budgets
 from forge.budget.check import try_check
 from forge.budget.record import Outcome, record
 from forge.core.context import Context
 from forge.core.errors import ForgeError, StoreError, describe
+from forge.core.scopes import BY_SESSION, Span
 from forge.core.spend import MEASURE_BY_KEY
 from forge.core.text import counted
 from forge.core.verdict import STATUSES, Judgement
-from forge.hooks.meter import survey
+from forge.hooks.meter import NO_USAGE, survey
 from forge.hooks.session import Session, SessionState
 from forge.hosts import HOSTS, host_named
+from forge.hosts.launching import LAUNCHES, likely_cause
+from forge.importing.sessions import Stretch, count
 from forge.policy.layers import RUN_FLAGS, Overrides
 from forge.policy.values import format_ceiling
 from forge.project.roots import Project
 from forge.run.child import Child, supervised
+from forge.run.silence import Silence, refuse_unhooked
 from forge.timeline import publishing
 from forge.timeouts import wait_until
 
 _POLL_SECONDS = 0.02
 #: A survey this often catches other machines' spend, and logs that fire no hook.
 _SURVEY_SECONDS = 1.0
+#: `--wait` looks this often for room.
+WAIT_POLL_SECONDS = 2.0
 #: This lets the process that crossed the ceiling give its answer before it is ended.
 _GRACE_SECONDS = 0.3
 #: With `on_error = "block"`, how long a command may run while the budget cannot be checked.
@@ -79,11 +86,17 @@ class Run:
         self._session = Session(context)
         self._session.state = SessionState(str(project.root), in_project=True, change=change)
         self._had_spend = False
+        #: The sessions for which a hook has found no log, each with its host.
+        self._without_log: dict[str, str] = {}
 
-    def run(self, command: Sequence[str]) -> Result:
-        """Run the command, unless the budget is already crossed."""
+    def run(self, command: Sequence[str], *, wait: bool = False) -> Result:
+        """Run the command, unless the budget is already crossed. `wait` first waits for room."""
+        refuse_unhooked(command, self._project, self._context)
+        keep_spend_aside(self._project, self._context)
         judgement = None
         try:
+            if wait:
+                self._wait_for_room()
             judgement = self._judge(write=True)
             if judgement.status == "exceeded":
                 return Result(judgement, None)
@@ -94,36 +107,73 @@ class Run:
             if self._blocks_on_error():
                 raise
             self._tell(f'starting without checking the budget, since on_error is "allow": {error}')
+        silence = Silence(command, self._project, self._context)
         with tempfile.TemporaryDirectory(prefix="forge-run-") as folder:
             inbox = run_link.Inbox(os.path.join(folder, "hooks.jsonl"))
             open(inbox.path, "xb").close()
             with supervised(command, self._environment(inbox)) as child:
-                self._watch(child, inbox)
+                self._watch(child, inbox, silence)
             self._take_reports(inbox)
+        self._refuse_silent_spend(silence)
         final = self._final_judgement()
-        if not any(watched.host for watched in self._watched.values()):
-            self._note_silence(command, recorded=not judgement or judgement.spend != final.spend)
+        if not self._reporting_hosts():
+            self._note_silence(silence, recorded=not judgement or judgement.spend != final.spend)
         return Result(final, child.status())
 
-    def _note_silence(self, command: Sequence[str], *, recorded: bool) -> None:
-        words = {os.path.basename(word) for word in command}
-        if host := next((host for host in HOSTS if host in words), None):
+    def _wait_for_room(self) -> None:
+        """Wait while every crossed ceiling has an end. A grant or a new policy may come sooner."""
+        while crossed := self._judge().having("exceeded"):
+            if endless := [each for each in crossed if not each.bucket.period]:
+                self._tell(f"--wait does not wait, because time cannot help with {endless[0]}")
+                return
+            last = max(
+                crossed, key=lambda each: each.bucket.period.end if each.bucket.period else ""
+            )
+            self._tell(f"waiting for the {last.title()} ceiling, until {last.bucket.until()}")
+            time.sleep(WAIT_POLL_SECONDS)
+
+    def _reporting_hosts(self) -> set[str]:
+        return {watched.host for watched in self._watched.values() if watched.host}
+
+    def _refuse_silent_spend(self, silence: Silence) -> None:
+        """Count what a host has spent with no hook, and raise the error that says so."""
+        if not (spenders := silence.spenders(self._reporting_hosts())):
+            return
+        error = StoreError(
+            f"{host_named(spenders[0].host).title} spent while no hook reported, so no ceiling "
+            f"held. Most likely {likely_cause(spenders[0].host)}. To check, run: forge doctor"
+        )
+        try:
+            stretches = [Stretch(session, silence.since) for session in spenders]
+            count(stretches, self._budgets(), Request(self._change, self._overrides))
+            self._tell("the spend that no hook saw has been counted from the logs")
+        except (ForgeError, OSError) as failure:
+            self._tell(f"the spend that no hook saw could not be counted: {describe(failure)}")
+        raise error
+
+    def _note_silence(self, silence: Silence, *, recorded: bool) -> None:
+        if silence.hosts:
             self._tell(
-                f"no hook of {host} reported, so its spend was not counted. Run: forge doctor"
+                f"no hook of {min(silence.hosts)} reported, and its logs show no spend here. "
+                "If it did any work, run: forge doctor"
             )
         elif not recorded:
             self._tell("no hook reported and nothing was recorded. If an agent ran: forge doctor")
 
-    def _watch(self, child: Child, inbox: run_link.Inbox) -> None:
+    def _watch(self, child: Child, inbox: run_link.Inbox, silence: Silence) -> None:
         surveyed = judged = time.monotonic()
-        signature = self._timeline_signature()
+        timeline = self._budgets().main.folder.path / "timeline"
+        signature = _sizes_in(timeline)
         while child.status() is None:
             time.sleep(_POLL_SECONDS)
             now, reported = time.monotonic(), self._take_reports(inbox)
             if self._fault:
                 return
             is_due = now - surveyed >= _SURVEY_SECONDS
-            previous, signature = signature, self._timeline_signature()
+            if is_due and silence.finds_spend(child.group, self._reporting_hosts()):
+                self._fault = "an agent spent while no hook reported"
+                return
+            previous, signature = signature, _sizes_in(timeline)
             if not (is_due or reported or signature != previous):
                 continue
             try:
@@ -162,8 +212,8 @@ class Run:
                 if pause is not None and budget.shared_url:
                     time.sleep(pause)
                     continue
-                if count := len(budget.undelivered()):
-                    waiting = f"{counted(count, 'write')} in {budget.outbox.path}"
+                if writes := len(budget.undelivered()):
+                    waiting = f"{counted(writes, 'write')} in {budget.outbox.path}"
                     error.add_note(f"Spend is still undelivered: {waiting}.")
                 raise
         if judgement.status == "exceeded":
@@ -184,6 +234,7 @@ class Run:
             request = Request(change, {**self._overrides, **ceilings}, session, actor)
             if meter and host and session:
                 judgements.append(_verdict(survey(budgets, host_named(host), request)))
+                self._check_for_tokens(budgets, request)
             else:
                 judgements.append(_verdict(try_check(budgets, request)))
         own = Request(self._change, self._overrides)
@@ -192,6 +243,18 @@ class Run:
         for note in budgets.context.notes:
             self._tell(note)
         return max(judgements[::-1], key=lambda judgement: STATUSES.index(judgement.status))
+
+    def _check_for_tokens(self, budgets: Budgets, request: Request) -> None:
+        """Note a fault if a ceiling needs the tokens of a session that keeps no log of them."""
+        if not (host := self._without_log.get(request.session or "")):
+            return
+        measures = {limit.measure.name for b in budgets.all for limit in request.policy(b).limits}
+        sums = budgets.main.local_store.sums(Span(BY_SESSION, owner=request.session))
+        if measures - {"tool_calls"} and not any(each.spend.tokens for each in sums):
+            self._fault = (
+                f"{host_named(host).title} keeps no log of this session, so no ceiling on tokens "
+                "or dollars can hold. Leave out the flag or the variable that switches its log off"
+            )
 
     def _refuse_lost_store(self, budget: OpenBudget) -> None:
         has_spend = bool(budget.folder.readable().timeline.names())
@@ -210,6 +273,8 @@ class Run:
             self._hook_stopped |= report.stopped
             self._tripped = self._tripped or report.tripped
             self._fault = self._fault or report.fault
+            if NO_USAGE in report.notes and report.session and report.host in HOSTS:
+                self._without_log[report.session] = report.host
             for note in report.notes:
                 self._tell(note)
         return bool(reports)
@@ -240,12 +305,9 @@ class Run:
             run_link.VARIABLE: inbox.path,
         }
         prefixes = {"", *(host_named(host).kept_prefix for host in HOSTS)}
-        return dict(env) | {p + name: value for p in prefixes for name, value in handed.items()}
-
-    def _timeline_signature(self) -> list[tuple[str, int]]:
-        with suppress(OSError), os.scandir(self._project.state_dir / "timeline") as entries:
-            return [(entry.name, entry.stat().st_size) for entry in entries]
-        return []
+        alone = {name: value for each in LAUNCHES.values() for name, value in each.alone.items()}
+        prefixed = {p + name: value for p in prefixes for name, value in handed.items()}
+        return {**alone, **env, **prefixed}
 
     def _budgets(self) -> Budgets:
         budgets = open_budgets(*self._session.place(self._context.with_own_notes()))
@@ -259,6 +321,12 @@ class Run:
         if note not in self._told:
             self._told.add(note)
             self._print(note)
+
+
+def _sizes_in(folder: Path) -> list[tuple[str, int]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [(entry.name, entry.stat().st_size) for entry in entries]
+    return []
 
 
 def _verdict(outcome: Outcome) -> Judgement:
