@@ -26,6 +26,7 @@ from forge.cli.common import (
 )
 from forge.cli.console import Console, Exit
 from forge.cli.hints import note_other_worktrees
+from forge.hooks.unwatched import tell_of_unwatched
 from forge.reports import status_formats
 from forge.reports.metrics import as_prometheus
 from forge.reports.status import gather
@@ -35,6 +36,7 @@ def run(arguments: Arguments, console: Console) -> int:
     """Print where everything stands, in the chosen format."""
     style = format_of(arguments, ("table", "json", "markdown", "prometheus"))
     budgets, only = chosen_budgets(arguments, console), selected_change(arguments)
+    tell_of_unwatched(budgets)
     statuses = [
         gather(readable_store(each), each.config, console.context, only, closed=arguments["all"])
         for each in budgets.all

@@ -12,6 +12,7 @@ from forge.core.errors import ForgeError, StoreError, describe
 from forge.core.events import EventFilter
 from forge.core.scopes import BY_USE, Span
 from forge.core.text import counted, shown
+from forge.doctor.sessions import examine_sessions
 from forge.hosts import HOSTS, host_named
 from forge.hosts.install.diagnosis import diagnose, find_program
 from forge.hosts.install.installer import Installer
@@ -43,6 +44,7 @@ def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding
         yield "store", Finding("warning", text, fix or "see docs/storage.md and docs/postgresql.md")
     yield from (("prices", finding) for finding in _prices(budgets.main))
     yield from examine_hosts(project, context)
+    yield from examine_sessions(budgets)
 
 
 def _policy(budget: OpenBudget, policy: Policy) -> Iterator[Finding]:

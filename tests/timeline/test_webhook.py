@@ -33,6 +33,7 @@ def test_a_failure_is_a_note_that_hides_the_url(webhook, monkeypatch, failure):
 
 @pytest.mark.slow
 def test_run_lets_the_alert_out_before_ending_its_command(webhook):
+    configure("[budget]")
     forge_process(
         "budget run --change c --max-usd 1 -- sh -c", "forge budget record --usd 2; exec sleep 600"
     )
