@@ -14,7 +14,7 @@ from forge.metering.account import Judged
 class Ceiling:
     """One ceiling in force. Dollars are `Decimal`; tokens and tool calls are `int`."""
 
-    #: "change", "session", "daily", "monthly", "rolling", "actor_daily" or "actor_monthly".
+    #: Such as "change", "session", "daily", "rolling", "actor_weekly" or "model_daily".
     scope: str
     #: "tokens", "usd" or "tool_calls".
     measure: str

@@ -17,6 +17,7 @@ from forge.core.entries import Entry, label, labels
 from forge.core.errors import InputError, storage_faults
 from forge.core.events import Event, Origin
 from forge.core.names import folder_name, path_of
+from forge.core.plans import NO_PLAN, Plan
 from forge.core.responses import Price, Response, Usage
 from forge.core.text import checksum, storable
 from forge.policy.config import (
@@ -203,6 +204,10 @@ class OpenBudget:
             with suppress(OSError):
                 mark.touch()
 
+    def is_paused(self) -> bool:
+        """Return whether a person has suspended this budget's ceilings and breaker for now."""
+        return self.store.totals("").paused_until > self.context.timestamp()
+
     def undelivered(self) -> dict[Path, Outbox]:
         """Return each write that this budget's store has yet to receive, oldest first."""
         found = [(path, outbox) for outbox in self.outboxes for path in outbox.waiting()]
@@ -342,10 +347,14 @@ class Request(NamedTuple):
     session: str | None = None
     #: With None, the budget's own rule names the actor.
     actor: str | None = None
+    #: Further event fields that choose ceilings, such as the subagent and the model that it uses.
+    about: Mapping[str, str] = MappingProxyType({})
+    #: The subscription that the session is on.
+    plan: Plan = NO_PLAN
     #: The stores that have logged this session's start. One that no longer knows it has been lost.
     announced_in: Collection[str] = ()
-    #: The id of a hold that ends with this write.
-    ends_hold: str | None = None
+    #: The ids of the holds that end with this write.
+    ends_holds: Collection[str] = ()
     #: Whether an earlier try at this write may have stored some of its entries.
     may_be_stored: bool = False
     #: For a budget that spans projects: what it calls this one, and puts before its `--id`s.
@@ -357,8 +366,8 @@ class Request(NamedTuple):
         return budget.policy(self.change, self.overrides, self.actor)
 
     def subject(self) -> dict[str, str]:
-        """Return the event fields that name the session and the actor, as far as they are given."""
-        return labels(session=self.session, actor=self.actor)
+        """Return the event fields that say who is spending, as far as they are given."""
+        return labels(session=self.session, actor=self.actor, **self.about)
 
 
 def open_budgets(project: Project, context: Context, memory: PolicyMemory | None = None) -> Budgets:

@@ -38,7 +38,8 @@ def try_check(budgets: Budgets, request: Request) -> Outcome:
             faults.append(Fault(budget, error))
             continue
         is_unjudged = budget.config.limits_changes and not judgements[-1].standings
-        if is_unjudged and totals.ledger.status == "exceeded":
+        is_explained = totals.ceilings and request.session
+        if is_unjudged and totals.ledger.status == "exceeded" and not is_explained:
             budget.context.note(_forgotten_ceiling(has_limits=bool(totals.ceilings)))
     return Outcome(combined(request.change, judgements), faults)
 

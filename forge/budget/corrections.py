@@ -1,5 +1,6 @@
 """Resets or closes a change, and voids one event. Each adds an event, and none removes one."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from forge.budget import outbox
@@ -7,7 +8,7 @@ from forge.budget.budgets import Budgets, OpenBudget
 from forge.budget.renames import follow_renames, later_adoption, refund_after_rename
 from forge.core import clock, events
 from forge.core.entries import labels
-from forge.core.errors import DamagedLedgerError, InputError, storage_faults
+from forge.core.errors import DamagedLedgerError, InputError, StoreError, storage_faults
 from forge.core.events import CLOSED, RECORD, Event, EventFilter
 from forge.core.responses import Usage
 from forge.core.spend import Ledger, Spend
@@ -26,6 +27,8 @@ _ATTRIBUTION = (
     "tool",
     "host",
     "agent",
+    "billing",
+    "starts",
     "price_estimated",
 )
 _OF_GRANT = (
@@ -45,6 +48,10 @@ def reset(
 ) -> Spend | None:
     """Set a change's ledger to zero. Return what it held, or None if it was damaged."""
     budget = budgets.main
+    if budget.name == "local" and not budget.folder.readable().path.exists():
+        with suppress(StoreError):
+            if not budget.store.ledgers().readable and not budget.undelivered():
+                return Spend()  # A command that changes nothing creates nothing.
     with Publisher(budget.context) as publisher:
         deliver_waiting_spend(budgets, publisher)
         follow_renames(budget, change, publisher)
@@ -118,6 +125,7 @@ def _refund(original: Event, ledger: Ledger) -> Event:
         )
     event = events.draft(events.VOID, change)
     event |= refund.amount_fields() | events.total_fields(total, ledger.resets)
+    event |= {"cleared": True} if is_cleared else {}
     event |= {name: original[name] for name in _ATTRIBUTION if name in original}
     return event | {kind: -original[kind] for kind in Usage._fields if kind in original}
 

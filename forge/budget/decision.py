@@ -41,6 +41,8 @@ class Decision:
         #: The ids of the entries that are a caller's retry of spend that the store has.
         self.retries: set[str] = set()
         self._reader, self._timestamp, self._key_prefix = reader, clock.stamp(now), key_prefix
+        #: An entry has these unless it names others. Only its own labels give its agent and model.
+        self._owners = {name: totals.subject.get(name) for name in ("change", "session", "actor")}
         self._before = totals.judgement().standings
         #: The fields that every record of this write has, such as the ceilings in force.
         self.record_fields: Event = {}
@@ -116,7 +118,7 @@ class Decision:
 
     def _add_record(self, entry: Entry, spend: Spend, spent_at: str, details: Event) -> None:
         totals = self.totals
-        totals.add(spend, {**totals.subject, **entry.labels}, spent_at)
+        totals.add(spend, {**self._owners, **entry.labels, **details}, spent_at)
         self.drafts.append(
             {
                 **events.draft(events.RECORD, self._policy.change),
@@ -157,6 +159,7 @@ class Decision:
             **labels(
                 actor=actor or self.totals.subject.get("actor"),
                 session=self.totals.subject.get("session"),
+                agent=self.totals.subject.get("agent"),
                 window=limit.scope.window,
                 project=self.record_fields.get("project"),
             ),
@@ -167,7 +170,9 @@ def read_totals(budget: OpenBudget, reader: Reader, request: Request, now: datet
     """Return the totals that a budget's policy needs for a request."""
     knows_session = not budget.shared_url and budget.name in request.announced_in
     policy = request.policy(budget)
-    return ScopeTotals(reader, policy, request.subject(), now, knows_session=knows_session)
+    return ScopeTotals(
+        reader, policy, request.subject(), now, plan=request.plan, knows_session=knows_session
+    )
 
 
 def decide(

@@ -1,101 +1,128 @@
 """Raises ceilings by a grant, so that a stopped agent can go on without an edit of the policy."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from forge.budget.budgets import Budgets, Request
+from forge.budget.check import check
 from forge.budget.corrections import deliver_waiting_spend
+from forge.budget.decision import read_totals
 from forge.budget.renames import follow_renames
-from forge.budget.totals import ScopeTotals
 from forge.core import events
 from forge.core.amounts import MAX_TOTAL
 from forge.core.entries import labels
 from forge.core.errors import InputError
 from forge.core.events import Event
-from forge.core.scopes import ACTOR_SCOPES, CHANGE, SESSION, SHARED_SCOPES
-from forge.core.spend import Measure
+from forge.core.plans import USED_UP
+from forge.core.scopes import CHANGE, PLAN, SHARED_SCOPES
+from forge.core.spend import PERCENT, Measure
 from forge.core.verdict import Standing
-from forge.policy.config import refuse
+from forge.core.wording import described
 from forge.timeline.publishing import Publisher
 
-#: What `--scope` takes. With `--actor`, "daily" and "monthly" mean that actor's allowance.
-SCOPE_NAMES = (CHANGE.name, *(scope.name for scope in SHARED_SCOPES), "rolling")
+#: What `--scope` takes. With `--actor` or `--model`, a period means that one's own.
+SCOPE_NAMES = (CHANGE.name, *dict.fromkeys(x.table for x in SHARED_SCOPES), "rolling", PLAN.name)
 
 
 class GrantRequest(NamedTuple):
     """What a person asks to have raised."""
 
     amounts: Mapping[Measure, int]
-    reason: str
+    reason: str = ""
     scope: str | None = None
-    #: Whether the person named the request's session, and its actor.
-    names_session: bool = False
-    names_actor: bool = False
+    #: Which of "session", "agent", "actor" and "model" the person has named.
+    named: frozenset[str] = frozenset()
 
 
 def grant(budgets: Budgets, request: Request, asked: GrantRequest) -> list[Event]:
-    """Raise the chosen ceilings of the main budget, and return one event for each."""
-    budget = budgets.main
-    policy = request.policy(budget)
-    refuse(policy.problems)
-    with Publisher(budget.context) as publisher:
+    """Raise the chosen ceilings in every budget, and return one event for each."""
+    _chosen(check(budgets, request).standings, asked)  # A grant that is refused creates nothing.
+    with Publisher(budgets.context) as publisher, ExitStack() as locks:
         deliver_waiting_spend(budgets, publisher)
-        follow_renames(budget, request.change, publisher)
-        with budget.writing(publisher) as writer:
-            totals = ScopeTotals(writer.transaction, policy, request.subject(), writer.now)
-            chosen = _chosen(totals.judgement().standings, asked)
-            drafts = [_draft(request.change, standing, asked) for standing in chosen]
-            stored = writer.append([*events.adoption(request.change, totals.ledger), *drafts])
-    return stored[-len(drafts) :]
+        follow_renames(budgets.main, request.change, publisher)
+        writes = []
+        for budget in budgets.all:
+            writer = locks.enter_context(budget.writing(publisher))
+            totals = read_totals(budget, writer.transaction, request, writer.now)
+            writes.append((writer, totals.ledger, totals.judgement().standings))
+        chosen = _chosen([each for *_, standings in writes for each in standings], asked)
+        refusals = {each: why for each in chosen if (why := _objection(each, asked))}
+        if len(refusals) == len(chosen):
+            raise InputError(refusals[chosen[0]])
+        for why in refusals.values():
+            budgets.context.note(why)
+        stored = []
+        for writer, ledger, standings in writes:
+            own = [each for each in standings if each in chosen and each not in refusals]
+            drafts = [_draft(request.change, standing, asked) for standing in own]
+            stored += writer.append([*events.adoption(request.change, ledger), *drafts])
+    return [event for event in stored if event["event"] == events.GRANT]
 
 
 def _chosen(standings: Sequence[Standing], asked: GrantRequest) -> list[Standing]:
-    """Return the ceilings that are crossed, or else those that the person has named."""
+    """Return the ceilings that would stop the agent sooner, or else those that are named."""
     named = [each for each in standings if _is_named(each, asked)]
     if asked.scope and not named:
-        missing = " Give --session, too." if asked.scope == "session" else ""
+        flag = {"session": " Give --session, too.", "subagent": " Give --agent, too."}
         raise InputError(
-            f"no {asked.scope} ceiling is in force here, so there is none to raise.{missing} "
-            "See the ceilings with: forge budget status"
+            f"no {asked.scope} ceiling is in force here, so there is none to raise."
+            f"{flag.get(asked.scope, '')} See the ceilings with: forge status"
         )
-    candidates = named if asked.scope else standings
-    crossed = [each for each in candidates if each.status == "exceeded"]
-    if asked.names_actor and any(each.status == "exceeded" for each in named):
-        # Topping up one person must not raise a ceiling that holds the whole team.
-        crossed = [each for each in crossed if each in named]
-    chosen = [each for each in crossed or named if each.limit.measure in asked.amounts]
-    if asked.scope and not chosen:
+    crossed = [each for each in standings if each.status == "exceeded"]
+    # Topping up one person must not raise a ceiling that holds the whole team.
+    is_top_up = "actor" in asked.named and (not crossed or any(x in crossed for x in named))
+    candidates = named if asked.scope or is_top_up else standings
+    chosen = [each for each in candidates if _is_in_the_way(each, asked)]
+    if (is_top_up and not crossed) or (not chosen and (asked.scope or not crossed)):
         chosen = [each for each in named if each.limit.measure in asked.amounts]
+        chosen = [each for each in chosen if each.limit.personal == chosen[0].limit.personal]
     if chosen:
         return chosen
-    if crossed or named:
-        flags = {f"--{each.limit.measure.name.replace('_', '-')}" for each in crossed or named}
-        raise InputError(f"those ceilings limit something else. Give {' or '.join(sorted(flags))}")
+    if others := [each for each in crossed if each in candidates] or named:
+        flags = sorted({each.limit.measure.amount_flag for each in others})
+        raise InputError(f"those ceilings limit something else. Give {' or '.join(flags)}")
     raise InputError(
-        "no ceiling of this budget is crossed now. To raise one in advance, name it with --scope. "
-        "For your personal budget, add --global"
+        "every ceiling here has that much room already. To raise one anyway, name it with --scope"
     )
+
+
+def _is_in_the_way(standing: Standing, asked: GrantRequest) -> bool:
+    measure, ceiling = standing.limit.measure, standing.limit.amount
+    only_warns = measure is PERCENT and ceiling >= USED_UP
+    return measure in asked.amounts and standing.room < asked.amounts[measure] and not only_warns
 
 
 def _is_named(standing: Standing, asked: GrantRequest) -> bool:
     scope = standing.limit.scope
-    if scope in ACTOR_SCOPES:
-        return asked.names_actor and asked.scope in (None, scope.table)
+    if scope.parent:
+        return scope.parent.removesuffix("s") in asked.named and asked.scope in (None, scope.table)
     if asked.scope:
-        return scope.name == asked.scope and not (asked.names_actor and scope.owner_field is None)
-    return scope is SESSION and asked.names_session
+        is_everyones = not scope.owner_field and asked.named & {"actor", "model"}
+        return asked.scope in (scope.name, scope.table) and not is_everyones
+    return scope.owner_field in asked.named
+
+
+def _raised(standing: Standing, asked: GrantRequest) -> int:
+    return max(standing.limit.amount, standing.spent) + asked.amounts[standing.limit.measure]
+
+
+def _objection(standing: Standing, asked: GrantRequest) -> str | None:
+    """Return why a ceiling may not be raised by so much, if it may not."""
+    limit, measure, ceiling = standing.limit, standing.limit.measure, _raised(standing, asked)
+    if limit.hard is not None and ceiling > limit.hard:
+        return (
+            f"{described(standing)} was not raised to {measure.format(ceiling)}, since no grant "
+            f"passes {measure.format(limit.hard)}, the ceiling under [hard]. Ask for less, or "
+            "raise that"
+        )
+    if ceiling > MAX_TOTAL:
+        return f"this would raise {measure.key} past {MAX_TOTAL}. Ask for less"
+    return None
 
 
 def _draft(change: str, standing: Standing, asked: GrantRequest) -> Event:
-    limit, measure = standing.limit, standing.limit.measure
-    ceiling = max(limit.amount, standing.spent) + asked.amounts[measure]
-    if limit.hard is not None and ceiling > limit.hard:
-        raise InputError(
-            f"this would raise {measure.key} to {measure.format(ceiling)}, and no grant passes "
-            f"{measure.format(limit.hard)}, the ceiling under [hard]. Ask for less, or raise that"
-        )
-    if ceiling > MAX_TOTAL:
-        raise InputError(f"this would raise {measure.key} past {MAX_TOTAL}. Ask for less")
+    limit, measure, ceiling = standing.limit, standing.limit.measure, _raised(standing, asked)
     title = "" if limit.scope is CHANGE else f"{standing.title()} "
     message = (
         f"{title}{measure.key} from {measure.format(limit.amount)} to {measure.format(ceiling)}"
@@ -111,5 +138,6 @@ def _draft(change: str, standing: Standing, asked: GrantRequest) -> Event:
         "raised_by": ceiling - limit.amount,
         "source": limit.source,
         "message": f"raised {message}",
-        **labels(window=limit.scope.window, granted_to=standing.bucket.owner, reason=asked.reason),
+        "reason": asked.reason,
+        **labels(window=limit.scope.window, granted_to=standing.bucket.owner),
     }

@@ -42,10 +42,19 @@ class Refusal(NamedTuple):
 
 
 def reserve(
-    budgets: Budgets, request: Request, amount_in: AmountFunction, seconds: float
+    budgets: Budgets,
+    request: Request,
+    amount_in: AmountFunction,
+    seconds: float,
+    *,
+    guess_of: str | None = None,
 ) -> Held | Refusal:
-    """Set an amount aside in every budget if it fits in all of them, for at most `seconds`."""
-    hold_id = new_id()
+    """Set an amount aside in every budget if it fits in all of them, for at most `seconds`.
+
+    With `guess_of`, the amount is only a guess at what that agent will spend. It replaces the
+    agent's last one, and need not fit itself: only the other holds can keep it out.
+    """
+    hold_id = guess_of or new_id()
     with Publisher(budgets.context) as publisher, ExitStack() as locks, storage_faults():
         for budget in reversed(budgets.all):
             refuse(request.policy(budget).problems)
@@ -57,10 +66,11 @@ def reserve(
             writer = locks.enter_context(budget.writing(publisher))
             totals = read_totals(budget, writer.transaction, request, writer.now)
             hold = StoredHold(hold_id, _expiry(writer, seconds), amount, totals.subject)
-            others, now = writer.transaction.holds(), clock.stamp(writer.now)
+            others = [each for each in writer.transaction.holds() if each.id != hold_id]
+            now = clock.stamp(writer.now)
             own[budget.name] = hold
             writes.append((writer, [*others, hold]))
-            alone.append(_after_adding(totals, [hold], now))
+            alone.append(_after_adding(totals, [] if guess_of else [hold], now))
             together.append(_after_adding(totals, others, now))
         refusal = _refusal(request, alone, amounts, may_fit_later=False)
         refusal = refusal or _refusal(request, together, amounts, may_fit_later=True)
@@ -78,7 +88,7 @@ def renew(budgets: Budgets, held: Held, seconds: float) -> None:
 
 
 def release(budgets: Budgets, held: Held) -> None:
-    """End a hold without recording anything. To record as well, set `Request.ends_hold`."""
+    """End a hold without recording anything. To record as well, set `Request.ends_holds`."""
     _replace(budgets, held, None)
 
 

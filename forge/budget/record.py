@@ -81,7 +81,7 @@ def try_record(
     main, attempt = budgets.main, budgets.context.attempt
     actor = {"actor": request.actor or main.actor}
     entries = [e if "actor" in e.labels else e._replace(labels=actor | e.labels) for e in entries]
-    request = request._replace(
+    request = _with_model(request, entries)._replace(
         id_prefix=main.id_prefix, may_be_stored=bool(attempt and attempt.is_repeat)
     )
     writes = [BudgetWrite(budget, request, publisher) for budget in budgets.all]
@@ -145,8 +145,8 @@ class BudgetWrite:
             return
         with self.noting_failure():
             judgement, transaction = self.decision.conclude(), self._writer.transaction
-            if ended := self._request.ends_hold:
-                transaction.set_holds([hold for hold in transaction.holds() if hold.id != ended])
+            if ended := self._request.ends_holds:
+                transaction.set_holds([h for h in transaction.holds() if h.id not in ended])
             self.stored, self.judgement = self._writer.append(self.decision.drafts), judgement
 
     def unlock(self) -> None:
@@ -172,7 +172,18 @@ def catch_up(budget: OpenBudget, request: Request, publisher: Publisher) -> None
 def combined(change: str, judgements: Sequence[Judgement]) -> Judgement:
     """Return one judgement with the first budget's ledger, and the ceilings of all."""
     standings = tuple(standing for each in judgements for standing in each.standings)
-    return Judgement(change, judgements[0].spend if judgements else Spend(), standings)
+    paused_until = next(filter(None, (each.paused_until for each in judgements)), None)
+    spend = judgements[0].spend if judgements else Spend()
+    return Judgement(change, spend, standings, paused_until=paused_until)
+
+
+def _with_model(request: Request, entries: Sequence[Entry]) -> Request:
+    """A caller that reports a model's spend is judged as one that uses that model."""
+    for entry in entries[:1]:
+        model = entry.response.model if entry.response else entry.labels.get("model")
+        if model and "host" not in entry.labels:
+            return request._replace(about={**request.about, "model": model})
+    return request
 
 
 def _to_count(writes: Sequence[BudgetWrite], entries: Sequence[Entry]) -> Sequence[Entry]:

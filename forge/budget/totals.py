@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from forge.core.amounts import MAX_TOTAL
+from forge.core.clock import stamp
 from forge.core.entries import labels
 from forge.core.errors import InputError, StoreError
+from forge.core.plans import NO_PLAN, Plan
 from forge.core.scopes import CHANGE, Subject
 from forge.core.spend import Spend
 from forge.core.verdict import STATUSES, Judgement, Status, judge, status_of
-from forge.policy.layers import Policy
+from forge.policy.layers import Policy, plan_limits
 from forge.store.base import Reader
 from forge.store.windows import with_room_times
 
@@ -24,61 +26,60 @@ class ScopeTotals:
         subject: Subject,
         now: datetime,
         *,
+        plan: Plan = NO_PLAN,
         knows_session: bool = False,
     ) -> None:
         """Read the totals. `knows_session` says that the store has logged the session's start."""
-        self.policy, self._reader = policy, reader
+        self.policy, self._reader, config = policy, reader, policy.config
         self.subject = {**subject, **labels(actor=policy.actor), "change": policy.change}
         #: A broken policy has no ceilings that can be trusted.
         self.ceilings = () if policy.problems else policy.limits
-        self._limits = [limit for limit in self.ceilings if limit.scope.applies_to(self.subject)]
-        scopes = dict.fromkeys([CHANGE, *(limit.scope for limit in self._limits)])
-        zone = policy.config.settings.timezone
-        buckets = [scope.bucket(self.subject, now, zone) for scope in scopes]
+        limits = [limit for limit in self.ceilings if limit.applies_to(self.subject)]
+        scopes = dict.fromkeys([CHANGE, *(limit.scope for limit in limits)])
+        buckets = [scope.bucket(self.subject, now, config.settings.timezone) for scope in scopes]
+        windows = {} if policy.problems else plan_limits(config, plan)
         stored = reader.totals(
-            policy.change, buckets, subject["session"] if knows_session else None
+            policy.change, [*buckets, *windows], subject["session"] if knows_session else None
         )
         if knows_session and not stored.knows_session:
             raise StoreError(
                 "the files that held this session's spend have gone. Restore them, or start a new "
                 "session to begin again from what is left"
             )
-        self.ledger, self._tallies = stored.ledger, stored.tallies
-        self._spent = {tally.bucket: tally.spend for tally in stored.tallies}
-        #: Each ceiling with its grants, and the bucket that it limits.
-        self._in_force = [(each.limit, each.bucket) for each in self.judgement().standings]
+        self.ledger = stored.ledger
+        self._paused_until = stored.paused_until if stored.paused_until > stamp(now) else None
+        self._limits = [] if self._paused_until else [*limits, *windows.values()]
+        self._tallies = {tally.bucket.scope: tally for tally in stored.tallies}
+        #: Each ceiling with its grants.
+        self._in_force = [each.limit for each in self.judgement().standings]
 
     @property
     def change_total(self) -> Spend:
         """What the change has spent, including what has been added here."""
-        return self._spent[self._tallies[0].bucket]
+        return self._tallies[CHANGE].spend
 
     def add(self, spend: Spend, spender: Mapping[str, object], spent_at: str) -> None:
         """Add spend to every total that it belongs to, going by who spent it and when."""
-        for bucket, before in self._spent.items():
-            if bucket.includes(spender, spent_at):
-                self._spent[bucket] = total = before.plus(spend)
-                if max(total) > MAX_TOTAL:
+        for scope, before in self._tallies.items():
+            if before.bucket.includes(spender, spent_at):
+                self._tallies[scope] = total = before.plus(spend, spender)
+                if max(total.spend) > MAX_TOTAL:
                     raise InputError(
-                        f"this amount would take the {bucket.scope.name} total past {MAX_TOTAL}. "
+                        f"this amount would take the {scope.name} total past {MAX_TOTAL}. "
                         "Check the amount, or reset the change"
                     )
 
     def status(self) -> Status:
         """Return only the judgement's status, which every record needs."""
         statuses = (
-            status_of(limit, limit.measure.of(self._spent[bucket]))
-            for limit, bucket in self._in_force
+            status_of(limit, limit.spent_in(self._tallies[limit.scope])) for limit in self._in_force
         )
         return max(statuses, key=STATUSES.index, default="ok")
 
     def judgement(self) -> Judgement:
         """Return where the totals now stand."""
-        tallies = {
-            tally.bucket.scope: tally._replace(spend=self._spent[tally.bucket])
-            for tally in self._tallies
-        }
-        return Judgement(self.policy.change, self.change_total, judge(self._limits, tallies))
+        standings = judge(self._limits, self._tallies)
+        return Judgement(self.policy.change, self.change_total, standings, None, self._paused_until)
 
     def explained(self) -> Judgement:
         """Return the judgement, with the time at which each crossed window has room again."""

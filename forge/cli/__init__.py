@@ -13,34 +13,49 @@ from forge.core.errors import InputError, PolicyError
 from forge.core.text import near_miss, shown
 from forge.worker.client import Call
 
-#: Each command's module is named after it, holds its help as its docstring, and has a `run`.
-COMMANDS = {
-    "init": "write a first policy, for this project or (--global) for you",
-    "budget record": "add spend to a change, then judge it",
-    "budget check": "judge a change without writing",
-    "budget reset": "zero a change's ledger, keeping its history",
-    "budget grant": "let a stopped agent go on, without editing a policy",
-    "budget void": "undo one wrong record or grant",
-    "budget close": "end a change, or all whose branches are finished",
-    "budget status": "show every change against its ceilings",
-    "budget report": "break down what was spent",
-    "budget import": "count a host's existing logs",
-    "budget run": "run an agent under the budget",
-    "policy show": "show each value and its source",
-    "policy check": "validate every policy file",
-    "policy set": "write a change's override",
-    "policy diff": "compare the policy with that of a git ref",
-    "statusline": "print the tightest ceilings on one line",
-    "timeline": "list events",
-    "hooks install": "connect an agent host, such as claude",
-    "hooks uninstall": "disconnect a host",
-    "hooks run": "answer a host's hook (the host calls this)",
-    "worker start": "start the process that makes hooks quick",
-    "worker stop": "stop it",
-    "worker status": "show whether it is running",
-    "doctor": "check that enforcement is really on",
-    "uninstall": "take Forge out of every host, before you remove it",
+#: The commands, under the headings of `forge --help`. Each has a module that is named after it,
+#: holds its help as its docstring, and has a `run`.
+GROUPS = {
+    "Start here": {
+        "init": "write a first policy, for you (--global) or for this project",
+        "budget status": "see where you stand against your ceilings",
+        "budget grant": "let a stopped agent spend some more",
+        "budget report": "break down what was spent",
+        "doctor": "check that agents are really stopped",
+    },
+    "Set ceilings": {
+        "policy show": "show each value and its source",
+        "policy set": "change a ceiling",
+        "policy check": "validate every policy file",
+        "policy diff": "compare the policy with that of a git ref",
+        "pause": "suspend your personal ceilings for a while",
+    },
+    "Count spend": {
+        "budget run": "run an agent under the budget",
+        "budget record": "add spend to a change, then judge it",
+        "budget check": "judge a change without writing",
+        "budget import": "count a host's existing logs",
+        "timeline": "list events",
+        "statusline": "print the tightest ceilings on one line",
+    },
+    "Correct it": {
+        "budget void": "undo one wrong record or grant",
+        "budget reset": "zero a change's ledger, keeping its history",
+        "budget close": "end a change, or all whose branches are finished",
+    },
+    "Connect agents": {
+        "hooks install": "connect an agent host, such as claude",
+        "hooks uninstall": "disconnect a host",
+        "uninstall": "take Forge out of every host, before you remove it",
+        "hooks run": "answer a host's hook (the host calls this)",
+        "worker start": "start the process that makes hooks quick",
+        "worker stop": "stop it",
+        "worker status": "show whether it is running",
+    },
 }
+COMMANDS = [command for group in GROUPS.values() for command in group]
+#: These also work without the word `budget`.
+SHORT_FORMS = ("status", "report", "grant")
 
 
 def script(call: Call | None = None) -> int:
@@ -109,6 +124,8 @@ def _error_line(error: Exception, context: Context) -> str:
 def _dispatch(argv: list[str], console: Console) -> int:
     if argv[:1] == ["help"]:
         argv = [*argv[1:], "--help"]
+    if argv[:1] and argv[0] in SHORT_FORMS:
+        argv = ["budget", *argv]
     if argv == ["--version"]:
         console.out(f"forge-budget {__version__}")
         return Exit.OK
@@ -140,11 +157,22 @@ def _overview(argv: list[str], console: Console) -> int:
         raise InputError(f"there is no command {shown(typed)}.{hint} See: forge --help")
     if words == argv and words:
         raise InputError(f"'forge {words[0]}' needs a command: {', '.join(group)}")
-    listing = "\n".join(f"  forge {command:<17} {COMMANDS[command]}" for command in group)
+    console.out("Spend ceilings that really stop AI coding agents.")
+    for heading, commands in GROUPS.items():
+        lines = [
+            f"  forge {_shortest(each):<16} {commands[each]}" for each in commands if each in group
+        ]
+        if lines:
+            console.out("\n".join([f"\n{heading}:", *lines]))
     console.out(
-        f"Spend ceilings that really stop AI coding agents.\n\nUsage:\n{listing}\n\n"
-        "Add --help to a command for its options and an example; forge --version names the "
-        "release.\nExit codes: 0 within budget, 1 over budget, 2 bad input, 3 the budget could "
-        "not be checked, 4 run's command failed."
+        "\nAdd --help to a command for its options and an example.\n"
+        "forge --version names the release.\n"
+        "Exit codes: 0 within budget, 1 over budget, 2 bad input,\n"
+        "3 the budget could not be checked, 4 run's command failed."
     )
     return Exit.OK if argv else Exit.BAD_INPUT
+
+
+def _shortest(command: str) -> str:
+    short = command.removeprefix("budget ")
+    return short if short in SHORT_FORMS else command

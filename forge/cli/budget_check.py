@@ -6,6 +6,7 @@ Usage:
 Options:
   --change NAME       The change. Default: FORGE_CHANGE, else the git branch.
   --session ID        Also judge this agent session against [session].
+  --model NAME        Also judge this model against [models].
   --max-tokens N      A ceiling for this call only.
   --max-usd AMOUNT    Likewise.
   --max-tool-calls N  Likewise.

@@ -14,7 +14,10 @@ Options:
   --max-tokens N      A ceiling on the change's total, handed to the run's hooks.
   --max-usd AMOUNT    Likewise.
   --max-tool-calls N  Likewise.
-  --wait              If a window, day or other period is used up, wait until it has room.
+  --wait              If a window, a day or a plan is used up, wait until it has room.
+  --max-plan-percent N
+                      Stop past this percent of a subscription's allowance. +10 means ten points
+                      above where the run began.
   --policy-ref REF    Read the policy from this git ref, here and in the run's hooks.
                       Default: FORGE_POLICY_REF.
 
@@ -28,6 +31,8 @@ from forge.cli.arguments import Arguments
 from forge.cli.common import chosen_budgets, request_to
 from forge.cli.console import Console, Exit
 from forge.core import wording
+from forge.core.amounts import parse_percent
+from forge.hooks import plans
 from forge.policy.config import refuse
 from forge.run.child import Interruption, die_by
 from forge.run.supervisor import Run
@@ -42,6 +47,10 @@ def run(arguments: Arguments, console: Console) -> int:
 
 
 def _run(arguments: Arguments, console: Console) -> int:
+    if (percent := arguments["max_plan_percent"]) is not None:
+        parse_percent(percent, plans.FLAG)
+        env = {**console.context.env, plans.VARIABLE: percent}
+        console.context = console.context._replace(env=env)
     budgets = chosen_budgets(arguments, console)
     request = request_to(budgets, arguments, needs_change=False)
     refuse(request.policy(budgets.main).problems)

@@ -1,22 +1,24 @@
-"""Show how every change, session, period and person stands against its ceilings.
+"""Show how every change, session, period and plan stands against its ceilings.
 
 Usage:
   forge budget status [options]
 
+It shows this project's budget and your personal one, with what is nearest its ceiling first.
 It exits 0 whether or not a change is over; `forge budget check` is the gate.
 
 Options:
   --change NAME     Show only this change.
   --format FORMAT   table, json, markdown or prometheus. Default: table.
-  --all             Also show the changes that are closed.
+  --all             Show every line, and also the changes that are closed.
   --global          Use your personal budget, and not this project's.
   --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
   --json            The same as --format json.
 
 Example:
-  forge budget status --format markdown
+  forge status --format markdown
 """
 
+from forge.budget.budgets import OpenBudget
 from forge.cli.arguments import Arguments
 from forge.cli.common import (
     chosen_budgets,
@@ -27,9 +29,10 @@ from forge.cli.common import (
 from forge.cli.console import Console, Exit
 from forge.cli.hints import note_other_worktrees
 from forge.hooks.unwatched import tell_of_unwatched
-from forge.reports import status_formats
 from forge.reports.metrics import as_prometheus
-from forge.reports.status import gather
+from forge.reports.status import Status, gather
+from forge.reports.status_json import as_json
+from forge.reports.status_table import ASCII_BLOCKS, BLOCKS, as_markdown, as_table
 
 
 def run(arguments: Arguments, console: Console) -> int:
@@ -37,23 +40,26 @@ def run(arguments: Arguments, console: Console) -> int:
     style = format_of(arguments, ("table", "json", "markdown", "prometheus"))
     budgets, only = chosen_budgets(arguments, console), selected_change(arguments)
     tell_of_unwatched(budgets)
-    statuses = [
-        gather(readable_store(each), each.config, console.context, only, closed=arguments["all"])
-        for each in budgets.all
-    ]
+    in_use = budgets.without_unused_project()
+    statuses = [_status(each, only, closed=arguments["all"]) for each in in_use.all]
     if style == "table":
-        blocks = status_formats.BLOCKS
-        blocks = blocks if console.can_print(blocks) else status_formats.ASCII_BLOCKS
-        console.out(status_formats.as_table(statuses, blocks, colour=console.wants_colour()))
+        blocks = BLOCKS if console.can_print(BLOCKS) else ASCII_BLOCKS
+        whole, colour = arguments["all"], console.wants_colour()
+        console.out(as_table(statuses, blocks, colour=colour, whole=whole))
     elif style == "json":
-        console.out_json(status_formats.as_json(statuses))
+        # Programs find the personal budget under its own key, also where it is the only one.
+        console.out_json(as_json(statuses if in_use is budgets else statuses * 2))
     else:
         console.use_utf8()
-        console.out(
-            (status_formats.as_markdown if style == "markdown" else as_prometheus)(statuses)
-        )
-    changes, faults = statuses[0].changes, statuses[0].faults
+        console.out((as_markdown if style == "markdown" else as_prometheus)(statuses))
+    changes, faults = statuses[0].of("change"), statuses[0].faults
     note_other_worktrees(budgets.main, [line.name for line in changes])
     problems = [problem for line in changes for problem in line.problems]
     console.note(*(f"error: {problem}" for problem in (*problems, *faults)))
     return Exit.NO_VERDICT if faults else Exit.BAD_INPUT if problems else Exit.OK
+
+
+def _status(budget: OpenBudget, only: str | None, *, closed: bool) -> Status:
+    store, config = readable_store(budget), budget.config
+    project = None if config.spans_projects else budget.origin.project
+    return gather(store, config, budget.context, project, only, closed=closed)

@@ -55,7 +55,8 @@ def request_to(budgets: Budgets, arguments: Arguments, *, needs_change: bool = T
     else:
         change = current_change(project, context, given)
     names = labels(session=arguments.get("session"), actor=arguments.get("actor"))
-    request = Request(change, overrides, names.get("session"), names.get("actor"))
+    about = labels(agent=arguments.get("agent"), model=arguments.get("model"))
+    request = Request(change, overrides, names.get("session"), names.get("actor"), about)
     _note_idle_files(budgets.main, request.policy(budgets.main))
     return request
 
@@ -68,10 +69,7 @@ def open_policy(arguments: Arguments, console: Console) -> tuple[OpenBudget, Pol
 
 def open_history(arguments: Arguments, console: Console) -> tuple[OpenBudget, Store]:
     """Return the budget and its store, for a command that only reads past spend."""
-    budgets = chosen_budgets(arguments, console)
-    budget = budgets.main
-    if budgets.without_unused_project().main is not budget:
-        console.note("this folder has no budget of its own. To see your personal one, add --global")
+    budget = chosen_budgets(arguments, console).without_unused_project().main
     return budget, readable_store(budget)
 
 

@@ -138,7 +138,8 @@ def _as_json(policy: Policy) -> dict[str, Any]:
     if ignored := config.table("breaker").get("ignore"):
         tables["breaker"]["ignore"] = {"value": ignored, "source": config.source("breaker")}
     # The tables whose names users choose are nested, as they are in TOML.
-    nested: dict[str, Any] = {"rolling": {}, "actors": {}}
+    nested: dict[str, Any] = {"rolling": {}, "actors": {}, "models": {}}
+    nested["plan"] = tables.pop("plan", {})
     for kind, *names in [names for names in ceiling_tables(config) if names[1:]]:
         holder = nested[kind].setdefault(names[0], {}) if names[1:] else nested[kind]
         holder[names[-1]] = tables.pop(".".join([kind, *names]))

@@ -17,6 +17,8 @@ from forge.budget.budgets import Request
 from forge.budget.check import try_check
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit, is_terminal
+from forge.core.entries import labels
+from forge.core.plans import COVERED
 from forge.hooks.session import Session
 from forge.hosts.base import UNKNOWN_SESSION, label_of, text_of
 from forge.project.changes import DEFAULT_CHANGE, find_change
@@ -38,7 +40,7 @@ def run(arguments: Arguments, console: Console) -> int:
 
 
 def _line(status: object, console: Console) -> str:
-    places = status.get("budget") if isinstance(status, dict) else None
+    places = status.get("workspace") if isinstance(status, dict) else None
     folder = (
         text_of(places, "project_dir") or text_of(places, "current_dir") or text_of(status, "cwd")
     )
@@ -49,10 +51,14 @@ def _line(status: object, console: Console) -> str:
     if not budgets:
         return ""
     change = find_change(budgets.main.project, budgets.context, session.state.change)
-    outcome = try_check(budgets, Request(change or DEFAULT_CHANGE, session=name))
+    model = label_of(status.get("model") if isinstance(status, dict) else None, "id")
+    plan = session.state.plan(budgets)
+    about = labels(model=model, billing=COVERED if plan.covers else None)
+    outcome = try_check(budgets, Request(change or DEFAULT_CHANGE, {}, name, None, about, plan))
     if outcome.faults:
         return _UNCHECKED
-    return status_line(outcome.judgement, " · " if console.can_print("·") else " | ")
+    separator = " · " if console.can_print("·") else " | "
+    return status_line(outcome.judgement, separator, budgets.all[-1].config.settings.timezone)
 
 
 def _status_json(console: Console) -> object:

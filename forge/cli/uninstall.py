@@ -49,14 +49,18 @@ def run(arguments: Arguments, console: Console) -> int:
     env = {name: text for name, text in console.context.env.items() if name != "FORGE_POLICY_REF"}
     context, dry_run = console.context._replace(env=env), arguments["dry_run"]
     projects, code = _known_projects(context), Exit.OK
+    listed: set[Path] = set()
     for installer, scope in _places(projects, context):
         try:
             for path, content in _disconnect(installer, scope, dry_run=dry_run):
+                listed.add(path)
                 action = _DELETE if content is None else _EDIT
                 console.out(printable(f"{action[dry_run]} {path}"))
         except (ForgeError, OSError) as error:
             console.note(f"error: hooks remain in {installer.paths[scope]}: {describe(error)}")
             code = Exit.BAD_INPUT
+    for path in _remove_shared_files(projects[0], context, dry_run=dry_run) - listed:
+        console.out(printable(f"{_DELETE[dry_run]} {path}"))
     if workers := len(control.running() if dry_run else control.stop()):
         console.out(f"{_STOP[dry_run]} {counted(workers, 'worker')}")
     if code != Exit.OK:  # Hooks that remain still need their policy, and Forge its memory of them.
@@ -114,6 +118,16 @@ def _disconnect(installer: Installer, scope: str, *, dry_run: bool) -> list[File
         settings = project_config(installer.project, context).settings
     edits = installer.plan_uninstall(Choices(scope, settings.policy_dir.strip("/")))
     return carry_out(edits, installer, scope, dry_run=dry_run)
+
+
+def _remove_shared_files(project: Project, context: Context, *, dry_run: bool) -> set[Path]:
+    """Hooks that came with a repository, or with one that has gone, would leave these behind."""
+    removed = set()
+    for name in HOSTS:
+        installer = Installer(host_named(name), project, context)
+        edits = carry_out(installer.plan_shared_removal(), installer, "user", dry_run=dry_run)
+        removed |= {edit.path for edit in edits}
+    return removed
 
 
 def _data(projects: Sequence[Project], context: Context) -> list[Path]:

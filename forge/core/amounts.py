@@ -9,6 +9,7 @@ NANOS_PER_USD = 10**9
 MAX_AMOUNT = 10**15
 MAX_TOTAL = 2**63 - 1
 
+_CENT = NANOS_PER_USD // 100
 _MAX_DIGITS = 400
 _SUFFIX_EXPONENTS = {"": 0, "k": 3, "m": 6, "b": 9}
 _NUMBER = re.compile(
@@ -39,10 +40,38 @@ def parse_count(value: object, name: str, most: int = MAX_AMOUNT) -> int:
     return count
 
 
+def parse_percent(value: object, name: str) -> int:
+    """Return a whole percentage that a person wrote, such as 80 or "80%"."""
+    found = re.fullmatch(r"\+?([0-9]{1,3})(\.0*)? ?%?", _text(value))
+    if not found or int(found[1]) > 100:
+        raise InputError(
+            f"{name} must be a whole percent from 0 to 100, such as 80, not {shown(value)}"
+        )
+    return int(found[1])
+
+
 def format_usd(nanos: int) -> str:
     """Return dollars with two decimals, and more where the value has more."""
-    dollars, fraction = divmod(abs(nanos), NANOS_PER_USD)
-    return f"{'-' if nanos < 0 else ''}{dollars}.{f'{fraction:09}'.rstrip('0'):0<2}"
+    whole, fraction = divmod(abs(nanos), NANOS_PER_USD)
+    return f"{'-' if nanos < 0 else ''}{whole}.{f'{fraction:09}'.rstrip('0'):0<2}"
+
+
+def dollars(nanos: int) -> str:
+    """Return dollars to the cent, for a person to read, such as "$1,204.50" or "<$0.01"."""
+    cents = (abs(nanos) + _CENT // 2) // _CENT
+    if 0 < nanos < _CENT:
+        return "<$0.01"
+    return f"{'-' if nanos < 0 and cents else ''}${cents // 100:,}.{cents % 100:02}"
+
+
+def short_count(count: int) -> str:
+    """Return a count for a person to read, such as "950", "12.3k" or "2.5B"."""
+    for size, letter in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if abs(count) >= max(size, 10_000):
+            tenths = abs(count) * 10 // size
+            figure = f"{tenths // 10}.{tenths % 10}".removesuffix(".0")
+            return f"{'-' if count < 0 else ''}{figure}{letter}"
+    return f"{count:,}"
 
 
 def usd_number(nanos: int) -> float:

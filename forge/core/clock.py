@@ -66,6 +66,13 @@ def day_of(day: date, zone: tzinfo) -> Period:
     return _between(day.isoformat(), day, day + timedelta(days=1), zone)
 
 
+def week_at(moment: datetime, zone: tzinfo) -> Period:
+    """Return the local week, from Monday, in which a moment falls."""
+    day = moment.astimezone(zone).date()
+    monday = day - timedelta(days=day.weekday())
+    return _between(f"{monday:%G-W%V}", monday, monday + timedelta(days=7), zone)
+
+
 def month_at(moment: datetime, zone: tzinfo) -> Period:
     """Return the local month in which a moment falls."""
     first = moment.astimezone(zone).date().replace(day=1)
@@ -84,6 +91,13 @@ def window_length(window: str) -> timedelta | None:
     """Return the length of a window such as "15m", "5h", "7d" or "1w", or None for other text."""
     found = re.fullmatch(r"([0-9]{1,5}) ?([mhdw])", window)
     return timedelta(**{_UNITS[found[2]]: int(found[1])}) if found else None
+
+
+def window_name(length: timedelta) -> str:
+    """Return the usual name of a length of time, such as "5h" for 300 minutes."""
+    minutes = length // timedelta(minutes=1)
+    unit, size = next(each for each in (("d", DAY), ("h", 60), ("m", 1)) if minutes % each[1] == 0)
+    return f"{minutes // size}{unit}"
 
 
 def window_at(window: str, moment: datetime, zone: tzinfo) -> Period:

@@ -7,6 +7,8 @@ FOR_PEOPLE = (
     "budget reset",
     "budget void",
     "budget grant",
+    "grant",
+    "pause",
     "budget close",
     "policy set",
     "hooks uninstall",

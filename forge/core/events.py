@@ -22,6 +22,7 @@ SESSION_STARTED = "session.started"
 GRANT = "budget.grant"
 REVOKE = "budget.revoke"
 TRIPPED = "breaker.tripped"
+PAUSE = "budget.pause"
 KINDS = (
     RECORD,
     VOID,
@@ -31,6 +32,7 @@ KINDS = (
     ADOPTED,
     GRANT,
     REVOKE,
+    PAUSE,
     POLICY_SET,
     SESSION_STARTED,
     TRIPPED,
@@ -172,4 +174,5 @@ def estimate_key(model: str) -> str:
 def alert_key(alert: Event) -> str:
     """Return the key that tells whether a warning or a crossing has been logged."""
     change = alert["change"] if alert["scope"] == "change" else ""
+    change = alert["window"] if alert["scope"] == "plan" else change
     return "alert:{event}:{scope}:{period}:{measure}:{limit}:".format_map(alert) + change

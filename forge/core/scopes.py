@@ -5,7 +5,8 @@ what time, and it names the grouping that has its total.
 """
 
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
+from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -18,8 +19,10 @@ from forge.core.clock import (
     period_at,
     round_down,
     round_up,
+    week_at,
     window_at,
 )
+from forge.core.spend import COUNT, MEASURES, PERCENT, Measure
 
 #: Says whose budget is being judged. It maps event fields, such as "change", to their values.
 Subject = Mapping[str, str]
@@ -45,15 +48,18 @@ class Grouping(NamedTuple):
 
 
 # In every time zone a day is made of whole quarter-hours, so a change of zone needs no rebuild.
-BY_USE = Grouping("use", DAY, None, ("project", "host", "actor", "model", "tool"))
-BY_SESSION = Grouping("session", DAY, "session", ("project", "host", "actor"))
+BY_USE = Grouping("use", DAY, None, ("project", "host", "actor", "model", "billing", "tool"))
+BY_SESSION = Grouping("session", DAY, "session", ("project", "host", "actor", "billing", "starts"))
 BY_CHANGE = Grouping("change", DAY, "change", ("project",))
-BY_DAY = Grouping("day", DAY)
-BY_QUARTER = Grouping("quarter", QUARTER)
+BY_AGENT = Grouping("agent", DAY, "agent")
+BY_DAY = Grouping("day", DAY, None, ("model",))
+BY_QUARTER = Grouping("quarter", QUARTER, None, ("model",))
 BY_ACTOR = Grouping("actor", QUARTER, "actor")
-BY_MODEL = Grouping("model", QUARTER, None, ("project", "host", "actor", "model"))
+BY_MODEL = Grouping("model", QUARTER, None, ("project", "host", "actor", "model", "billing"))
 BY_MINUTE = Grouping("minute", 1)
-BY_RECENT_WORK = Grouping("recent work", 5, None, ("change", "session"), only_recent=True)
+BY_RECENT_WORK = Grouping(
+    "recent work", 5, None, ("change", "session", "agent", "actor", "model"), only_recent=True
+)
 
 #: A report takes the first that fits, so the smaller come first. Each costs a row in every write.
 #: After changing them, raise the index's version and add a migration for PostgreSQL.
@@ -62,6 +68,7 @@ GROUPINGS = (
     BY_USE,
     BY_SESSION,
     BY_CHANGE,
+    BY_AGENT,
     BY_QUARTER,
     BY_ACTOR,
     BY_MODEL,
@@ -97,8 +104,17 @@ class Scope(NamedTuple):
     period_at: Callable[[datetime, tzinfo], Period] | None = None
     #: Says when the scope ends, if it has no period.
     until: str = ""
-    #: The length of a rolling window, such as "1h".
+    #: The length of a rolling window or of a plan's, such as "1h".
     window: str = ""
+    #: The table whose patterns hold its own, as "actors" does in `[actors."*".daily]`.
+    parent: str = ""
+    #: It counts only the spend that has this event field, and stops only those who would add some.
+    only: str = ""
+    #: The models that it is for.
+    pattern: str = ""
+    measures: tuple[Measure, ...] = MEASURES
+    #: Whether it bounds a piece of work, whoever pays. Its dollars then include a plan's usage.
+    bounds_work: bool = False
 
     @property
     def owner_field(self) -> str | None:
@@ -112,11 +128,18 @@ class Scope(NamedTuple):
 
     def applies_to(self, subject: Subject) -> bool:
         """Return whether there is anyone to judge. Spend with no session has no session total."""
-        return self.owner_field is None or self.owner_field in subject
+        return (self.owner_field is None or self.owner_field in subject) and self.covers(subject)
+
+    def covers(self, fields: Mapping[str, object]) -> bool:
+        """Return whether spend with some event fields is of the kind that this scope counts."""
+        if not self.only:
+            return True
+        value = fields.get(self.only)
+        return bool(value) and (not self.pattern or _is_model(str(value), self.pattern))
 
     def bucket(self, subject: Subject, now: datetime, zone: tzinfo) -> "Bucket":
         """Return the part of all spend that this scope limits for a subject at this moment."""
-        owner = subject[self.owner_field] if self.owner_field else ""
+        owner = subject[self.owner_field] if self.owner_field else self.pattern
         return Bucket(self, owner, self.period_at(now, zone) if self.period_at else None)
 
 
@@ -124,11 +147,13 @@ class Bucket(NamedTuple):
     """The spend that is added up for one ceiling, such as one session's, or all of today's."""
 
     scope: Scope
-    #: The change, the session or the actor. It is empty where everyone's spend counts.
+    #: The change, session, subagent, actor, models or plan. It is empty where all spend counts.
     owner: str
     period: Period | None
     #: For a change, how often it has been reset.
     resets: int = 0
+    #: For a plan's window, how much of it is used. The provider says that, and no store.
+    percent: int = 0
 
     @property
     def name(self) -> str:
@@ -140,15 +165,26 @@ class Bucket(NamedTuple):
     def spans(self) -> tuple[Span, ...]:
         """Return the totals that add up to this bucket's. A change has its ledger instead."""
         scope, period = self.scope, self.period
+        if scope is CHANGE or scope.name == PLAN.name:
+            return ()
         if period is None:
-            return () if scope is CHANGE else (Span(scope.grouping, owner=self.owner),)
+            return (Span(scope.grouping, owner=self.owner),)
         # A window runs on to the end of its quarter of an hour, since clocks differ a little.
         return _covering(scope.grouping, self.owner, period.start, round_up(period.end, QUARTER))
+
+    def back_at(self, timestamp: str) -> tuple["Bucket", tuple[Span, ...]]:
+        """Return the bucket as it was at an earlier moment, and the totals that have left it."""
+        if not (self.period and self.scope.window):
+            return self, ()
+        then = window_at(self.scope.window, datetime.fromisoformat(timestamp), UTC)
+        return self._replace(period=then), _covering(BY_MINUTE, "", then.start, self.period.start)
 
     def includes(self, spender: Mapping[str, object], spent_at: str) -> bool:
         """Return whether spend belongs here, given the event fields that say who spent it."""
         owner_field, period = self.scope.owner_field, self.period
         if owner_field and spender.get(owner_field) != self.owner:
+            return False
+        if not self.scope.covers(spender):
             return False
         return period is None or period.start <= spent_at < period.end
 
@@ -157,27 +193,54 @@ class Bucket(NamedTuple):
         return self.period.until if self.period else self.scope.until
 
 
-CHANGE = Scope("change", "budget", "change", BY_CHANGE)
+CHANGE = Scope("change", "budget", "change", BY_CHANGE, bounds_work=True)
 SESSION = Scope("session", "session", "session", BY_SESSION, until="the session ends")
+SUBAGENT = Scope("subagent", "subagent", "subagent", BY_AGENT, until="it ends", bounds_work=True)
+#: How many subagents one session starts.
+FAN_OUT = SESSION._replace(name="subagents", table="subagent", only="starts", measures=(COUNT,))
+#: Any window of a subscription. `plan_window` gives the scope of one.
+PLAN = Scope("plan", "plan", "plan", BY_DAY, only="plan", measures=(PERCENT,))
 DAILY = Scope("daily", "daily", "day", BY_QUARTER, day_at)
-
-#: Each of these has a table of its own in forge.toml. A reset does not refund them.
-SHARED_SCOPES = (
-    SESSION,
+PERIOD_SCOPES = (
     DAILY,
+    Scope("weekly", "weekly", "week", BY_QUARTER, week_at),
     Scope("monthly", "monthly", "month", BY_QUARTER, month_at),
 )
+
+#: These have their ceilings in a table at the top of forge.toml. A reset does not refund them.
+SHARED_SCOPES = (SESSION, *PERIOD_SCOPES, SUBAGENT, FAN_OUT)
 #: Each of these has a table under `[actors."pattern"]`.
-ACTOR_SCOPES = (
-    Scope("actor_daily", "daily", "day", BY_ACTOR, day_at),
-    Scope("actor_monthly", "monthly", "month", BY_ACTOR, month_at),
+ACTOR_SCOPES = tuple(
+    each._replace(name=f"actor_{each.name}", grouping=BY_ACTOR, parent="actors")
+    for each in PERIOD_SCOPES
 )
+
+
+@lru_cache(maxsize=256)
+def model_scopes(pattern: str) -> tuple[Scope, ...]:
+    """Return the scopes that have a table under `[models."pattern"]`."""
+    return tuple(
+        each._replace(name=f"model_{each.name}", parent="models", only="model", pattern=pattern)
+        for each in PERIOD_SCOPES
+    )
+
+
+def plan_window(window: str) -> Scope:
+    """Return the scope of one of a subscription's windows, such as "7d"."""
+    return PLAN._replace(window=window)
 
 
 @lru_cache(maxsize=64)
 def rolling(window: str) -> Scope:
     """Return the scope of all spend within a window that ends now, such as the last "5h"."""
     return Scope("rolling", "rolling", "last", BY_MINUTE, partial(window_at, window), window=window)
+
+
+@lru_cache(maxsize=1024)
+def _is_model(model: str, pattern: str) -> bool:
+    """Match a model's id, also behind its provider's name and before a mark such as "[1m]"."""
+    name = model.lower().partition("[")[0]
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"*[./]{pattern}")
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,15 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from forge.core.amounts import format_usd, parse_count, parse_usd, usd_number
+from forge.core.amounts import (
+    dollars,
+    format_usd,
+    parse_count,
+    parse_percent,
+    parse_usd,
+    short_count,
+    usd_number,
+)
 from forge.core.responses import Usage, total_usage
 
 
@@ -19,7 +27,9 @@ class Measure(NamedTuple):
     noun: str
     #: Takes what the user gave, and what to call that in an error.
     parse: Callable[..., int]
+    #: The first gives an amount exactly, and the second rounds it for a person to read.
     format: Callable[[int], str]
+    rounded: Callable[[int], str] = short_count
     is_money: bool = False
 
     @property
@@ -33,9 +43,22 @@ class Measure(NamedTuple):
         return "--" + self.key.replace("_", "-")
 
     @property
+    def amount_flag(self) -> str:
+        """The flag that gives an amount of it, such as `--usd`."""
+        return "--" + self.name.replace("_", "-")
+
+    @property
     def variable(self) -> str:
         """The variable that sets its ceiling, such as `FORGE_MAX_USD`."""
         return f"FORGE_{self.key.upper()}"
+
+    def ratio(self, spent: int, ceiling: int) -> str:
+        """Return spend beside its ceiling, such as "$3.10 of $25.00" or "12 of 500 tool calls"."""
+        show: Callable[[int], str] = self.rounded
+        if spent != ceiling and show(spent) == show(ceiling):  # Rounding must not hide a crossing.
+            show = (lambda nanos: f"${format_usd(nanos)}") if self.is_money else "{:,}".format
+        noun = f" {self.noun}" if self.rounded is short_count else ""
+        return f"{show(spent)} of {show(ceiling)}{noun}"
 
     def of(self, spend: object) -> int:
         """Return this measure's amount in a `Spend`, or in anything with the same fields."""
@@ -50,11 +73,16 @@ class Measure(NamedTuple):
 
 
 TOKENS = Measure("tokens", "tokens", "tokens", parse_count, str)
-USD = Measure("usd", "usd_nanos", "dollars", parse_usd, format_usd, is_money=True)
+USD = Measure("usd", "usd_nanos", "dollars", parse_usd, format_usd, dollars, is_money=True)
 TOOL_CALLS = Measure("tool_calls", "tool_calls", "tool calls", parse_count, str)
 
 MEASURES = (TOKENS, USD, TOOL_CALLS)
 MEASURE_BY_KEY = {measure.key: measure for measure in MEASURES}
+
+#: Only one scope has each of these. A subagent is counted by the tool call that starts it.
+COUNT = Measure("count", "tool_calls", "subagents", parse_count, str)
+PERCENT = Measure("percent", "percent", "percent", parse_percent, str, "{}%".format)
+EVERY_MEASURE = {measure.name: measure for measure in (*MEASURES, COUNT, PERCENT)}
 
 
 class Spend(NamedTuple):

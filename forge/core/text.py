@@ -65,6 +65,12 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def shortened(text: str, most: int) -> str:
+    """Return a text of at most so many characters, with its middle left out if need be."""
+    kept = max(2, most - 3)
+    return text if len(text) <= most else f"{text[: kept - kept // 2]}...{text[-(kept // 2) :]}"
+
+
 def shown(value: object) -> str:
     """Return a rejected value in quotes, short enough for a message."""
     if isinstance(value, int) and value.bit_length() > 256:

@@ -1,11 +1,13 @@
 """Compares totals with ceilings. This is the one place where Forge judges."""
 
 from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from forge.core.amounts import NANOS_PER_USD
-from forge.core.scopes import ACTOR_SCOPES, CHANGE, Bucket, Scope
-from forge.core.spend import Measure, Spend
+from forge.core.plans import COVERED
+from forge.core.scopes import CHANGE, SUBAGENT, Bucket, Scope, Subject
+from forge.core.spend import PERCENT, Measure, Spend
 from forge.core.text import printable
 
 
@@ -14,7 +16,7 @@ class Grant(NamedTuple):
 
     #: The label of the ceiling's scope, such as "rolling 1h".
     scope: str
-    #: The change, the session or the actor. It is empty where everyone's spend counts.
+    #: The owner of the bucket that it was given for.
     owner: str
     granted_at: str
     id: str
@@ -25,18 +27,10 @@ class Grant(NamedTuple):
     base_limit: int
     #: How much higher it made the ceiling.
     raised_by: int
-
-
-def raised_ceiling(ceiling: int, measure: str, grants: Iterable[Grant]) -> int:
-    """Return a policy's ceiling with the grants on one measure applied.
-
-    A ceiling that someone lowered after a grant is their later word, so that grant is left out.
-    """
-    raised = 0
-    for grant in grants:
-        if grant.measure == measure and grant.base_limit <= ceiling:
-            raised = max(raised, grant.base_limit) + grant.raised_by
-    return max(ceiling, raised)
+    #: How much more it allows.
+    granted: int
+    #: The spend from before it.
+    spent: int
 
 
 Status = Literal["ok", "warning", "exceeded"]
@@ -67,10 +61,25 @@ class Limit(NamedTuple):
     personal: bool = False
     #: How much of `amount` comes from grants.
     granted: int = 0
+    #: The amount of the latest grant. Forge warns when a share of that is used.
+    last_grant: int = 0
+    #: Whether it is on dollars that are paid, and leaves out the usage that a plan covers.
+    paid_only: bool = False
+
+    def applies_to(self, subject: Subject) -> bool:
+        """Return whether it can stop someone. Only zero forbids what a plan covers, too."""
+        is_free = self.paid_only and self.amount and subject.get("billing") == COVERED
+        return not is_free and self.scope.applies_to(subject)
+
+    def spent_in(self, tally: "Tally") -> int:
+        """Return how much of a tally counts against this ceiling."""
+        if self.measure is PERCENT:
+            return tally.bucket.percent
+        return self.measure.of(tally.spend) - (tally.plan_usd_nanos if self.paid_only else 0)
 
     def event_fields(self) -> dict[str, int | float]:
         """Return the fields by which an event says that this ceiling was in force."""
-        if self.scope.window:  # Users name the windows, and events have a fixed set of fields.
+        if self.scope.window or self.scope.only:  # Events have a fixed set of fields.
             return {}
         prefix = "" if self.scope is CHANGE else f"{self.scope.name}_"
         return self.measure.json_fields(prefix + self.measure.key, self.amount)
@@ -82,6 +91,16 @@ class Tally(NamedTuple):
     bucket: Bucket
     spend: Spend
     grants: tuple[Grant, ...] = ()
+    #: The part of the dollars that a plan covers.
+    plan_usd_nanos: int = 0
+    #: By a grant's id, the spend from before it that has since been voided or left the window.
+    gone: "Mapping[str, Tally]" = MappingProxyType({})
+
+    def plus(self, spend: Spend, spender: Mapping[str, object]) -> "Tally":
+        """Return the tally with more spend, given the event fields that say who spent it."""
+        covered = spend.usd_nanos if spender.get("billing") == COVERED else 0
+        total, in_plan = self.spend.plus(spend), self.plan_usd_nanos + covered
+        return Tally(self.bucket, total, self.grants, in_plan, self.gone)
 
 
 class Standing(NamedTuple):
@@ -101,10 +120,15 @@ class Standing(NamedTuple):
 
     def title(self) -> str:
         """Return which ceiling this is, such as "personal daily" or "rolling 1h"."""
-        scope = self.limit.scope
-        if scope in ACTOR_SCOPES:
-            return f"actor {printable(self.bucket.owner)} {scope.table}"
-        return f"personal {scope.label}" if self.limit.personal else scope.label
+        scope, title = self.limit.scope, self.limit.scope.label
+        if scope.parent:
+            title = f"{scope.parent.removesuffix('s')} {printable(self.bucket.owner)} {scope.table}"
+        return f"personal {title}" if self.limit.personal else title
+
+    @property
+    def room(self) -> int:
+        """How much more may be spent. It is negative once the ceiling is crossed."""
+        return self.limit.amount - self.spent
 
     def share(self) -> float:
         """Return how much of the ceiling is used, where 1 is all of it. It is only for display."""
@@ -116,12 +140,13 @@ class Standing(NamedTuple):
         """Return the standing as `--json` prints it."""
         limit, measure, period = self.limit, self.limit.measure, self.bucket.period
         # A window has an end only while it is crossed, when that is the time of its next room.
-        has_end = not limit.scope.window or self.status == "exceeded"
+        has_end = limit.scope.name != "rolling" or self.status == "exceeded"
+        owner = "agent" if limit.scope is SUBAGENT else limit.scope.parent.removesuffix("s")
         return {
             **({"budget": "personal"} if limit.personal else {}),
             "scope": limit.scope.name,
             **({"window": limit.scope.window} if limit.scope.window else {}),
-            **({"actor": self.bucket.owner} if limit.scope in ACTOR_SCOPES else {}),
+            **({owner: self.bucket.owner} if owner else {}),
             "measure": measure.name,
             "key": measure.key,
             **measure.json_fields("limit", limit.amount),
@@ -141,6 +166,8 @@ class Judgement(NamedTuple):
     standings: tuple[Standing, ...] = ()
     #: Why the breaker has stopped the agent, if it has. That counts as a crossed ceiling.
     tripped: str | None = None
+    #: When the personal budget's pause ends, if it is paused.
+    paused_until: str | None = None
 
     @property
     def status(self) -> Status:
@@ -170,8 +197,8 @@ def judge(limits: Iterable[Limit], tallies: Mapping[Scope, Tally]) -> tuple[Stan
     standings = []
     for limit in limits:
         tally = tallies[limit.scope]
-        spent = limit.measure.of(tally.spend)
-        in_force = _with_grants(limit, tally.grants) if tally.grants else limit
+        spent = limit.spent_in(tally)
+        in_force = _with_grants(limit, tally) if tally.grants else limit
         standings.append(Standing(in_force, spent, status_of(in_force, spent), tally.bucket))
     return tuple(standings)
 
@@ -181,17 +208,28 @@ def worst(standings: Iterable[Standing]) -> Status:
     return max((standing.status for standing in standings), key=STATUSES.index, default="ok")
 
 
-def _with_grants(limit: Limit, grants: Iterable[Grant]) -> Limit:
-    amount = raised_ceiling(limit.amount, limit.measure.name, grants)
-    if limit.hard is not None:
-        amount = min(amount, limit.hard)
-    return limit._replace(amount=amount, granted=amount - limit.amount)
+def _with_grants(limit: Limit, tally: Tally) -> Limit:
+    """Each grant adds its amount to the greater of the ceiling and the spend from before it."""
+    raised = latest = 0
+    for grant in tally.grants:
+        # A ceiling that someone lowered after a grant is their later word.
+        if grant.measure == limit.measure.name and grant.base_limit <= limit.amount:
+            gone = tally.gone.get(grant.id)
+            spent = grant.spent - (limit.spent_in(gone) if gone else 0)
+            raised, latest = max(raised, grant.base_limit, spent) + grant.granted, grant.granted
+    amount = raised if limit.hard is None else min(raised, limit.hard)
+    if amount <= limit.amount:
+        return limit
+    return limit._replace(amount=amount, granted=amount - limit.amount, last_grant=latest)
 
 
 def status_of(limit: Limit, spent: int) -> Status:
     """Return where an amount stands against one ceiling, whose grants are already in it."""
-    if spent > limit.amount:
+    # Every request to a model costs something, so zero refuses the first.
+    if spent > limit.amount or (limit.scope.pattern and not limit.amount):
         return "exceeded"
-    if limit.warn_at and spent and spent * NANOS_PER_USD >= limit.amount * limit.warn_at:
+    allowed = min(limit.last_grant or limit.amount, limit.amount)
+    used = spent - (limit.amount - allowed)
+    if limit.warn_at and spent and used * NANOS_PER_USD >= allowed * limit.warn_at:
         return "warning"
     return "ok"

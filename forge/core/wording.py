@@ -3,13 +3,24 @@
 from collections.abc import Sequence
 
 from forge.core.amounts import MAX_AMOUNT
-from forge.core.scopes import ACTOR_SCOPES, CHANGE
-from forge.core.spend import MEASURES
-from forge.core.text import change_flag, flag_with, printable
+from forge.core.scopes import CHANGE, DAILY, PLAN, Bucket
+from forge.core.spend import EVERY_MEASURE, Measure
+from forge.core.text import change_flag, counted, flag_with, printable, shortened
 from forge.core.verdict import Judgement, Limit, Standing
 
-#: Every stop says this. Forge also searches hosts' logs for it to recognise a refused call.
+#: The verdict line says this to a program or a model that reads it.
 ESCALATE = "STOP and escalate to a human"
+EXCEEDED = "BUDGET EXCEEDED"
+TRIPPED = "BREAKER TRIPPED"
+UNCHECKED = "Forge could not check the budget"
+#: Every stop says one of these, so Forge can recognise a refused call in a host's log.
+STOP_MARKS = (ESCALATE, EXCEEDED, TRIPPED, UNCHECKED)
+CUT_OFF = "was cut off by the budget, and its work is unfinished"
+
+_MOST_CHARACTERS = 400
+_MOST_TITLE_CHARACTERS = 48
+#: This much of a session's id is enough to find it again.
+_ID_CHARACTERS = 13
 
 
 def ledger_line(judgement: Judgement) -> str:
@@ -22,7 +33,7 @@ def verdict_line(judgement: Judgement) -> str:
     """Return the line that says whether the agent may go on, and if not, what a person can do."""
     crossed = judgement.having("exceeded")
     if judgement.tripped and not crossed:
-        return f"BREAKER TRIPPED — {judgement.tripped}. {ESCALATE}; a human's next prompt clears it"
+        return f"{TRIPPED} — {judgement.tripped}. {ESCALATE}; a human's next prompt clears it"
     if not crossed:
         return "Budget: within limits"
     steps = [
@@ -32,15 +43,78 @@ def verdict_line(judgement: Judgement) -> str:
     ]
     if len(steps) < len(crossed):
         steps.append(f"resets with: forge budget reset {change_flag(judgement.change)}")
-    return (
-        f"BUDGET EXCEEDED — {', '.join(map(str, crossed))}. "
-        f"{ESCALATE}; a human {' and '.join(steps)}"
-    )
+    return f"{EXCEEDED} — {', '.join(map(str, crossed))}. {ESCALATE}; a human {' and '.join(steps)}"
 
 
 def both_lines(judgement: Judgement) -> str:
     """Return the two lines that `record` and `check` print."""
     return f"{ledger_line(judgement)}\n{verdict_line(judgement)}"
+
+
+def bucket_title(bucket: Bucket, *, personal: bool) -> str:
+    """Return what a person calls a bucket, such as "change checkout" or "today (personal)"."""
+    scope, owner = bucket.scope, bucket.owner
+    if scope.name == PLAN.name:
+        return f"{scope.label}, {owner}"
+    if scope.window:
+        title = f"last {scope.window}"
+    elif bucket.period:
+        title = f"{owner} {'today' if scope.noun == DAILY.noun else f'this {scope.noun}'}".strip()
+    else:
+        title = f"{scope.noun} {owner if scope is CHANGE else owner[:_ID_CHARACTERS]}"
+    return f"{title} (personal)" if personal else title
+
+
+def described(standing: Standing) -> str:
+    """Return a ceiling and its spend for a person, such as "today: $81.20 of $100.00"."""
+    limit = standing.limit
+    title = printable(bucket_title(standing.bucket, personal=limit.personal))
+    ratio = limit.measure.ratio(standing.spent, limit.amount)
+    return f"{shortened(title, _MOST_TITLE_CHARACTERS)}: {ratio}"
+
+
+def stop_message(
+    judgement: Judgement, *, shell_prefix: str = "", on_plan: bool = False, subagent: bool = False
+) -> str:
+    """Return what a hook says when it stops an agent, in at most four lines and 400 characters.
+
+    `shell_prefix` is what runs a command from the host's own prompt. A subagent's stop is read by
+    its parent, so it has no command.
+    """
+    crossed = judgement.having("exceeded")
+    ending = [f"This subagent {CUT_OFF}."] if subagent else []
+    if not crossed:
+        cause = f"{TRIPPED} — {shortened(judgement.tripped or '', 300)}."
+        return "\n".join([cause, *(ending or ["The agent is stopped until your next prompt."])])
+    longest = max(crossed, key=lambda each: each.bucket.period.end if each.bucket.period else "~")
+    period, others = longest.bucket.period, len(crossed) - 1
+    state = f"The agent must stop until {period.until}." if period else "The agent must stop."
+    if others:
+        state += f" It has crossed {counted(others, 'other ceiling')} too."
+    lines = [f"{EXCEEDED} — {described(longest)}", state]
+    if ending:
+        return "\n".join([*lines, *ending])
+    unaware = [x.limit for x in crossed if x.limit.measure.is_money and not x.limit.paid_only]
+    if on_plan and (limit := next((x for x in unaware if not x.scope.bounds_work), None)):
+        where = "your personal policy" if limit.personal else "forge.toml"
+        lines.append(f"To leave out what your subscription covers, add [plan] to {where}.")
+    elif all(each.limit.scope.pattern for each in crossed):
+        lines.append("Another model may go on.")
+    message = "\n".join([*lines, way_on(crossed, shell_prefix)])
+    with_source = message.replace("\n", f", set by {printable(longest.limit.source)}\n", 1)
+    return message if longest.limit.personal or len(with_source) > _MOST_CHARACTERS else with_source
+
+
+def way_on(crossed: Sequence[Standing], shell_prefix: str = "") -> str:
+    """Return the one thing that a person can do to let a stopped agent go on."""
+    for standing in crossed:
+        limit = standing.limit
+        if limit.layer in ("flag", "environment"):
+            return f"To go on, start the agent again with a higher {limit.source}."
+        if limit.hard is not None and standing.spent >= limit.hard:
+            return f"To go on, raise {limit.measure.key} under [hard] in forge.toml."
+    here = f" (here, after {shell_prefix})" if shell_prefix else ""
+    return f"To allow more, a person runs{here}: forge grant {_grant_flags(crossed)}"
 
 
 def advice(judgement: Judgement) -> list[str]:
@@ -59,32 +133,35 @@ def remedies(judgement: Judgement) -> list[str]:
             how = _how_to_raise(judgement.change, limit, standing.spent)
             notes.append(f"{ceiling} comes from {limit.source}{how}")
     shared = [each for each in judgement.having("exceeded") if each.limit.scope is not CHANGE]
-    by_command: dict[tuple[bool, bool], list[Standing]] = {}
-    for each in shared:
-        by_command.setdefault((each.limit.personal, each.limit.scope in ACTOR_SCOPES), []).append(
-            each
-        )
-    for crossed in by_command.values():
-        command = _grant_command(judgement.change, crossed)
-        notes.append(f"to go on without editing the policy, a human runs: {command}")
+    for of_actor in (False, True):  # Topping up one person raises nothing else.
+        if crossed := [x for x in shared if (x.limit.scope.parent == "actors") == of_actor]:
+            command = _grant_command(judgement.change, crossed)
+            notes.append(f"to go on without editing the policy, a human runs: {command}")
     return notes
 
 
 def _grant_command(change: str, crossed: Sequence[Standing]) -> str:
-    """Suggest a grant of a quarter of the lowest crossed ceiling on each measure."""
-    words = ["forge budget grant", "--global" if crossed[0].limit.personal else change_flag(change)]
-    owners = {each.limit.scope.owner_field: each.bucket.owner for each in crossed}
-    words += [flag_with(f"--{field}", owner) for field, owner in owners.items() if field]
-    for measure in MEASURES:
-        ceilings = [
-            each.limit.amount - each.limit.granted
-            for each in crossed
-            if each.limit.measure is measure
-        ]
-        if ceilings:
-            amount = _rounded_up(min(ceilings) // 4) or measure.parse("1", measure.name)
-            words.append(f"--{measure.name.replace('_', '-')} {measure.format(amount)}")
-    return " ".join([*words, "--reason continue"])
+    """Return a grant that names whose ceilings it is for, since no hook has noted a stop."""
+    owners = {x.limit.scope.owner_field or x.limit.scope.only: x.bucket.owner for x in crossed}
+    names = [flag_with(f"--{field}", owner) for field, owner in owners.items() if field]
+    return " ".join(["forge grant", change_flag(change), *names, _grant_flags(crossed)])
+
+
+def _grant_flags(crossed: Sequence[Standing]) -> str:
+    """Suggest a quarter of the lowest crossed ceiling on each measure, as far as [hard] allows."""
+
+    def amount(measure: Measure, standing: Standing) -> int:
+        limit = standing.limit
+        quarter = _rounded_up((limit.amount - limit.granted) // 4) or measure.parse("1", "")
+        return quarter if limit.hard is None else min(quarter, limit.hard - standing.spent)
+
+    flags = []
+    for measure in EVERY_MEASURE.values():
+        if amounts := [amount(measure, x) for x in crossed if x.limit.measure is measure]:
+            flags.append(
+                f"{measure.amount_flag} {measure.format(min(amounts)).removesuffix('.00')}"
+            )
+    return " ".join(flags)
 
 
 def _how_to_raise(change: str, limit: Limit, spent: int) -> str:

@@ -11,14 +11,13 @@ from forge import timeouts
 from forge.budget import run_link
 from forge.budget.budgets import Budgets, prepare_to_write
 from forge.budget.faults import explain
-from forge.budget.record import Outcome
 from forge.core import wording
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.names import OWN_FILES, PROJECT_FILE, path_of
 from forge.core.text import printable
-from forge.core.verdict import Judgement, Standing
-from forge.hooks.meter import Meter
+from forge.hooks.answers import Answering, for_person, joined
+from forge.hooks.meter import Meter, Metered
 from forge.hooks.session import Session, session_context
 from forge.hosts import HOSTS, host_named
 from forge.hosts.base import UNKNOWN_SESSION, Answer, HookCall, Host, Reply
@@ -137,9 +136,9 @@ class Hook:
         if call.objection:
             return Answer(deny=call.objection, to_person=f"Forge: {call.objection}")
         project, meter = budgets.main.project, Meter(budgets, self._host, session, call)
-        with Publisher(self._context) as publisher, meter.settled(publisher) as outcome:
-            self._report = run_link.report_of(project.root, outcome.judgement, call.session)
-            answer = self._answer_for(outcome, session, call)
+        with Publisher(self._context) as publisher, meter.settled(publisher) as metered:
+            self._report = run_link.report_of(project.root, metered.outcome.judgement, call.session)
+            answer = self._answer_for(budgets, session, call, metered)
             shown = set(self._context.notes)
         if session.is_new or call.event == "SessionStart":
             with self._noting_failure():
@@ -147,7 +146,7 @@ class Hook:
         # Saving the state and posting an alert come last, and may have something to add.
         late = [note for note in self._context.notes if note not in shown]
         self.notes += late
-        return answer._replace(to_person=_joined(answer.to_person, _for_person(*late)))
+        return answer._replace(to_person=joined(answer.to_person, for_person(*late)))
 
     def _look_for_unwatched(self, budgets: Budgets, call: HookCall) -> None:
         from forge.hooks.unwatched import FOR_THE_CAUSE, Lookout
@@ -166,41 +165,36 @@ class Hook:
             cause = explain(error, self._context)
             self._context.note(f"unwatched sessions could not be looked for: {cause}")
 
-    def _answer_for(self, outcome: Outcome, session: Session, call: HookCall) -> Answer:
-        judgement, stop = outcome.judgement, None
-        if outcome.faults and judgement.status != "exceeded":
+    def _answer_for(
+        self, budgets: Budgets, session: Session, call: HookCall, metered: Metered
+    ) -> Answer:
+        outcome = metered.outcome
+        if outcome.faults and outcome.judgement.status != "exceeded":
             fault = next(iter(outcome.blocking_faults or outcome.faults))
             return self._unchecked(call, fault.error, allows=not outcome.blocking_faults)
-        if judgement.status == "exceeded":
-            remedies = [f"Forge: {line}" for line in wording.remedies(judgement)]
-            stop = "\n".join([wording.verdict_line(judgement), *remedies])
-            if not call.can_stop:
-                return Answer(to_person=stop, over_budget=True)
+        answer = Answering(budgets, self._host, session, call, metered).answer()
         self.notes = session.take_new_notices(list(self._context.notes))
-        if stop:
-            return Answer(stop, to_person=_for_person(*self.notes), over_budget=True)
-        return Answer(
-            to_model=_warning_for_model(session, judgement, call),
-            to_person=_for_person(_warning_for_person(session, judgement), *self.notes),
-        )
+        return answer._replace(to_person=joined(answer.to_person, for_person(*self.notes)))
 
     def _unchecked(self, call: HookCall, error: Exception, *, allows: bool) -> Answer:
         cause = printable(explain(error, self._context))
-        message = f"Forge could not check the budget: {cause}."
+        message = f"{wording.UNCHECKED}: {cause}."
         self.notes = [*self._context.notes, f"the budget could not be checked: {cause}"]
         if allows:
             return Answer(to_person=f'{message} The agent goes on, since on_error is "allow".')
         if not call.can_stop:
             return Answer(to_person=message)
         self._fault = cause
-        return Answer(stop=f"{message} {wording.ESCALATE}, who can run: forge doctor")
+        return Answer(
+            stop=f"{message} The agent must stop. To find out why, a person runs: forge doctor"
+        )
 
 
 def _get_ready(budgets: Budgets, call: HookCall) -> None:
     """Do what is slow before any lock is taken."""
     if trusted := budgets.main.project.trusted:
         trusted.save()
-    if call.gates_tool:
+    if call.gates_tool or call.can_wait:
         prepare_to_write()
     if budgets.main.shared_url:
         import_module("forge.store.postgres.store")
@@ -208,41 +202,6 @@ def _get_ready(budgets: Budgets, call: HookCall) -> None:
 
 def _allows_on_error(budgets: Budgets | None) -> bool:
     return budgets is not None and all(each.allows_on_error for each in budgets.all)
-
-
-def _for_person(*lines: str | None) -> str | None:
-    return _joined(*(f"Forge: {printable(line)}" for line in lines if line))
-
-
-def _joined(*lines: str | None) -> str | None:
-    return "\n".join(filter(None, lines)) or None
-
-
-def _warning_for_person(session: Session, judgement: Judgement) -> str | None:
-    """Return the warnings that the person has not yet seen in this session."""
-    near = _new_warnings(session, judgement, "person")
-    return f"budget warning for {printable(judgement.change)}: {near}" if near else None
-
-
-def _warning_for_model(session: Session, judgement: Judgement, call: HookCall) -> str | None:
-    """Return the warnings that the calling agent has not yet seen, if it can be told now."""
-    near = _new_warnings(session, judgement, f"agent {call.agent}") if call.can_tell_model else ""
-    if not near:
-        return None
-    return (
-        f"Budget warning: {near}. You will be stopped at the ceiling, so wrap up: finish "
-        "or save the work in hand, and say what remains."
-    )
-
-
-def _new_warnings(session: Session, judgement: Judgement, listener: str) -> str:
-    def notice(standing: Standing) -> str:
-        limit, change = standing.limit, judgement.change
-        ceiling = f"{standing.title()} {limit.measure.name} {limit.amount}"
-        return f"{listener}: {change} {standing.bucket.name} {ceiling}"
-
-    near = {notice(standing): standing for standing in judgement.having("warning")}
-    return ", ".join(str(near[each]) for each in session.take_new_notices(list(near)))
 
 
 def _refusal(budgets: Budgets, call: HookCall) -> str | None:

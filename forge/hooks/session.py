@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, lru_cache
@@ -22,7 +23,10 @@ from forge.budget.budgets import (
 from forge.core.context import Context
 from forge.core.errors import StoreError, describe
 from forge.core.names import folder_name, path_of
+from forge.core.plans import NO_PLAN, Plan, account_of
+from forge.core.scopes import RECENT
 from forge.core.spend import MEASURES
+from forge.hooks.agents import Agent
 from forge.hooks.breaker import BreakerCounts
 from forge.hooks.tool_calls import Calls, Tracked
 from forge.hosts.base import UNKNOWN_SESSION, Baseline, Cursor, Host
@@ -35,6 +39,7 @@ from forge.timeouts import LOCK_SECONDS
 
 _DAYS_KEPT = 30
 _MAX_STATE_BYTES = 16 * 1024 * 1024
+_UNREADABLE = (OSError, ValueError, TypeError, LookupError, AttributeError)
 #: Any of these variables makes a folder a Forge project.
 _PROJECT_VARIABLES = ("FORGE_ROOT", *(measure.variable for measure in MEASURES))
 #: These name a place that Forge writes to.
@@ -62,6 +67,24 @@ class SessionState(NamedTuple):
     habits: Mapping[str, BreakerCounts] | None = None
     #: The warnings and notes that it has already been shown.
     notices: Sequence[str] = ()
+    #: Its host and its id, which the name of its file may not give back.
+    host: str = ""
+    name: str = UNKNOWN_SESSION
+    agents: Mapping[str, Agent] | None = None
+    #: What its host last said of its subscription, as `windows_text` gives it.
+    plan_windows: str = ""
+    #: The percent of each of its windows at which the run that it is inside stops it.
+    run_ceilings: Mapping[str, int] = {}
+    #: When a ceiling last stopped it, and the model that it was using then.
+    stopped_at: str = ""
+    stopped_model: str | None = None
+
+    def plan(self, budgets: Budgets) -> Plan:
+        """Return the subscription that the session is on."""
+        if not self.plan_windows:
+            return NO_PLAN
+        account = account_of(self.host, budgets.main.actor)
+        return Plan.read(account, self.plan_windows, budgets.context.timestamp())
 
     def to_json(self) -> str:
         """Return the state as its file holds it."""
@@ -74,8 +97,8 @@ class SessionState(NamedTuple):
         recent, *others = fields["calls"]
         fields["calls"] = Calls([Tracked(*each) for each in recent], *others)
         fields["baseline"] = fields["baseline"] and Baseline(**fields["baseline"])
-        for name, kind in (("policies", GoodFile), ("habits", BreakerCounts)):
-            fields[name] = {key: kind(*each) for key, each in (fields[name] or {}).items()}
+        for name, kind in (("policies", GoodFile), ("habits", BreakerCounts), ("agents", Agent)):
+            fields[name] = {key: kind(*each) for key, each in (fields.get(name) or {}).items()}
         return cls(**fields)
 
 
@@ -86,7 +109,7 @@ class Session:
     """
 
     def __init__(self, context: Context, host: str = "", name: str = UNKNOWN_SESSION) -> None:
-        self.name, self._context = name, context
+        self.name, self._host, self._context = name, host, context
         self._file_name = folder_name(f"{host}-{name}")
         # The file is read again under the lock, and has then seldom changed.
         self._parse = lru_cache(maxsize=1)(SessionState.from_json)
@@ -133,7 +156,10 @@ class Session:
                 announced_in=[name for name in state.announced_in if name == "personal"],
             )
         self.state = state._replace(
-            in_project=not budget.config.spans_projects, policies=memory.files if memory else None
+            host=self._host,
+            name=self.name,
+            in_project=not budget.config.spans_projects,
+            policies=memory.files if memory else None,
         )
 
     @contextmanager
@@ -224,7 +250,7 @@ class Session:
         """Return the saved state, and the folder in which it was found."""
         found: tuple[SessionState, Path | None] = SessionState(), None
         for folder in folders:
-            with suppress(OSError, ValueError, TypeError, LookupError, AttributeError):
+            with suppress(*_UNREADABLE):
                 if content := files.read_bytes(self._file(folder), _MAX_STATE_BYTES):
                     found = self._parse(content), folder
                     if os.access(folder, os.W_OK):  # Otherwise a newer state may be further on.
@@ -252,6 +278,23 @@ class Session:
             "this session's state cannot be saved, so the breaker is off and a deleted policy may "
             f"go unnoticed: {describe(failures[0])}"
         )
+
+
+def latest_here(context: Context, *, prefer_stopped: bool) -> SessionState | None:
+    """Return the session that last worked in the caller's project, or was lately stopped there."""
+    session, files_found = Session(context, name=""), []
+    for folder in session._folders():
+        with suppress(OSError):
+            files_found += [(path.stat().st_mtime, path) for path in folder.glob("*.json")]
+    root = str(session._project_here.root)
+    found: list[SessionState] = []
+    for saved_at, path in sorted(files_found, reverse=True):
+        if found and saved_at < time.time() - RECENT.total_seconds():
+            break
+        with suppress(*_UNREADABLE):
+            state = SessionState.from_json(files.read_bytes(path, _MAX_STATE_BYTES) or b"")
+            found += [state] if state.root == root and state.name != UNKNOWN_SESSION else []
+    return max(found, key=lambda state: state.stopped_at * prefer_stopped, default=None)
 
 
 def _forget_old_sessions(folder: Path) -> None:

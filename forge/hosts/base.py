@@ -17,7 +17,7 @@ from forge.core.entries import label
 from forge.core.events import Event
 from forge.core.responses import Response
 from forge.core.text import checksum, storable
-from forge.core.wording import ESCALATE
+from forge.core.wording import STOP_MARKS
 from forge.hosts.managed import managed_hook_file
 from forge.project.roots import Project
 from forge.usage.counts import nanos_of
@@ -81,6 +81,12 @@ class HookCall(NamedTuple):
     from_person: bool = False
     #: Why the host must not do what it is about to do, whatever the budget says.
     objection: str | None = None
+    #: The model that the calling agent is using, if the host says.
+    model: str | None = None
+    #: Whether the agent is about to make a model request, and its host can keep that waiting.
+    can_wait: bool = False
+    #: Whether the agent has no request under way any more.
+    ends_turn: bool = False
 
 
 class Answer(NamedTuple):
@@ -93,6 +99,8 @@ class Answer(NamedTuple):
     to_model: str | None = None
     to_person: str | None = None
     over_budget: bool = False
+    #: Whether the agent must ask again in a moment, since others' requests may use up the budget.
+    wait: bool = False
     #: Whether every budget here lets an agent go on if Forge should later fail to answer.
     allows_on_error: bool = False
 
@@ -174,6 +182,8 @@ class Reading(NamedTuple):
     reports_usage: bool = True
     #: The key and the signature of each call that is logged and has yet to end.
     waiting_calls: Mapping[str, str] = {}
+    #: What `windows_text` gives for the session's subscription. With None, there is no news of it.
+    plan: str | None = None
 
 
 class LogChunk(NamedTuple):
@@ -248,6 +258,14 @@ class Host(ABC):
     stopping_seconds: float = 0
     #: Its tools that wait for other work, and so may be called again and again.
     waiting_tools: tuple[str, ...] = ()
+    #: Its tools that start a subagent.
+    spawning_tools: tuple[str, ...] = ()
+    #: Whether its hooks say which subagent they are about.
+    names_subagents: bool = True
+    #: Whether it says how much of a subscription is used.
+    reports_plan: bool = False
+    #: What a person types before a shell command at its prompt, if that runs it even when stopped.
+    shell_prefix: str = ""
 
     def sender(self, payload: Payload, context: Context) -> "Host":
         """Return the host that sent a payload, since one host may run the hooks of another."""
@@ -310,7 +328,8 @@ def checked(item: Logged) -> Logged:
 
 def was_refused(result: object) -> bool:
     """Return whether a tool's result is one of Forge's refusals."""
-    return ESCALATE in str(result)
+    text = str(result)
+    return any(mark in text for mark in STOP_MARKS)
 
 
 def host_cost(dollars: object, *, from_provider: bool = False) -> int | None:

@@ -38,6 +38,7 @@ def basic_call(payload: Payload) -> HookCall:
         logs=tuple(filter(None, logs)),
         agent=label_of(payload, "agent_id"),
         payload=payload,
+        model=label_of(payload, "model"),
     )
 
 
@@ -122,14 +123,19 @@ class PluginHost(Host):
 
     def reply(self, call: HookCall, answer: Answer, context: Context) -> Reply:
         """Return the reply. A refused tool ends nothing, but the request after it is refused."""
-        reason = answer.stop or answer.deny
-        # The person sees a stop when the request is refused, and need not see it for each tool.
-        shown = [None if call.gates_tool else answer.stop, answer.to_person]
-        fields: dict[str, Any] = {
-            "decision": reason and "deny",
-            "reason": reason,
-            "additionalContext": answer.to_model,
-            "systemMessage": "\n".join(filter(None, shown)),
-        }
-        said = {name: value for name, value in fields.items() if value}
-        return Reply(said | {"allowsOnError": answer.allows_on_error})
+        return plugin_reply(call, answer)
+
+
+def plugin_reply(call: HookCall, answer: Answer) -> Reply:
+    """Return the reply that Forge's own code inside a host reads."""
+    reason = answer.stop or answer.deny
+    # The person sees a stop when the request is refused, and need not see it for each tool.
+    shown = [None if call.gates_tool or call.can_wait else answer.stop, answer.to_person]
+    fields: dict[str, Any] = {
+        "decision": "deny" if reason else "wait" if answer.wait else None,
+        "reason": reason,
+        "additionalContext": answer.to_model,
+        "systemMessage": "\n".join(filter(None, shown)),
+    }
+    said = {name: value for name, value in fields.items() if value}
+    return Reply(said | {"allowsOnError": answer.allows_on_error})

@@ -50,6 +50,10 @@ class Account(NamedTuple):
         budgets = self.open()
         return Judged(check(budgets, self._request()), budgets.context.notes)
 
+    def using(self, model: str) -> "Account":
+        """Return the account of a call to one model, whose own ceilings then apply too."""
+        return self._replace(labels=self.labels | {"model": model})
+
     def require(self) -> Judged:
         """Check the budgets, and stop the caller if a ceiling is crossed."""
         judged = self.check()
@@ -64,7 +68,9 @@ class Account(NamedTuple):
     def record(self, budgets: Budgets, entries: list[Entry], ending: Held | None = None) -> Judged:
         """Store spend, and end a hold in the same step."""
         entries = [entry._replace(labels=self.labels | entry.labels) for entry in entries]
-        request = self._request(entries[0].labels)._replace(ends_hold=ending.id if ending else None)
+        request = self._request(entries[0].labels)._replace(
+            ends_holds=[ending.id] if ending else ()
+        )
         return Judged(record(budgets, request, entries).judgement, budgets.context.notes)
 
     def report(self, entries: list[Entry], ending: Held | None = None) -> Judged:
@@ -104,4 +110,5 @@ class Account(NamedTuple):
     def _request(self, labels: Mapping[str, str] | None = None) -> Request:
         """Return the request for this caller, or for the session and actor that `labels` name."""
         names = {**self.labels, **(labels or {})}
-        return Request(self.change, self.overrides, names.get("session"), names.get("actor"))
+        about = {"model": names["model"]} if "model" in names else {}
+        return Request(self.change, self.overrides, names.get("session"), names.get("actor"), about)

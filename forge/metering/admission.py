@@ -123,11 +123,13 @@ class MeteredCall:
             return True
         self._queue.store_unsaved()
         background.add_duty(self._hand_in)
+        account = self._account
+        account = account.using(self.estimate.own_runs[0].model) if self.estimate else account
         if not (self.estimate and self._options.reserve):
-            self._account.require()
+            account.require()
             return True
-        budgets, ttl = self._account.open(), self._options.ttl_seconds
-        result = self._account.reserve(budgets, self.estimate.worst_case, ttl)
+        budgets, ttl = account.open(), self._options.ttl_seconds
+        result = account.reserve(budgets, self.estimate.worst_case, ttl)
         if not isinstance(result, Refusal):
             self._held = result
             background.later(ttl / _RENEWALS_PER_TTL, self._renew)

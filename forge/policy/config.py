@@ -117,6 +117,11 @@ class Config(NamedTuple):
         """Whether the budget counts the spend of all projects together."""
         return self.kind != "project"
 
+    @property
+    def judges_plans(self) -> bool:
+        """Whether what a subscription covers is judged under `[plan]`, and not by dollars."""
+        return "plan" in self.document.values
+
     def table(self, name: str) -> Mapping[str, Any]:
         """Return one table of forge.toml. A missing table is empty."""
         table: Mapping[str, Any] = self.document.values.get(name, {})
@@ -125,6 +130,10 @@ class Config(NamedTuple):
     def source(self, table: str) -> str:
         """Return the words that tell a person where a table is, such as "[daily] in forge.toml"."""
         return f"[{table}] in {self.document.name}"
+
+    def own_file(self) -> Path:
+        """Return the forge.toml that is in force, or the place where a new one goes."""
+        return _locate(self.roots, PROJECT_FILE)
 
     def change_file(self, change: str) -> Path:
         """Return a change's policy file, or the place where a new one goes."""
@@ -167,7 +176,7 @@ class Config(NamedTuple):
 
     def read_change_file(self, path: Path) -> Document:
         """Return the valid part of a change's file, and its problems."""
-        return _read(path, display_name(path, self.roots[0]), "change", self.check_path)
+        return read_document(path, display_name(path, self.roots[0]), "change", self.check_path)
 
     def _change_file_name(self, change: str) -> str:
         name = f"{self.settings.policy_dir}/{policy_file_name(change)}"
@@ -186,7 +195,7 @@ def load_config(
         document = trusted.read(PROJECT_FILE, "project")
     else:
         path = _locate(roots, PROJECT_FILE)
-        document = _read(path, display_name(path, roots[0]), "project", check_path)
+        document = read_document(path, display_name(path, roots[0]), "project", check_path)
         document = memory.in_force(document, "project") if memory else document
     return Config(
         roots, document, _settings(document), trusted=trusted, memory=memory, check_path=check_path
@@ -195,7 +204,7 @@ def load_config(
 
 def load_personal_config(path: Path, memory: PolicyMemory | None = None) -> Config:
     """Read the user's personal policy, in the same way as a project's."""
-    document = _read(path, storable(str(path)), "personal")
+    document = read_document(path, storable(str(path)), "personal")
     document = memory.in_force(document, "personal") if memory else document
     return Config([path.parent], document, _settings(document), kind="personal", memory=memory)
 
@@ -248,7 +257,8 @@ def _locate(roots: Sequence[Path], name: str) -> Path:
     return next(filter(os.path.lexists, paths), paths[0]) if paths[1:] else paths[0]
 
 
-def _read(path: Path, name: str, kind: FileKind, check_path: PathCheck = id) -> Document:
+def read_document(path: Path, name: str, kind: FileKind, check_path: PathCheck = id) -> Document:
+    """Return the valid part of a policy file, and its problems."""
     try:
         check_path(path)
         content = files.read_bytes(path, MAX_POLICY_BYTES)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from forge.core.amounts import format_usd
 from forge.core.names import PROJECT_FILE, policy_file_name
+from forge.core.plans import USED_UP
 from forge.core.scopes import ACTOR_SCOPES
-from forge.core.spend import MEASURE_BY_KEY, MEASURES
+from forge.core.spend import EVERY_MEASURE, MEASURE_BY_KEY, PERCENT
 from forge.policy.config import Config
 from forge.policy.layers import file_layers
 from forge.policy.patterns import TooIntricateError, shortest_name
@@ -69,6 +70,7 @@ def differences(
         for period in (scope.table for scope in ACTOR_SCOPES):
             before, after = (_actor_rules(config, period, key) for config in (old, new))
             found += _rule_differences(key, before, after)
+    found += _plan_differences(old, new)
     for change in changes:
         found += _file_differences(old, new, change, now)
     found += _breaker_differences(old.table("breaker"), new.table("breaker"))
@@ -103,11 +105,28 @@ def _table_differences(old: Config, new: Config) -> Iterator[Difference]:
         {("budget",): each.table("budget"), **ceiling_tables(each)} for each in (old, new)
     )
     for names in {**before, **after}:
-        for measure in MEASURES if names[0] != "actors" else ():
+        for measure in () if names[0] in ("actors", "plan") else EVERY_MEASURE.values():
             amounts = (tables.get(names, {}).get(measure.key) for tables in (before, after))
             yield from _ceiling(
                 PROJECT_FILE, ".".join(names), measure.key, next(amounts), next(amounts)
             )
+
+
+def _plan_differences(old: Config, new: Config) -> Iterator[Difference]:
+    """Compare each window's percent. A new table takes a plan's usage out of dollar ceilings."""
+    if new.judges_plans and not old.judges_plans:
+        yield Difference(PROJECT_FILE, "plan", _ABSENT, "present", "added", True)
+    for window in dict.fromkeys([PERCENT.key, *old.table("plan"), *new.table("plan")]):
+        table = "plan" if window == PERCENT.key else f"plan.{window}"
+        before, after = (_plan_percent(config, window) for config in (old, new))
+        yield from _ceiling(PROJECT_FILE, table, PERCENT.key, before, after)
+
+
+def _plan_percent(config: Config, window: str) -> int | None:
+    """Return the percent that stops a plan in one window, or in those with no table."""
+    table = config.table("plan")
+    percent = ((window != PERCENT.key and table.get(window)) or table).get(PERCENT.key)
+    return None if percent == USED_UP else percent
 
 
 def _change_rules(config: Config, key: str) -> list[_Rule]:

@@ -5,10 +5,21 @@ from datetime import date, datetime
 from types import MappingProxyType
 from typing import NamedTuple
 
+from forge.core.amounts import NANOS_PER_USD
 from forge.core.context import Context
 from forge.core.errors import InputError
-from forge.core.scopes import ACTOR_SCOPES, CHANGE, SHARED_SCOPES, Scope, rolling
-from forge.core.spend import MEASURES
+from forge.core.plans import USED_UP, Plan
+from forge.core.scopes import (
+    ACTOR_SCOPES,
+    CHANGE,
+    SHARED_SCOPES,
+    Bucket,
+    Scope,
+    model_scopes,
+    plan_window,
+    rolling,
+)
+from forge.core.spend import MEASURES, PERCENT
 from forge.core.verdict import Layer, Limit
 from forge.policy.config import Config
 from forge.policy.patterns import matches
@@ -53,9 +64,7 @@ def resolve(
     """Return the policy of a change, from the files, the environment and the caller's flags."""
     change_file = config.change_document(change)
     problems = [*config.document.problems, *change_file.problems]
-    if (
-        not config.limits_changes
-    ):  # Nothing that a project or a caller says can change these ceilings.
+    if not config.limits_changes:  # No project and no caller can change these ceilings.
         personal = tuple(shared_limits(config))
         return Policy(
             change, config, _only_warn_at(config), personal, change_file, None, tuple(problems)
@@ -96,6 +105,26 @@ def shared_limits(config: Config) -> Iterator[Limit]:
         yield from _table_limits(config, scope, scope.table, config.table(scope.table))
     for window, table in config.table("rolling").items():
         yield from _table_limits(config, rolling(window), f'rolling."{window}"', table)
+    for pattern, tables in config.table("models").items():
+        for scope in model_scopes(pattern):
+            name = f"{table_name('models', pattern)}.{scope.table}"
+            yield from _table_limits(config, scope, name, tables.get(scope.table, {}))
+
+
+def plan_limits(config: Config, plan: Plan) -> dict[Bucket, Limit]:
+    """Return the ceiling on each window of a subscription. A window's own table wins."""
+    limits, table = {}, config.table("plan")
+    for window in plan.windows if config.judges_plans else ():
+        own = table.get(window.name, {})
+        name = f'plan."{window.name}"' if own else "plan"
+        percent, scope = (own or table).get(PERCENT.key), plan_window(window.name)
+        ceiling = {PERCENT.key: USED_UP if percent is None else percent}
+        (limit,) = _table_limits(config, scope, name, ceiling)
+        period = window.period(config.settings.timezone)
+        bucket = Bucket(scope, plan.account, period, percent=window.percent)
+        # A plan that is used up costs money from then on, which is always worth a warning.
+        limits[bucket] = limit._replace(warn_at=limit.warn_at or NANOS_PER_USD)
+    return limits
 
 
 def actor_limits(config: Config, actor: str) -> list[Limit]:
@@ -123,12 +152,17 @@ def _table_limits(
 ) -> Iterator[Limit]:
     # A ceiling that all changes share warns at the same point for all of them.
     warn_at = config.table("budget").get("warn_at")
-    for measure in MEASURES:
+    for measure in scope.measures:
         amount = table.get(measure.key)
         if amount is not None:
-            source = config.source(name)
             yield Limit(
-                scope, measure, amount, source, warn_at=warn_at, personal=config.kind == "personal"
+                scope,
+                measure,
+                amount,
+                config.source(name),
+                warn_at=warn_at,
+                personal=config.kind == "personal",
+                paid_only=measure.is_money and config.judges_plans and not scope.bounds_work,
             )
 
 

@@ -2,15 +2,15 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
 from forge.core.amounts import parse_usd
 from forge.core.errors import InputError
 from forge.core.names import MAX_POLICY_BYTES
-from forge.core.scopes import ACTOR_SCOPES, SHARED_SCOPES
-from forge.core.spend import MEASURES
+from forge.core.scopes import PERIOD_SCOPES, PLAN, SHARED_SCOPES
+from forge.core.spend import MEASURES, Measure
 from forge.core.text import near_miss, shown
 from forge.policy.values import (
     parse_actor_pattern,
@@ -19,7 +19,9 @@ from forge.policy.values import (
     parse_choice,
     parse_date,
     parse_folder,
+    parse_model_pattern,
     parse_patterns,
+    parse_plan_window,
     parse_share,
     parse_text,
     parse_times,
@@ -52,14 +54,26 @@ class _Named(NamedTuple):
     required: tuple[str, ...] = ()
     #: Checks a name, and returns it in its usual spelling.
     spelling: Callable[[str], str] = str
+    #: The keys that it may hold itself, beside those tables.
+    own: Mapping[str, Any] = {}
 
 
 class _Decimal(str):
     """A TOML float as it was typed, so that money never passes through a float."""
 
 
+def _ceilings(measures: Iterable[Measure]) -> dict[str, Any]:
+    return {measure.key: partial(parse_ceiling, measure) for measure in measures}
+
+
+def _keys_under(table: str) -> dict[str, Any]:
+    return _ceilings(m for scope in SHARED_SCOPES if scope.table == table for m in scope.measures)
+
+
 _flag = partial(parse_choice, {"true": True, "false": False})
-_CEILINGS = {measure.key: partial(parse_ceiling, measure) for measure in MEASURES}
+_CEILINGS = _ceilings(MEASURES)
+_PERIODS = {scope.table: _CEILINGS for scope in PERIOD_SCOPES}
+_PERCENT = _ceilings(PLAN.measures)
 _BUDGET = {**_CEILINGS, "warn_at": parse_share}
 _RATES = dict.fromkeys(
     ("input", "output", "cache_read", "cache_write", "cache_write_1h"), parse_usd
@@ -69,11 +83,11 @@ _PROJECT_FILE = {
     "budget": _BUDGET,
     "changes": _Named(_BUDGET),
     "hard": _CEILINGS,
-    **{scope.table: _CEILINGS for scope in SHARED_SCOPES},
+    **{scope.table: _keys_under(scope.table) for scope in SHARED_SCOPES},
     "rolling": _Named(_CEILINGS, spelling=parse_window),
-    "actors": _Named(
-        {scope.table: _CEILINGS for scope in ACTOR_SCOPES}, spelling=parse_actor_pattern
-    ),
+    "actors": _Named(_PERIODS, spelling=parse_actor_pattern),
+    "models": _Named(_PERIODS, spelling=parse_model_pattern),
+    "plan": _Named(_PERCENT, spelling=parse_plan_window, own=_PERCENT),
     "breaker": {"max_repeats": parse_times, "max_failures": parse_times, "ignore": parse_patterns},
     "settings": {
         "timezone": parse_zone,
@@ -170,8 +184,11 @@ def _table(
 def _named_tables(
     raw: Mapping[str, object], rule: _Named, parent: str, problems: list[str]
 ) -> dict[str, Any]:
-    tables = {}
+    own = {key: value for key, value in raw.items() if rule.own and not isinstance(value, dict)}
+    tables = _table(own, rule.own, parent, problems)
     for name, value in raw.items():
+        if name in own:
+            continue
         if not isinstance(value, dict):
             problems.append(f'{shown(name)} under [{parent}] belongs under [{parent}."NAME"]')
             continue
@@ -203,9 +220,9 @@ def _unknown(typed: str, value: object, schema: Mapping[str, Any], table: str) -
             f"{message}. An address is a secret, so a repository holds none. Put [alerts] in "
             "your personal policy, or set FORGE_WEBHOOK_URL for this project's alerts"
         )
-    if table.startswith("actors.") and schema is not _CEILINGS:
+    if schema is _PERIODS:
         return (
-            f"{message}. An allowance goes under [{table}.daily] or [{table}.monthly], "
+            f"{message}. Ceilings go under [{table}.daily], [{table}.weekly] or [{table}.monthly], "
             "and a name that holds a dot needs quotes"
         )
     if (schema is _PERSONAL_FILE and key in _PROJECT_FILE) or schema is _PERSONAL_FILE["budget"]:
@@ -213,9 +230,11 @@ def _unknown(typed: str, value: object, schema: Mapping[str, Any], table: str) -
             f"{message}. A personal policy has no ceilings for single changes, and no team "
             "settings. Use [session], [daily], [monthly] or [rolling], or a project's forge.toml"
         )
+    if schema is _PERCENT:
+        return f"{message}. A plan's only ceiling is max_percent"
     if is_table and "." in table:
         return f'{message}. Put a name that holds a dot in quotes, as in [prices."gpt-5.5"]'
-    if key in _BUDGET and (not table or schema is _CEILINGS):
+    if key in _BUDGET and (not table or "max_usd" in schema):
         is_personal = schema is _PERSONAL_FILE and key in _CEILINGS
         return f"{message}. Put it under [{'daily' if is_personal else 'budget'}]"
     if schema is _CHANGE_FILE and key in _PROJECT_FILE:

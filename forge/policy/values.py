@@ -7,13 +7,15 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from pathlib import PureWindowsPath
 
 from forge.core.amounts import NANOS_PER_USD, parse_usd
-from forge.core.clock import window_length
+from forge.core.clock import window_length, window_name
 from forge.core.errors import InputError
-from forge.core.spend import MEASURE_BY_KEY, TOOL_CALLS, Measure
+from forge.core.spend import EVERY_MEASURE, TOOL_CALLS, Measure
 from forge.core.text import near_miss, printable, shown
 
 UNLIMITED = "unlimited"
 _WEB_ADDRESS = re.compile(r"https?://[^/\s]\S*", re.IGNORECASE)
+_MODEL_PATTERN = re.compile(r"(?:[\w*?./:@~-]|\[!?[\w-]+\]){1,200}")
+_MODEL_ALIASES = ("opus", "sonnet", "haiku")
 
 
 def parse_ceiling(measure: Measure, value: object, name: str) -> int | None:
@@ -28,7 +30,7 @@ def parse_ceiling(measure: Measure, value: object, name: str) -> int | None:
 
 def format_ceiling(key: str, amount: int | None) -> str:
     """Return a ceiling as a person would write it."""
-    return UNLIMITED if amount is None else MEASURE_BY_KEY[key].format(amount)
+    return UNLIMITED if amount is None else EVERY_MEASURE[key.removeprefix("max_")].format(amount)
 
 
 def parse_date(value: object, name: str) -> date:
@@ -96,6 +98,30 @@ def parse_window(name: str) -> str:
             'as in [rolling."15m"], [rolling."5h"] or [rolling."7d"]'
         )
     return window
+
+
+def parse_plan_window(name: str) -> str:
+    """Return the name of a subscription's window in its usual spelling, so that "1w" is "7d"."""
+    length = window_length(name.strip().lower())
+    if not length:
+        raise InputError(
+            f"[{table_name('plan', name)}] must name a window by its length, "
+            'as in [plan."5h"] or [plan."7d"]'
+        )
+    return window_name(length)
+
+
+def parse_model_pattern(name: str) -> str:
+    """Return the pattern that names some models. One that can match none would limit nothing."""
+    pattern, table = name.strip().lower(), table_name("models", name)
+    if pattern in _MODEL_ALIASES:
+        raise InputError(f'[{table}] names an alias, and no model. Write [models."*{pattern}*"]')
+    if not _MODEL_PATTERN.fullmatch(pattern) or pattern.startswith(".*"):
+        raise InputError(
+            f"[{table}] must name a model's id, with * for any text and ? for one character, "
+            'as in [models."claude-opus-*".daily]'
+        )
+    return pattern
 
 
 def parse_actor_pattern(name: str) -> str:

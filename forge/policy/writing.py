@@ -1,15 +1,17 @@
 """Writes policy as TOML: the starter file, a change's override and a resolved policy."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from datetime import date
 from decimal import Decimal
+from functools import reduce
 from typing import Any
 
 import tomli_w
 
 from forge.core.amounts import format_usd
+from forge.core.plans import USED_UP
 from forge.core.scopes import SHARED_SCOPES
-from forge.core.spend import USD
+from forge.core.spend import PERCENT, USD
 from forge.policy.config import Config
 from forge.policy.layers import Policy
 from forge.policy.values import UNLIMITED
@@ -19,23 +21,16 @@ _STARTER = """\
 # Dollars are list prices. See what applies to a change with: forge policy show
 
 [budget]                  # each change (a branch or a task), until it is reset
-max_usd = 25
 warn_at = 0.8             # warn from this share of any ceiling
+# max_usd = 200           # this bounds the work, so it counts a subscription's usage too
 # max_tool_calls = 500
 # max_tokens = "200M"     # cache reads count, so long sessions use many millions
 
 # The default branch never ends, so it has no lifetime ceiling.
-# [session] and [daily] still hold there.
 {default_branch_table}
 max_usd = "unlimited"
 
-[session]                 # one agent session, whichever changes it touches
-max_usd = 20
-
-[daily]                   # all changes together; [monthly] works likewise
-max_usd = 100
-
-{runaways}
+{ceilings}
 # [hard]                  # each change, whatever an override or a flag says
 # max_usd = 200
 
@@ -44,9 +39,25 @@ max_usd = 100
 """
 
 
-_RUNAWAYS = """\
+#: Both starters have the same ceilings, so that a project never stops sooner than its user would.
+_CEILINGS = """\
+[session]                 # one agent session
+max_usd = 50
+
 [rolling."1h"]            # the last hour, which catches a runaway early
 max_usd = 60
+
+[daily]                   # all agents together; [weekly] and [monthly] work likewise
+max_usd = 100
+
+[plan]                    # what a subscription covers is left out of those dollars
+max_percent = 100         # stop at this much of its allowance; at 100 Forge only warns
+
+# [subagent]              # each subagent
+# max_usd = 3
+
+# [models."claude-opus-*".daily]
+# max_usd = 30
 
 [breaker]                 # stops an agent that is stuck, until your next prompt
 max_repeats = 20          # the same call, in a row
@@ -56,21 +67,12 @@ ignore = ["sleep *"]      # commands that may repeat
 
 _PERSONAL_STARTER = """\
 # Your personal ceilings. They count every agent that you start, in every folder.
-# Dollars are list prices. See where you stand with: forge budget status --global
+# Dollars are list prices. See where you stand with: forge status
 
 [budget]
 warn_at = 0.8             # warn from this share of any ceiling
 
-[session]                 # one agent session
-max_usd = 50
-
-[daily]                   # everything that you spend in a day
-max_usd = 100
-
-# [monthly]
-# max_usd = 1000
-
-{runaways}
+{ceilings}
 # [alerts]                # where warnings and stops are posted, such as a Slack webhook
 # to = ["https://hooks.example.com/..."]
 
@@ -81,7 +83,7 @@ timezone = "{timezone}"   # where days and months begin
 
 def personal_starter_file(timezone: str) -> str:
     """Return the personal policy that `forge init --global` writes."""
-    return _PERSONAL_STARTER.format(runaways=_RUNAWAYS, timezone=timezone)
+    return _PERSONAL_STARTER.format(ceilings=_CEILINGS, timezone=timezone)
 
 
 def ceiling_tables(config: Config) -> dict[tuple[str, ...], Mapping[str, int | None]]:
@@ -91,15 +93,20 @@ def ceiling_tables(config: Config) -> dict[tuple[str, ...], Mapping[str, int | N
         tables[name,] = config.table(name)
     for window, table in config.table("rolling").items():
         tables["rolling", window] = table
-    for pattern, allowances in config.table("actors").items():
-        tables |= {("actors", pattern, name): table for name, table in allowances.items()}
+    for parent in ("actors", "models"):
+        for pattern, periods in config.table(parent).items():
+            tables |= {(parent, pattern, name): table for name, table in periods.items()}
+    if config.judges_plans:
+        windows = dict(config.table("plan"))
+        tables["plan",] = {PERCENT.key: windows.pop(PERCENT.key, USED_UP)}
+        tables |= {("plan", window): table for window, table in windows.items()}
     return tables
 
 
 def starter_file(default_branch: str) -> str:
     """Return the forge.toml that `forge init` writes."""
     table = tomli_w.dumps({"changes": {default_branch: {}}}).strip()
-    return _STARTER.format(default_branch_table=table, runaways=_RUNAWAYS)
+    return _STARTER.format(default_branch_table=table, ceilings=_CEILINGS)
 
 
 def plain_value(key: str, amount: int | None) -> int | Decimal | str:
@@ -137,29 +144,33 @@ def resolved_toml(policy: Policy) -> str:
     return tomli_w.dumps(document)
 
 
-def edited_change_file(
+def edited_file(
     content: bytes | None,
+    names: Sequence[str],
     ceilings: Mapping[str, int | None],
     header: Mapping[str, str | date],
     unset: list[str],
 ) -> str:
-    """Return a change's file with these values set.
+    """Return a policy file with these values set, given the parts of their table's name.
 
     Its comments, order and line endings are kept.
     """
-    budget = {key: plain_value(key, amount) for key, amount in ceilings.items()}
+    values = {key: plain_value(key, amount) for key, amount in ceilings.items()}
     if not content:
-        return tomli_w.dumps({**header, "budget": budget})
+        nested = reduce(lambda inner, name: {name: inner}, reversed(names), dict[str, Any](values))
+        return tomli_w.dumps({**header, **nested})
     import tomlkit
 
     text = content.decode("utf-8-sig")
     document = tomlkit.parse(text.replace("\r\n", "\n"))
     for key, header_value in header.items():
         document[_as_typed(document, key)] = header_value
-    table = document.setdefault(_as_typed(document, "budget"), tomlkit.table())
-    if not isinstance(table, MutableMapping):
-        return text  # for the caller's validation to refuse
-    for key, value in budget.items():
+    table: Any = document
+    for name in names:
+        table = table.setdefault(_as_typed(table, name), tomlkit.table(name != names[-1]))
+        if not isinstance(table, MutableMapping):
+            return text  # for the caller's validation to refuse
+    for key, value in values.items():
         # tomlkit takes no Decimal, and a float would not be exact.
         exact = tomlkit.value(f"{value:f}") if isinstance(value, Decimal) else value
         table[_as_typed(table, key)] = exact

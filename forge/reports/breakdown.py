@@ -28,6 +28,8 @@ class Amounts(NamedTuple):
     subagent_tokens: int = 0
     subagent_usd_nanos: int = 0
     estimated_usd_nanos: int = 0
+    #: The part of the dollars that a subscription covered.
+    plan_usd_nanos: int = 0
 
     def as_json(self) -> dict[str, Any]:
         """Return the amounts as JSON fields."""
@@ -46,7 +48,10 @@ class Amounts(NamedTuple):
         return fields
 
 
-FIELDS = ("change", "day", "week", "month", "model", "tool", "session", "actor", "project", "host")
+FIELDS = (
+    *("change", "day", "week", "month", "model", "tool"),
+    *("session", "agent", "actor", "project", "host", "billing"),
+)
 #: The fields that are stretches of time, and the name that each gives to a local date.
 PERIODS: dict[str, Callable[[date], str]] = {
     "day": date.isoformat,

@@ -16,6 +16,7 @@ COLUMNS = {
     "cache reads": "cache_read_tokens",
     "subagent usd": "subagent_usd_nanos",
     "estimated usd": "estimated_usd_nanos",
+    "plan usd": "plan_usd_nanos",
 }
 _CELLS = [(name, format_usd if name.endswith("_nanos") else str) for name in COLUMNS.values()]
 

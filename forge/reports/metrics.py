@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from forge.core.spend import MEASURES
+from forge.core.spend import EVERY_MEASURE, MEASURES
 from forge.core.text import printable
 from forge.reports.status import Status, StatusRow
 
 
 def as_prometheus(statuses: Sequence[Status]) -> str:
     """Return the status as gauges in Prometheus's text format."""
-    lines = [line for status in statuses for line in status.lines()]
-    labels = [_labels(line, status) for status in statuses for line in status.lines()]
+    rows = [(row, status) for status in statuses for row in status.rows]
+    lines, labels = [row for row, _ in rows], [_labels(*each) for each in rows]
 
     def gauge(name: str, meaning: str, values: Sequence[str | None]) -> Iterator[str]:
         yield f"# HELP forge_budget_{name} {meaning}\n# TYPE forge_budget_{name} gauge"
@@ -19,28 +19,26 @@ def as_prometheus(statuses: Sequence[Status]) -> str:
                 yield f"forge_budget_{name}{{{label}}} {value}"
 
     metrics: list[str] = []
-    for measure in MEASURES:
+    for measure in EVERY_MEASURE.values():
+        own = [x if measure in x.scope.measures else None for x in lines]
         for name, meaning, amounts in (
-            ("spent", "Spent so far.", [measure.of(line.spend) for line in lines]),
-            ("ceiling", "The ceiling.", [line.ceiling(measure) for line in lines]),
-            (
-                "granted",
-                "The part of the ceiling that grants add.",
-                [x.granted(measure) for x in lines],
-            ),
-            ("hourly", "The recent rate of spending.", [measure.of(x.per_hour) for x in lines]),
+            ("spent", "Spent so far.", [x and x.spent(measure) for x in own]),
+            ("ceiling", "The ceiling.", [x and x.ceiling(measure) for x in own]),
+            ("granted", "What grants add to the ceiling.", [x and x.granted(measure) for x in own]),
+            ("hourly", "The recent rate of spending.", [x and x.hourly(measure) for x in own]),
         ):
             values = [None if amount is None else measure.format(amount) for amount in amounts]
-            metrics += gauge(f"{name}_{measure.name}", meaning, values)
+            if measure in MEASURES or any(values):
+                metrics += gauge(f"{name}_{measure.name}", meaning, values)
     crossed = ["1" if line.status == "exceeded" else "0" for line in lines]
     return "\n".join([*metrics, *gauge("exceeded", "1 if a ceiling is crossed.", crossed)])
 
 
 def _labels(line: StatusRow, status: Status) -> str:
-    scope = line.bucket.scope
-    labels = {"scope": scope.name, "window": scope.window, "budget": "personal" * status.personal}
-    if scope.owner_field:
-        labels[scope.owner_field] = line.bucket.owner
+    scope = line.scope
+    labels = {"scope": scope.name, "window": scope.window}
+    labels |= {"project": status.project} if status.project else {"budget": "personal"}
+    labels[scope.owner_field or scope.only] = line.tally.bucket.owner
     return ",".join(f'{name}="{_escaped(value)}"' for name, value in labels.items() if value)
 
 

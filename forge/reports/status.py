@@ -1,18 +1,28 @@
-"""Where changes, sessions, the day and the month stand, and how fast they are moving."""
+"""Where changes, sessions, periods and plans stand, and how fast they are moving."""
 
-from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta, tzinfo
 from typing import NamedTuple
 
 from forge.core import clock
 from forge.core.clock import DAY, after_period, month_at, period_at
 from forge.core.context import Context
 from forge.core.events import CLOSED
-from forge.core.scopes import BY_RECENT_WORK, BY_USE, RECENT, SESSION, SHARED_SCOPES, Bucket, Span
-from forge.core.spend import Ledger, Measure, Spend
-from forge.core.verdict import Grant, Limit, Standing, Tally, judge, worst
+from forge.core.scopes import (
+    BY_RECENT_WORK,
+    BY_USE,
+    CHANGE,
+    PERIOD_SCOPES,
+    RECENT,
+    Bucket,
+    Scope,
+    Span,
+)
+from forge.core.spend import MEASURES, Ledger, Measure, Spend, total_spend
+from forge.core.verdict import Limit, Standing, Tally, judge, worst
 from forge.policy.config import Config
-from forge.policy.layers import actor_limits, resolve, shared_limits
+from forge.policy.layers import actor_limits, plan_limits, resolve, shared_limits
 from forge.store.base import AllLedgers, Store, Sum, change_tally
 from forge.store.windows import with_room_times
 
@@ -21,23 +31,26 @@ _BURN_STEP = timedelta(minutes=BY_RECENT_WORK.grain)
 
 
 class StatusRow(NamedTuple):
-    """Where one change, session or period stands."""
+    """Where one change, session, period or other bucket stands."""
 
-    bucket: Bucket
-    spend: Spend
+    tally: Tally
     standings: tuple[Standing, ...]
     #: The spend of the last hour, as a rate since the first of it.
-    per_hour: Spend
-    grants: tuple[Grant, ...] = ()
+    per_hour: Tally
     #: What is wrong with the change's policy, which then judges nothing.
     problems: tuple[str, ...] = ()
     is_closed: bool = False
 
     @property
+    def scope(self) -> Scope:
+        """The kind of bucket that it is about."""
+        return self.tally.bucket.scope
+
+    @property
     def name(self) -> str:
-        """The change, the session or the actor, or else the period's date."""
-        period = self.bucket.period
-        return self.bucket.owner or (period.name if period else "")
+        """Whose spend it is, or else the period's date."""
+        _, owner, period, *_ = self.tally.bucket
+        return owner or (period.name if period else "")
 
     @property
     def status(self) -> str:
@@ -45,6 +58,15 @@ class StatusRow(NamedTuple):
         if self.is_closed:
             return CLOSED
         return "unjudged" if self.problems else worst(self.standings)
+
+    def spent(self, measure: Measure) -> int:
+        """Return the amount of one measure that counts against its ceiling, or else all of it."""
+        amounts = (each.spent for each in self.standings if each.limit.measure == measure)
+        return next(amounts) if self.ceiling(measure) is not None else measure.of(self.tally.spend)
+
+    def hourly(self, measure: Measure) -> int | None:
+        """Return how much of one measure it gains in an hour, if that is known."""
+        return measure.of(self.per_hour.spend) if measure in MEASURES else None
 
     def ceiling(self, measure: Measure) -> int | None:
         """Return its ceiling on one measure, if it has one."""
@@ -62,117 +84,111 @@ class StatusRow(NamedTuple):
         """Return the time until a ceiling is reached at this rate, unless its period ends first."""
         if self.status == "exceeded":
             return 0
-        times = []
-        for limit, spent, *_ in self.standings:
-            rate = limit.measure.of(self.per_hour)
-            if rate > 0:
-                times.append((limit.amount - spent) * 3600 // rate)
-        seconds = min(times, default=None)
-        if seconds and self.bucket.period and not self.bucket.scope.window:
-            remaining = datetime.fromisoformat(self.bucket.period.end) - now
+        rates = ((each.room, each.limit.spent_in(self.per_hour)) for each in self.standings)
+        seconds = min((room * 3600 // rate for room, rate in rates if rate > 0), default=None)
+        if seconds and (period := self.tally.bucket.period) and not self.scope.window:
+            remaining = datetime.fromisoformat(period.end) - now
             return seconds if seconds < remaining.total_seconds() else None
         return seconds
 
 
 class Status(NamedTuple):
-    """All that `forge budget status` shows."""
+    """All that `forge status` shows of one budget."""
 
-    changes: list[StatusRow]
-    sessions: list[StatusRow]
-    periods: list[StatusRow]
-    actors: list[StatusRow]
+    rows: list[StatusRow]
     now: datetime
+    zone: tzinfo
     #: Why some changes are left out.
     faults: list[str]
-    #: Whether this is the personal budget's status.
-    personal: bool = False
+    #: The project's name. The personal budget has none.
+    project: str | None
+    paused_until: str | None
 
-    def lines(self) -> list[StatusRow]:
-        """Return every line of the status."""
-        return [*self.changes, *self.sessions, *self.periods, *self.actors]
+    def of(self, *names: str) -> list[StatusRow]:
+        """Return the rows of some scopes, or of all the scopes under a table such as "actors"."""
+        return [row for row in self.rows if row.scope.name in names or row.scope.parent in names]
 
 
 def gather(
-    store: Store, config: Config, context: Context, only: str | None = None, *, closed: bool = False
+    store: Store,
+    config: Config,
+    context: Context,
+    project: str | None = None,
+    only: str | None = None,
+    *,
+    closed: bool = False,
 ) -> Status:
     """Return where every change stands, or only one, together with all that reaches across them.
 
     Closed changes are left out, unless `closed` is set or `only` names one.
     """
     now, zone = context.now(), config.settings.timezone
-    burns = store.sums(_last(_BURN_WINDOW, now))
+    rates = _Rates(store.sums(_last(_BURN_WINDOW, now)), now)
     ledgers, damaged = store.ledgers() if config.limits_changes else AllLedgers({}, {})
     if only is None:
         names = {name for name, ledger in ledgers.items() if closed or ledger.status != CLOSED}
     else:
         names = {only} - {*damaged} if config.limits_changes else set()
-    rates, grants, changes = _hourly_rates(burns, "change", now), store.change_grants(), []
+    grants, rows = store.change_grants(), []
     for change in names:
         policy, ledger = resolve(config, change, {}, context), ledgers.get(change, Ledger())
-        tally = change_tally(change, ledger, grants)
-        line = _line(tally, () if policy.problems else policy.limits, rates.get(change, Spend()))
-        changes.append(line._replace(problems=policy.problems, is_closed=ledger.status == CLOSED))
+        tally = store.with_gone(change_tally(change, ledger, grants))
+        limits = [each for each in policy.limits if each.scope is CHANGE and not policy.problems]
+        standings, is_closed = judge(limits, {CHANGE: tally}), ledger.status == CLOSED
+        rows.append(StatusRow(tally, standings, rates.of(tally.bucket), policy.problems, is_closed))
 
-    rate = _hourly_rates(burns, "", now).get(None, Spend())
-    limits, periods = list(shared_limits(config)), []
-    scopes = dict.fromkeys([*SHARED_SCOPES, *(limit.scope for limit in limits)])
-    buckets = [scope.bucket({}, now, zone) for scope in scopes if scope.applies_to({})]
-    for tally in _tallies(store, buckets):
-        line = _line(tally, limits, rate)
-        periods.append(line._replace(standings=with_room_times(store, line.standings, zone)))
-    sessions, actors = _sessions(store, config, now, only, burns), _actors(store, config, now)
+    by_bucket = dict(_shared_buckets(store, config, now, only))
+    totals = store.totals("", [*by_bucket])
+    paused_until = totals.paused_until if totals.paused_until > clock.stamp(now) else None
+    for tally in totals.tallies:
+        standings = judge(by_bucket[tally.bucket], {tally.bucket.scope: tally})
+        if paused_until:
+            standings = tuple(each._replace(status="ok") for each in standings)
+        standings = with_room_times(store, standings, zone)
+        rows.append(StatusRow(tally, standings, rates.of(tally.bucket)))
+    # Periods and people keep the policy's order.
+    rows.sort(key=lambda row: () if row.tally.bucket.period else _tightest_first(row))
     faults = [fault for change, fault in damaged.items() if only in (None, change)]
-    return Status(
-        _tightest_first(changes), sessions, periods, actors, now, faults, config.kind == "personal"
-    )
+    return Status(rows, now, zone, faults, project, paused_until)
 
 
-def _sessions(
-    store: Store, config: Config, now: datetime, only: str | None, burns: Sequence[Sum]
-) -> list[StatusRow]:
-    """Return the sessions that lately spent on `only`, or on any change.
+def _shared_buckets(
+    store: Store, config: Config, now: datetime, only: str | None
+) -> Iterator[tuple[Bucket, list[Limit]]]:
+    """Yield each bucket that reaches across changes and is worth showing, with its ceilings."""
+    zone, by_scope = config.settings.timezone, _by_scope(shared_limits(config))
+    has_owners = any(scope.owner_field for scope in by_scope)
+    recent = store.sums(_last(RECENT, now), by_period=False) if has_owners else ()
+    work = [each.labels for each in recent if only in (None, each.labels["change"])]
+    for scope in dict.fromkeys([*PERIOD_SCOPES, *by_scope]):
+        field = scope.owner_field or ""
+        for owner in {each[field] or "" for each in work} - {""} if field else [""]:
+            yield scope.bucket({field: owner}, now, zone), by_scope.get(scope, [])
+    for actor in _actors(store, config, now):
+        for scope, limits in _by_scope(actor_limits(config, actor)).items():
+            yield scope.bucket({"actor": actor}, now, zone), limits
+    for plan in store.plans(clock.stamp(now)) if config.judges_plans else ():
+        yield from ((bucket, [limit]) for bucket, limit in plan_limits(config, plan).items())
 
-    There are none to show if sessions have no ceiling.
-    """
-    limits = [limit for limit in shared_limits(config) if limit.scope is SESSION]
-    if not limits:
-        return []
-    work = [each.labels for each in store.sums(_last(RECENT, now), by_period=False)]
-    sessions = {
-        name for each in work if (name := each["session"]) and only in (None, each["change"])
-    }
-    rates = _hourly_rates(burns, "session", now)
-    tallies = _tallies(store, [Bucket(SESSION, session, None) for session in sessions])
-    lines = (_line(tally, limits, rates.get(tally.bucket.owner, Spend())) for tally in tallies)
-    return _tightest_first(lines)
+
+def _by_scope(limits: Iterable[Limit]) -> dict[Scope, list[Limit]]:
+    by_scope = defaultdict(list)
+    for limit in limits:
+        by_scope[limit.scope].append(limit)
+    return by_scope
 
 
-def _actors(store: Store, config: Config, now: datetime) -> list[StatusRow]:
-    """Return the allowances of everyone who has spent this month, or whom the policy names."""
-    patterns, zone = config.table("actors"), config.settings.timezone
+def _actors(store: Store, config: Config, now: datetime) -> list[str]:
+    """Return everyone who has spent this month or whom the policy names, if it has allowances."""
+    patterns = config.table("actors")
     if not patterns:
         return []
-    month = month_at(now, zone)
-    sums = store.sums(Span(BY_USE, period_at(month.start, DAY)), by_period=False)
+    # A week may have begun in the month before.
+    since = min(month_at(now, config.settings.timezone).start, clock.stamp(now - timedelta(days=7)))
+    sums = store.sums(Span(BY_USE, period_at(since, DAY)), by_period=False)
     spenders = (each.labels["actor"] or "" for each in sums if any(each.spend))
     named = (pattern for pattern in patterns if not set(pattern) & set("*?["))
-    limits = {actor: actor_limits(config, actor) for actor in sorted({*spenders, *named})}
-    buckets = [
-        scope.bucket({"actor": actor}, now, zone)
-        for actor, own in limits.items()
-        for scope in dict.fromkeys(limit.scope for limit in own)
-    ]
-    return [_line(each, limits[each.bucket.owner], Spend()) for each in _tallies(store, buckets)]
-
-
-def _tallies(store: Store, buckets: Sequence[Bucket]) -> list[Tally]:
-    return store.totals("", buckets).tallies if buckets else []
-
-
-def _line(tally: Tally, limits: Iterable[Limit], per_hour: Spend) -> StatusRow:
-    scope = tally.bucket.scope
-    standings = judge([limit for limit in limits if limit.scope == scope], {scope: tally})
-    return StatusRow(tally.bucket, tally.spend, standings, per_hour, tally.grants)
+    return sorted({*spenders, *named})
 
 
 def _last(window: timedelta, now: datetime) -> Span:
@@ -181,20 +197,30 @@ def _last(window: timedelta, now: datetime) -> Span:
     return Span(BY_RECENT_WORK, first, after_period(last, grain))
 
 
-def _tightest_first(lines: Iterable[StatusRow]) -> list[StatusRow]:
-    return sorted(lines, key=lambda line: (-(line.share() or 0), -line.spend.usd_nanos, line.name))
+def _tightest_first(row: StatusRow) -> tuple[float, int, str]:
+    return -(row.share() or 0), -row.tally.spend.usd_nanos, row.name
 
 
-def _hourly_rates(burns: Iterable[Sum], field: str, now: datetime) -> dict[str | None, Spend]:
-    """Return the rate of each change or session. With no `field`, all spend is under None."""
-    recent: dict[str | None, tuple[str, Spend]] = {}
-    for burn in sorted(burns, key=lambda burn: burn.period):
-        if any(burn.spend):
-            name = burn.labels.get(field)
-            first, total = recent.get(name, (f"{burn.period}Z", Spend()))
-            recent[name] = first, total.plus(burn.spend)
-    rates = {}
-    for name, (first, total) in recent.items():
-        seconds = int(max(_BURN_STEP, now - datetime.fromisoformat(first)).total_seconds())
-        rates[name] = Spend(*(max(0, amount) * 3600 // seconds for amount in total))
-    return rates
+class _Rates:
+    """Works out how fast each bucket has been filling during the last hour."""
+
+    def __init__(self, burns: Sequence[Sum], now: datetime) -> None:
+        self._now = now
+        self._by_owner: dict[tuple[str | None, str | None], list[Sum]] = defaultdict(list)
+        for burn in burns:
+            for owner in [(None, None), *burn.labels.items()] if any(burn.spend) else ():
+                self._by_owner[owner].append(burn)
+
+    def of(self, bucket: Bucket) -> Tally:
+        """Return what a bucket would gain in an hour."""
+        scope = bucket.scope
+        own = self._by_owner.get((scope.owner_field, scope.owner_field and bucket.owner), [])
+        burns = [each for each in own if scope.covers(each.labels)]
+        if not burns:
+            return Tally(bucket._replace(percent=0), Spend())
+        first = datetime.fromisoformat(f"{min(each.period for each in burns)}Z")
+        seconds = int(max(_BURN_STEP, self._now - first).total_seconds())
+        in_plan = sum(each.tally(bucket).plan_usd_nanos for each in burns)
+        amounts = (*total_spend(each.spend for each in burns), in_plan)
+        *spend, in_plan = (max(0, amount) * 3600 // seconds for amount in amounts)
+        return Tally(bucket, Spend._make(spend), plan_usd_nanos=in_plan)

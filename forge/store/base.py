@@ -6,15 +6,20 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from forge.core.clock import QUARTER, round_up
 from forge.core.entries import label
 from forge.core.errors import StoreError
-from forge.core.events import Event, EventFilter, Line
+from forge.core.events import Event, EventFilter, Line, spend_of
+from forge.core.plans import Plan
 from forge.core.responses import Usage
-from forge.core.scopes import CHANGE, Bucket, Span
-from forge.core.spend import Counted, Ledger, Spend, StoredHold, total_spend
+from forge.core.scopes import CHANGE, PLAN, Bucket, Span
+from forge.core.spend import Counted, Ledger, Spend, StoredHold
 from forge.core.verdict import Grant, Tally
 from forge.store import tables
 from forge.store.tables import Row, Rows, Select
+
+_NOTHING = (0,) * len(tables.AMOUNTS)
+_PLAN_COLUMN = tables.AMOUNTS.index("plan_usd_nanos")
 
 
 class Totals(NamedTuple):
@@ -25,6 +30,8 @@ class Totals(NamedTuple):
     tallies: list[Tally]
     #: Whether the store has logged the start of the session that was asked about.
     knows_session: bool = False
+    #: When the budget's latest pause ends or ended.
+    paused_until: str = ""
 
 
 class Sum(NamedTuple):
@@ -40,6 +47,10 @@ class Sum(NamedTuple):
     def spend(self) -> Spend:
         """The amounts that ceilings limit."""
         return Spend._make(self.amounts[:4])
+
+    def tally(self, bucket: Bucket) -> Tally:
+        """Return these amounts as a part of a bucket's."""
+        return _tally(bucket, [self.amounts])
 
 
 class AllLedgers(NamedTuple):
@@ -81,23 +92,28 @@ class Reader(ABC):
         self, change: str, buckets: Sequence[Bucket] = (), session: str | None = None
     ) -> Totals:
         """Return a change's ledger and each bucket's spend and grants, all at once."""
-        spans = [*dict.fromkeys(span for bucket in buckets for span in bucket.spans())]
-        ledgers, sessions, *found = self.select(
+        # A bucket that counts only some of a grouping's spend needs the rows of each label.
+        parts = [[(span, bool(each.scope.only)) for span in each.spans()] for each in buckets]
+        spans = [*dict.fromkeys(part for own in parts for part in own)]
+        ledgers, sessions, pauses, *found = self.select(
             Select(self._ledger_table, [change]),
             Select(tables.SESSIONS, [session] if session else []),
+            Select(tables.PAUSES, [""]),
             *map(_select_grants, buckets),
-            *(_select_totals(span, by=()) for span in spans),
+            *(_select_totals(span, ("labels",) * by_label) for span, by_label in spans),
         )
         ledger, tallies = self._ledger(change, ledgers.get((change,))), []
         sums = dict(zip(spans, found[len(buckets) :], strict=True))
-        for bucket, grants in zip(buckets, found, strict=False):
+        for bucket, own, grants in zip(buckets, parts, found, strict=False):
             if bucket.scope is CHANGE:
                 tallies.append(change_tally(change, ledger, _grants(grants)))
             else:
-                rows = [row for span in bucket.spans() for row in sums[span].values()]
-                spend = total_spend(Spend._make(row[:4]) for row in rows)
-                tallies.append(Tally(bucket, spend, tuple(_grants(grants))))
-        return Totals(ledger, tallies, any(started for started, *_ in sessions.values()))
+                rows = [row for part in own for row in _covered(bucket, part[0], sums[part])]
+                tallies.append(_tally(bucket, rows, _grants(grants)))
+        knows_session = any(started for started, *_ in sessions.values())
+        return Totals(
+            ledger, [*map(self.with_gone, tallies)], knows_session, *pauses.get(("",), ())
+        )
 
     def sums(self, span: Span, *, by_period: bool = True, in_timeline: bool = False) -> list[Sum]:
         """Return the totals within a span. Without `by_period`, all periods are added together.
@@ -129,6 +145,30 @@ class Reader(ABC):
     def change_grants(self) -> list[Grant]:
         """Return the grants to all changes that have not been voided, oldest first for each."""
         return _grants(self.select(Select(tables.GRANTS, equal={"scope": CHANGE.label}))[0])
+
+    def with_gone(self, tally: Tally) -> Tally:
+        """Return a tally that says what has stopped counting since each of its grants."""
+        if not tally.grants or tally.bucket.scope.name == PLAN.name:
+            return tally
+        bucket, gone = tally.bucket, {}
+        for grant in tally.grants:
+            earlier, spans = bucket.back_at(grant.granted_at)
+            voids, *sums = self.select(
+                Select(tables.VOIDS, between=("voided_at", grant.granted_at, "~")),
+                *(_select_totals(span, by=()) for span in spans),
+            )
+            gone[grant.id] = _tally(bucket, [row for rows in sums for row in rows.values()])
+            for void in (json.loads(text) for (text,) in voids.values()):
+                was_counted = not (bucket.scope is CHANGE and void.get("cleared"))
+                when = void["spent_at"]
+                if was_counted and when <= grant.granted_at and earlier.includes(void, when):
+                    gone[grant.id] = gone[grant.id].plus(spend_of(void).negated(), void)
+        return tally._replace(gone=gone)
+
+    def plans(self, now: str) -> list[Plan]:
+        """Return what hosts have last said of each subscription."""
+        (rows,) = self.select(Select(tables.PLANS))
+        return [Plan.read(account, windows, now) for (account,), (windows,) in sorted(rows.items())]
 
     def ledgers(self) -> AllLedgers:
         """Return the ledger of every change."""
@@ -212,6 +252,19 @@ def change_tally(change: str, ledger: Ledger, grants: Sequence[Grant]) -> Tally:
     return Tally(bucket, ledger.spend, tuple(own))
 
 
+def _covered(bucket: Bucket, span: Span, rows: Rows) -> Iterator[Row]:
+    """Yield the amounts of the rows that a bucket counts. A row with no key has all labels."""
+    for key, amounts in rows.items():
+        labels = key and dict(zip(span.grouping.labels, json.loads(key[0]), strict=True))
+        if not labels or bucket.scope.covers(labels):
+            yield amounts
+
+
+def _tally(bucket: Bucket, rows: Sequence[Row], grants: Sequence[Grant] = ()) -> Tally:
+    amounts = [*map(sum, zip(_NOTHING, *rows, strict=True))]
+    return Tally(bucket, Spend._make(amounts[:4]), tuple(grants), amounts[_PLAN_COLUMN])
+
+
 def _select_totals(span: Span, by: tuple[str, ...]) -> Select:
     owner = span.owner if span.grouping.owner else ""
     equal = {"grouping": span.grouping.name} | ({} if owner is None else {"owner": owner})
@@ -219,10 +272,12 @@ def _select_totals(span: Span, by: tuple[str, ...]) -> Select:
 
 
 def _select_grants(bucket: Bucket) -> Select:
-    """Select the grants that were given since a bucket's period began."""
+    """Select the grants that were given within a bucket's period."""
     equal = {"scope": bucket.scope.label, "owner": label(bucket.owner)}
-    since = bucket.period.start if bucket.period else ""
-    return Select(tables.GRANTS, equal=equal, between=("granted_at", since, "~"))
+    period = bucket.period
+    # A window runs on to the end of its quarter of an hour, since clocks differ a little.
+    bounds = (period.start, round_up(period.end, QUARTER)) if period else ("", "~")
+    return Select(tables.GRANTS, equal=equal, between=("granted_at", *bounds))
 
 
 def _grants(rows: Rows) -> list[Grant]:

@@ -51,6 +51,7 @@ AMOUNTS = (
     "subagent_tokens",
     "subagent_usd_nanos",
     "estimated_usd_nanos",
+    "plan_usd_nanos",
     "adoptions",
 )
 
@@ -64,8 +65,14 @@ GRANTS = Table("grants", Grant._fields[:4], (*Grant._fields[4:], "revoked_at"))
 SESSIONS = Table("sessions", ("session",), ("started", "last_change", "last_seen"))
 #: The row whose change is empty has the session that last spent on any change.
 LAST_SESSIONS = Table("last_sessions", ("change",), ("session",))
+#: What a host last said of each person's subscription.
+PLANS = Table("plans", ("account",), ("windows",))
+#: Each void, as JSON. Spend that is voided after a grant no longer adds to its ceiling.
+VOIDS = Table("voids", ("voided_at", "id"), ("void",))
+#: The row whose owner is empty says when the latest pause of the whole budget ends.
+PAUSES = Table("pauses", ("owner",), ("until",))
 
-TABLES = (LEDGERS, TOTALS, COUNTED, EVENTS, GRANTS, SESSIONS, LAST_SESSIONS)
+TABLES = (LEDGERS, TOTALS, COUNTED, EVENTS, GRANTS, VOIDS, PAUSES, SESSIONS, LAST_SESSIONS, PLANS)
 
 
 class Select(NamedTuple):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from forge.core import clock, events
 from forge.core.clock import QUARTER, minute_of, period_at
 from forge.core.events import Event
+from forge.core.plans import COVERED, account_of
 from forge.core.responses import Usage
 from forge.core.scopes import GROUPINGS, RECENT, Grouping
 from forge.core.text import render_json
@@ -20,9 +21,12 @@ from forge.store.tables import (
     GRANTS,
     LAST_SESSIONS,
     LEDGERS,
+    PAUSES,
+    PLANS,
     SESSIONS,
     TABLES,
     TOTALS,
+    VOIDS,
     Row,
     Rows,
     Table,
@@ -65,6 +69,7 @@ def amounts_of(event: Event) -> Row:
         tokens if is_subagent else 0,
         usd_nanos if is_subagent else 0,
         usd_nanos if event.get("price_estimated") else 0,
+        usd_nanos if event.get("billing") == COVERED else 0,
         0,
     )
 
@@ -125,6 +130,8 @@ class _Adding:
         key, host, model = record.get("key"), record.get("host"), record.get("model")
         if record.get("price_estimated"):
             self._mark(events.estimate_key(model or ""))
+        if host and (windows := record.get("plan_windows")):
+            self._put(PLANS, (account_of(host, record["actor"]),), (windows,))
         if not key:
             return
         name = events.record_key(record["change"], key, host)
@@ -138,7 +145,11 @@ class _Adding:
         kind = event["event"]
         if kind in (events.VOID, events.REVOKE):
             self._mark(events.void_key(event["voids"]))
-        if kind in (events.WARNING, events.EXCEEDED):
+        if kind == events.VOID:
+            self._put(VOIDS, (event["timestamp"], event["id"]), (json.dumps(event),))
+        elif kind == events.PAUSE:
+            self._put(PAUSES, ("",), (event["until"],))
+        elif kind in (events.WARNING, events.EXCEEDED):
             self._mark(events.alert_key(event))
         elif kind in (events.GRANT, events.REVOKE):
             self._put(GRANTS, *_grant_row(event))
@@ -187,5 +198,5 @@ def _grant_row(event: Event) -> tuple[Row, Row]:
     given = (
         (event["granted_at"], event["voids"]) if revoked_at else (event["timestamp"], event["id"])
     )
-    values = event["period"], event["measure"], event["base_limit"], event["raised_by"], revoked_at
+    values = *map(event.get, GRANTS.values[:-1]), revoked_at
     return (scope, event.get("granted_to", ""), *given), values

@@ -23,7 +23,9 @@ def with_room_times(
 def _with_room_time(reader: Reader, standing: Standing, zone: tzinfo) -> Standing:
     limit, period = standing.limit, standing.bucket.period
     length = window_length(limit.scope.window)
-    if not (length and period and standing.status == "exceeded"):
+    if not (
+        length and period and limit.scope.grouping is BY_MINUTE and standing.status == "exceeded"
+    ):
         return standing
     # Grants lapse within a window too, so only the policy's own ceiling can be counted on.
     excess = standing.spent - (limit.amount - limit.granted)
@@ -32,7 +34,7 @@ def _with_room_time(reader: Reader, standing: Standing, zone: tzinfo) -> Standin
     while spans:
         span = spans.pop(0)
         for row in sorted(reader.sums(span), key=attrgetter("period")):
-            if (amount := limit.measure.of(row.spend)) < excess:
+            if (amount := limit.spent_in(row.tally(standing.bucket))) < excess:
                 excess -= amount
                 continue
             if span.grouping is BY_MINUTE:

@@ -17,6 +17,7 @@ from forge.core.verdict import Limit, judge
 from forge.policy.config import load_config
 from forge.policy.layers import resolve
 from forge.store.base import Reader
+from forge.store.tables import AMOUNTS
 from tests.support import write
 
 NOW = datetime(2027, 3, 10, 12, tzinfo=UTC)
@@ -28,7 +29,7 @@ class Figures(Reader):
     def __init__(self, change=0, elsewhere=0, keys=()):
         self.rows = {
             "ledgers": {("c",): (*Spend(change), 0, "ok")},
-            "totals": {(): Spend(elsewhere)},
+            "totals": {(): (elsewhere, *[0] * (len(AMOUNTS) - 1))},
             "counted": {(key,): (*spend, *usage) for key, (spend, usage) in dict(keys).items()},
         }
 

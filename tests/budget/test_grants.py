@@ -109,11 +109,11 @@ def test_a_grant_that_cannot_be_meant_is_refused(flags):
 
 
 @pytest.mark.parametrize(
-    "table", ["session", "daily", "monthly", 'rolling."5m"', 'actors."*".daily']
+    "table", ["session", "daily", "weekly", "monthly", 'rolling."5m"', 'actors."*".daily']
 )
 def test_a_refusal_prints_a_grant_that_works(table):
     configure(f"[{table}]\nmax_usd = 1")
-    command = printed_command(record("--usd 2 --session s").err, "forge budget grant")
+    command = printed_command(record("--usd 2 --session s").err, "forge grant")
     assert forge("", *shlex.split(command)[1:]).code == 0
     assert check("--session s").code == 0
 
@@ -157,6 +157,6 @@ def test_every_form_of_status_knows_windows_people_grants_and_the_personal_budge
     grant("--usd 1 --actor ann")
     for form in ("table", "json", "markdown", "prometheus"):
         status = forge(f"budget status --format {form}").out
-        assert all(word in status for word in ("1h", "ann", "grant", "personal", "77"))
+        assert all(word in status.lower() for word in ("1h", "ann", "grant", "personal", "77"))
     assert len(set(status.splitlines())) == len(status.splitlines())
     subprocess.run([program("promtool"), "check", "metrics"], input=status.encode(), check=True)

@@ -56,7 +56,7 @@ def test_init_can_leave_the_hosts_alone(monkeypatch, tmp_path):
 
 
 def test_one_day_covers_projects_plain_folders_commands_and_the_api(project, monkeypatch):
-    policy = configure_personal("[daily]\nmax_tokens = 100")
+    configure_personal("[daily]\nmax_tokens = 100")
     configure("")
     record("--tokens 30")
     monkeypatch.chdir(write("../other/forge.toml", "").parent)
@@ -66,7 +66,7 @@ def test_one_day_covers_projects_plain_folders_commands_and_the_api(project, mon
     session = ClaudeSession()
     session.log(claude_row("one", 50))
     reason = session.tool()["stopReason"]
-    assert all(part in reason for part in ("personal", "tokens 110/100", policy.name))
+    assert "today (personal): 110 of 100 tokens" in reason
     assert os.listdir() == []
     stored = forge("timeline --global --json --event budget.record").out
     assert all(
@@ -82,7 +82,7 @@ def test_the_printed_grant_lets_the_agent_go_on_by_just_that_amount(either_store
     session = CodexSession()
     assert not is_refused(session.tool())
     reason = session.tool()["hookSpecificOutput"]["permissionDecisionReason"]
-    words = shlex.split(printed_command(reason, "forge budget grant"))
+    words = shlex.split(printed_command(reason, "forge grant"))
     assert forge("", *words[1:]).code == 0
     allowed = int(words[words.index("--tool-calls") + 1])
     assert [is_refused(session.tool()) for _ in range(allowed + 1)] == [False] * allowed + [True]
@@ -202,6 +202,10 @@ def test_a_folder_without_a_budget_of_its_own_leads_to_the_personal_one():
     configure_personal("[daily]\nmax_tool_calls = 0")
     session = ClaudeSession()
     assert is_refused(session.tool())
-    assert "--global" in forge("budget report").err
-    assert forge("budget grant --tool-calls 1 --reason more").code == 0
+    assert (
+        forge("report --json").json[0]["tool_calls"]
+        == forge("status --json").json["daily"]["tool_calls"]
+        == 1
+    )
+    assert forge("grant --tool-calls 1").code == 0
     assert (is_refused(session.tool()), os.listdir()) == (False, [])

@@ -1,6 +1,7 @@
 """The command line's output, exit codes and usage errors."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -201,8 +202,9 @@ def test_usage_errors_name_the_cause(line, cause):
 def test_every_command_has_help_with_an_example(command):
     result = forge(f"{command} --help")
     assert result.code == 0
-    assert f"Example:\n  forge {command}" in result.out
-    assert f"forge {command} " in forge("--help").out
+    spellings = f"forge ({command}|{command.removeprefix('budget ')})"
+    assert re.search(f"Example:\n  {spellings}", result.out)
+    assert re.search(f"{spellings} ", forge("--help").out)
 
 
 @pytest.mark.parametrize("program", [["forge"], ["forge-budget"], [sys.executable, "-m", "forge"]])
@@ -219,9 +221,7 @@ def test_an_ascii_terminal_gets_a_verdict():
     assert result.code == 1
     assert "Budget[caf\\xe9]" in result.out
     assert "BUDGET EXCEEDED - tokens 2/1" in result.out
-    assert (
-        "##########" in forge_process("budget status", env={**plain, "FORGE_MAX_TOKENS": "1"}).out
-    )
+    assert "########" in forge_process("budget status", env={**plain, "FORGE_MAX_TOKENS": "1"}).out
 
 
 def test_an_ascii_locale_gives_no_fresh_allowance():

@@ -353,7 +353,7 @@ def test_one_personal_day_stops_claude_everywhere_until_the_printed_grant(reposi
     runs = [claude_in(repository, 2), claude_in(other, 2), claude_in(plain, 9)]
     assert [run.tools for run in runs] == [2, 2, 1]
     assert (os.listdir(plain), claude_in(repository, 9).requests) == ([".marks"], [])
-    words = shlex.split(printed_command(runs[-1].err, "forge budget grant"))
+    words = shlex.split(printed_command(runs[-1].err, "forge grant"))
     assert forge_process("", *words[1:], cwd=plain).code == 0
     assert claude_in(plain, 9).tools == int(words[words.index("--tool-calls") + 1])
 

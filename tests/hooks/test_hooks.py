@@ -49,8 +49,8 @@ def test_each_host_gets_the_refusal_that_it_obeys(hooks_either_way):
     configure("[budget]\nmax_tool_calls = 0")
     claude, codex, gemini = (kind(start=False).tool() for kind in SESSIONS)
     reason = claude["stopReason"]
-    assert reason.startswith("BUDGET EXCEEDED — tool_calls 1/0")
-    assert "forge policy set" in reason
+    assert reason.startswith("BUDGET EXCEEDED — change default: 1 of 0 tool calls")
+    assert "forge grant" in reason
     denial = {
         "hookEventName": "PreToolUse",
         "permissionDecision": "deny",
@@ -305,7 +305,7 @@ def test_the_model_and_the_person_are_warned_once_even_if_another_crossed_the_li
     configure("[budget]\nmax_usd = 10\nwarn_at = 0.8")
     session = ClaudeSession()
     record("--usd 8", "default")
-    assert "usd 8.00/10.00" in session.hook("Stop")["systemMessage"]
+    assert "$8.00 of $10.00" in session.hook("Stop")["systemMessage"]
     reply = session.tool()
     assert reply.keys() == {"hookSpecificOutput"}
     assert "wrap up" in reply["hookSpecificOutput"]["additionalContext"]
@@ -366,7 +366,7 @@ def test_a_session_whose_project_loses_all_of_forges_files_is_stopped(hooks_eith
 def test_a_stop_gives_the_remedy_whatever_the_change_is_called(hooks_either_way, monkeypatch):
     monkeypatch.setenv("FORGE_CHANGE", "warning: x")
     configure("[budget]\nmax_tool_calls = 0")
-    assert "forge policy set --change 'warning: x'" in ClaudeSession().tool()["stopReason"]
+    assert ClaudeSession().tool()["stopReason"].endswith(": forge grant --tool-calls 1")
 
 
 @pytest.mark.parametrize("kind", SESSIONS)

@@ -29,7 +29,7 @@ def tool(session):
     """Return the shell command with which a host asks to run `ls`, and prints the reply."""
     call = {"tool_name": "Bash", "tool_input": {"command": "ls"}}
     payload = session.payload("PreToolUse", tool_use_id=os.urandom(4).hex(), **call)
-    return f'echo "$(echo {shlex.quote(payload)} | forge hooks run {session.host})"'
+    return f'printf "%s\\n" "$(echo {shlex.quote(payload)} | forge hooks run {session.host})"'
 
 
 def replies(*lines):

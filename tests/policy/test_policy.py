@@ -185,6 +185,7 @@ def test_init_suits_a_first_user_and_never_overwrites(default_branch):
     assert forge("init").code == 0
     text = Path("forge.toml").read_text()
     assert (forge("init").code, Path("forge.toml").read_text()) == (2, text)
+    Path("forge.toml").write_text(text.replace("# max_usd = 200 ", "max_usd = 200"))
     for change, scopes in (
         (default_branch, ["session", "daily", "rolling"]),
         ("topic", ["change", "session", "daily", "rolling"]),

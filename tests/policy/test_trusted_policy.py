@@ -113,7 +113,7 @@ def test_a_warm_hook_starts_no_git_process(branch, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert not is_refused(session.tool())
     session.log(claude_row("one", 101))
-    assert "tokens 101/100" in session.tool()["stopReason"]
+    assert "101 of 100 tokens" in session.tool()["stopReason"]
 
 
 @pytest.mark.parametrize("ref", ["origin/gone", "--output=made", "$(touch made)", "a b", ""])

@@ -137,7 +137,7 @@ def test_a_session_whose_project_is_renamed_is_metered_there_or_told_why_not(pro
     follows, stays = ClaudeSession(), ClaudeSession()
     follows.cwd = str(project.rename(project.with_name("renamed")))
     follows.log(claude_row("one", 120))
-    assert "tokens 120/100" in follows.tool()["stopReason"]
+    assert "120 of 100 tokens" in follows.tool()["stopReason"]
     monkeypatch.chdir(Path.home())
     assert "moved or removed" in stays.tool()["stopReason"]
 
@@ -202,6 +202,7 @@ def test_hooks_and_commands_agree_when_the_root_is_elsewhere(repository, monkeyp
 
 def test_outside_git_init_exempts_the_change_that_hooks_bill():
     forge("init")
+    write("forge.toml", Path("forge.toml").read_text().replace("# max_usd = 200 ", "max_usd = 25"))
     ClaudeSession().tool()
     assert (record("--usd 30", "default").code, totals("default").tool_calls) == (0, 1)
     assert record("--usd 30", "other").code == 1
@@ -247,4 +248,4 @@ def test_a_row_dated_in_the_future_counts_today():
     configure("[daily]\nmax_tokens = 100")
     session, later = ClaudeSession(), clock.stamp(clock.now() + timedelta(days=40))
     session.log(claude_row("one", 120, row={"timestamp": later}))
-    assert "tokens 120/100" in session.tool()["stopReason"]
+    assert "120 of 100 tokens" in session.tool()["stopReason"]

@@ -55,9 +55,9 @@ def test_status_shows_ceilings_burn_rate_and_time_left(either_store, set_clock):
     ]
     assert (status["daily"]["usd"], status["monthly"]["usd"]) == (2, 13)
     lines = [" ".join(line.split()) for line in forge("budget status").out.splitlines()]
-    assert "c ok ██░░░░░░░░ 20% 0 2.00/10.00 0 4.00 2h 00m" in lines
-    assert "day 2027-05-02 ok ░░░░░░░░░░ 2% 0 2.00/100.00 0 4.00 -" in lines
-    assert "| old | exceeded |" in forge("budget status --format markdown").out
+    assert "change c █░░░░░░░ 20% $2.00 of $10.00 2h 00m" in lines
+    assert "today ░░░░░░░░ 2% $2.00 of $100.00" in lines
+    assert "| change old | ████████ 110% |" in forge("budget status --format markdown").out
 
 
 def test_a_session_stop_shows_in_status_and_when_steering(either_store, set_clock):
@@ -76,10 +76,10 @@ def test_a_session_stop_shows_in_status_and_when_steering(either_store, set_cloc
         ("live", 0.25, "ok", 5400),
     ]
     narrowed = " ".join(forge("budget status --change a:b").out.split())
-    assert "s:1 exceeded ██████████ 150% 0 1.50/1.00" in narrowed
+    assert "session s:1 ████████ 150% $1.50 of $1.00 stopped" in narrowed
     assert "live" not in narrowed
     metrics = forge("budget status --format prometheus").out
-    assert 'forge_budget_exceeded{scope="session",session="s:1"} 1' in metrics
+    assert 'forge_budget_exceeded{scope="session",project="shop",session="s:1"} 1' in metrics
     for command in ("budget reset", "policy set --max-usd 40"):
         assert "session 's:1' is still over budget" in forge(f"{command} --change c").err
         assert "still over" not in forge(f"{command} --change other").err
@@ -128,7 +128,9 @@ def test_promtool_accepts_the_metrics():
     for name in ("c", HOSTILE, "a\nb", "a\\nb"):
         record("--usd 1.000000001", name)
     metrics = forge("budget status --format prometheus").out
-    assert 'forge_budget_spent_usd{scope="change",change="c"} 1.000000001\n' in metrics
+    assert (
+        'forge_budget_spent_usd{scope="change",project="shop",change="c"} 1.000000001\n' in metrics
+    )
     assert len(set(metrics.splitlines())) == len(metrics.splitlines())
     subprocess.run([program("promtool"), "check", "metrics"], input=metrics.encode(), check=True)
 
@@ -301,7 +303,8 @@ def test_users_text_stays_text_in_every_format():
         "budget record --usd 1",
         *(f"--{name}={HOSTILE}" for name in ("change", "model", "note", "actor")),
     )
-    for line in ("timeline", "budget status", "budget report --by model"):
+    assert "\x1b" not in forge("status").out
+    for line in ("timeline", "budget report --by model"):
         assert "\\n\\x1b[31m" in forge(line).out
     for line in ("budget status", "budget report --by model"):
         row = next(r for r in forge(f"{line} --format markdown").out.splitlines() if "script" in r)

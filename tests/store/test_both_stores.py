@@ -1,10 +1,6 @@
 """One suite for both stores."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -16,8 +12,6 @@ from forge.core.events import Line, total_fields
 from forge.core.spend import Spend
 from forge.project.roots import find_project
 from tests.support import (
-    REPOSITORY,
-    SCHEMA,
     check,
     configure,
     events,
@@ -173,45 +167,20 @@ def test_a_store_knows_when_a_session_began_and_where_it_last_spent():
     assert [*map(store.latest_session, ("later", None, "none"))] == [session.id, "unhooked", None]
 
 
-WEEK_AT = """
-def week_at(moment, zone):
-    day = moment.astimezone(zone).date()
-    monday = day - timedelta(days=day.weekday())
-    return _between(f"{monday:%G-W%V}", monday, monday + timedelta(days=7), zone)
-"""
-WEEKLY = 'Scope("weekly", "weekly", "week", BY_QUARTER, week_at)'
-
-
-def test_a_weekly_scope_is_one_row_and_one_function(tmp_path, monkeypatch):
-    copy = shutil.copytree(REPOSITORY / "forge", tmp_path / "edited/forge")
-    periods, scopes = copy / "core/clock.py", copy / "core/scopes.py"
-    periods.write_text(periods.read_text() + WEEK_AT)
-    with_row = scopes.read_text().replace("SHARED_SCOPES = (", f"SHARED_SCOPES = ({WEEKLY},")
-    scopes.write_text(with_row.replace("    window_at,", "    window_at, week_at,"))
-    # The edit of the event schema is made where the tests read that.
-    added = ("tokens", "usd", "usd_nanos", "tool_calls")
-    for name in added:
-        monkeypatch.setitem(SCHEMA["properties"], f"weekly_max_{name}", {})
-    monkeypatch.setitem(SCHEMA["properties"], "scope", {})
-
+def test_a_week_begins_on_monday(set_clock):
     def on(day, line):
-        program = (
-            "import datetime, sys; from forge.cli import main; from forge.core import clock\n"
-            f"clock.now = lambda: datetime.datetime.fromisoformat('2027-03-{day:02}T12:00Z')\n"
-            "sys.exit(main(sys.argv[1:]))"
-        )
-        command, env = [sys.executable, "-c", program, *line.split()], {"PYTHONPATH": copy.parent}
-        return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+        set_clock(f"2027-03-{day:02}T12:00Z")
+        return forge(line)
 
     configure("[weekly]\nmax_usd = 10")
     sunday, monday, last = (on(day, f"budget record --change {day} --usd 6") for day in (7, 8, 14))
-    assert (sunday.returncode, monday.returncode, last.returncode) == (0, 0, 1)
-    assert "weekly usd 12.00/10.00 (until 2027-03-15 00:00 UTC)" in last.stdout
-    assert json.loads(on(14, "budget status --json").stdout)["weekly"]["period"] == "2027-W10"
-    assert on(14, "budget grant --change c --scope weekly --usd 1 --reason r").returncode == 0
-    assert "week $12.00/13.00" in on(14, "statusline").stdout
-    assert "weekly" in on(14, "policy show --change c").stdout
-    assert on(15, "budget check --change c --json").stdout.count('"spent": 0') == 1
+    assert (sunday.code, monday.code, last.code) == (0, 0, 1)
+    assert "weekly usd 12.00/10.00 (until 2027-03-15 00:00 UTC)" in last.out
+    assert on(14, "budget status --json").json["weekly"]["period"] == "2027-W10"
+    assert on(14, "budget grant --change c --scope weekly --usd 1 --reason r").code == 0
+    assert "week $12.00/13.00" in on(14, "statusline").out
+    assert "weekly" in on(14, "policy show --change c").out
+    assert on(15, "budget check --change c --json").out.count('"spent": 0') == 1
 
 
 def test_void_refunds_the_records_own_day(set_clock):

@@ -9,6 +9,12 @@ from pathlib import Path
 from forge.core import clock
 from tests.support import forge
 
+#: With these, a thousand input tokens cost a dollar.
+DOLLAR_PRICES = "".join(
+    f'[prices."{model}"]\ninput = 1000\noutput = 0\ncache_write = 1\n'
+    for model in ("claude-sonnet-4-5", "claude-opus-4-5")
+)
+
 
 def claude_row(message_id, tokens=0, tool_ids=(), model="claude-sonnet-4-5", row=(), **usage):
     content = [{"type": "tool_use", "id": tool_id, "name": "Bash"} for tool_id in tool_ids]
@@ -84,8 +90,20 @@ class Session:
 class ClaudeSession(Session):
     host, prompt_event, tool_event = "claude", "UserPromptSubmit", "PreToolUse"
 
-    def log_subagent(self, *rows):
-        append_rows(self.path.with_suffix("") / "subagents/agent-a1.jsonl", *rows)
+    def log_subagent(self, *rows, agent="a1"):
+        append_rows(self.path.with_suffix("") / f"subagents/agent-{agent}.jsonl", *rows)
+
+    def respond(self, usd, agent=None, model="claude-sonnet-4-5", **usage):
+        """Log a response that costs so much, in a project whose policy has `DOLLAR_PRICES`."""
+        row = claude_row(os.urandom(12).hex(), round(usd * 1000), model=model, **usage)
+        if agent:
+            return self.log_subagent(row | {"agentId": agent}, agent=agent)
+        return self.log(row)
+
+    def ask(self, agent=None, model="claude-sonnet-4-5"):
+        """Ask before a model request, as the mod does. Returns "go", "wait" or "deny"."""
+        self.said = self.hook("BeforeModel", agent_id=agent, model=model)
+        return self.said.get("decision", "go")
 
 
 class CodexSession(Session):

@@ -158,7 +158,7 @@ def test_a_handler_that_hangs_with_the_lock_is_replaced(agent, doomed_worker, fa
     struck = doomed_worker(*MOMENTS["after the first store"], fault)
     done = traced(HOOK, tool_payload(agent), {"FORGE_MAX_TOOL_CALLS": "0"})
     assert (struck.exists(), done.served) == (True, False)
-    assert "tool_calls 1/0" in json.loads(done.stdout)["stopReason"]
+    assert "1 of 0 tool calls" in json.loads(done.stdout)["stopReason"]
 
 
 def test_a_handler_on_a_busy_machine_is_given_the_time_that_it_asks_for(agent, doomed_worker):

@@ -47,7 +47,7 @@ def test_the_first_hook_starts_the_worker_and_later_ones_load_next_to_nothing(ag
     second = traced(HOOK, tool_payload(agent), {"FORGE_MAX_TOKENS": "500"})
 
     assert (first.served, second.served) == (False, True)
-    assert "tokens 700/500" in json.loads(second.stdout)["stopReason"]
+    assert "700 of 500 tokens" in json.loads(second.stdout)["stopReason"]
     assert totals().only("tokens", "tool_calls") == (700, 1)
     assert not {"os", "typing", "re", "json", "socket", "contextlib", "site"} & set(second.imports)
 

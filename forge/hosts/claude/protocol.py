@@ -13,7 +13,11 @@ from forge.project.roots import Project
 
 _FAILURE = re.compile(r"(Error: )?Exit code [1-9]|<tool_use_error>|Command timed out")
 _EDITING_TOOLS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
-_SETTLING_EVENTS = ("Stop", "StopFailure", "SubagentStop", "SessionEnd", "PostToolUseFailure")
+#: Forge's mod sends these two. It runs inside Claude Code, and sees each model request.
+_BEFORE_REQUEST, _FAILED_REQUEST = "BeforeModel", "ModelFailure"
+_ENDING_EVENTS = ("Stop", "StopFailure", "SubagentStop", "SessionEnd", _FAILED_REQUEST)
+#: The mod leaves what the host says of a subscription here, for the hooks that follow.
+PLAN_VARIABLE = "FORGE_PLAN_USAGE"
 
 
 class ClaudeCode(Host):
@@ -22,6 +26,9 @@ class ClaudeCode(Host):
     name = "claude"
     title = "Claude Code"
     tool_event = "PreToolUse"
+    spawning_tools = ("Agent", "Task")
+    reports_plan = True
+    shell_prefix = "!"
     project_variable = "CLAUDE_PROJECT_DIR"
     waiting_tools = ("TaskOutput", "BashOutput", "Monitor", "ScheduleWakeup", "ReadNotifications")
 
@@ -52,16 +59,23 @@ class ClaudeCode(Host):
             return gating._replace(from_person=not woken)
         if call.event == "PostToolUse":
             return gating
+        if call.event == _BEFORE_REQUEST:
+            answered = payload.get("was_answered") is True
+            return call._replace(can_stop=True, can_wait=True, awaits_log=answered)
         if call.event == "PreCompact":
             return call._replace(can_stop=True)
         if call.event == "SessionStart":
             return call._replace(replays=payload.get("source") == "fork")
         if call.event == "ConfigChange" and _disables_hooks(text_of(payload, "file_path")):
             return call._replace(objection="disableAllHooks would switch off the Forge budget")
-        return call if call.event in _SETTLING_EVENTS else None
+        if call.event in _ENDING_EVENTS:
+            return call._replace(ends_turn=True)
+        return call if call.event == "PostToolUseFailure" else None
 
     def reply(self, call: HookCall, answer: Answer, context: Context) -> Reply:
         """Return the reply. It takes both a denial and a stop to end the loop at a tool."""
+        if call.event in (_BEFORE_REQUEST, _FAILED_REQUEST):
+            return payloads.plugin_reply(call, answer)
         fields = payloads.telling(call, answer)
         reason = answer.stop or answer.deny
         if call.event == "SessionEnd":
@@ -87,7 +101,12 @@ class ClaudeCode(Host):
     def protected_files(self, project: Project, context: Context) -> list[Path]:
         """Return the settings files. A linked worktree also loads the main one's local file."""
         main_local = project.main_root / ".claude/settings.local.json"
-        return [*super().protected_files(project, context), main_local]
+        return [*super().protected_files(project, context), main_local, mod_folder(context)]
+
+
+def mod_folder(context: Context) -> Path:
+    """Return where Forge's mod lies. A project's would not load until its folder is trusted."""
+    return user_folder(context) / "skills/forge-budget"
 
 
 def user_folder(context: Context) -> Path:

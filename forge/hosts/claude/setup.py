@@ -1,11 +1,15 @@
 """What Forge puts in Claude Code's settings."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
+from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from forge.core.commands import FOR_PEOPLE
+from forge.core.context import Context
+from forge.hosts.claude.protocol import mod_folder
 from forge.hosts.install.commands import NAMES
 from forge.hosts.install.merged_json import MergedJson
 from forge.hosts.install.settings import Settings, managed_only_key, read_text
@@ -42,13 +46,21 @@ def _entry_fields(event: str, gates: bool) -> Settings:
 def _deny_rules(choices: Choices) -> list[str]:
     # A rule starts with the program, so that a command which only mentions it is not refused.
     rules = [f"Bash({name} {words} *)" for words in FOR_PEOPLE for name in NAMES]
-    if (
-        choices.scope in MACHINE_SCOPES
-    ):  # A path rule there would reach into projects without Forge.
+    if choices.scope in MACHINE_SCOPES:  # A path rule would reach into projects without Forge.
         return rules
     paths = ["forge.toml", f"{choices.policy_dir}/**/*.toml", ".claude/settings*.json"]
     paths += [".forge/changes/*/budget*", ".forge/timeline/**", ".forge/index.sqlite*"]
     return rules + [f"Edit(/{path})" for path in paths]
+
+
+def _mod_files(context: Context) -> dict[Path, str]:
+    folder, mod = mod_folder(context), files(__package__).joinpath("mod.js").read_text("utf-8")
+    manifest = {"name": "forge-budget", "description": "Asks Forge before each model request"}
+    return {
+        folder / ".claude-plugin/plugin.json": f"{json.dumps(manifest)}\n",
+        folder / "hooks/hooks.json": '{"modules": ["./register.js"]}\n',
+        folder / "hooks/register.js": mod,
+    }
 
 
 def _loaded_from(folder: Path) -> list[Path]:
@@ -177,6 +189,8 @@ SETUP = Setup(
         "--bare and --safe-mode skip hooks, and so the budget.",
     ],
     inspect=_inspect,
+    shared_files=_mod_files,
+    without_shared_files="a subscription's usage counts as dollars, and subagents stop later",
     skips=_skips,
     managed_files=_managed_files,
     tested_version=_TESTED_VERSION,

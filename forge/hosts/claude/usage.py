@@ -1,14 +1,27 @@
 """Reads Claude Code's transcripts. A response has a row for each content block, with its usage."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge.core.context import Context
+from forge.core.plans import PlanWindow, windows_text
 from forge.core.responses import Usage
 from forge.core.spend import same_prompt
-from forge.hosts.base import UNKNOWN_MODEL, Logged, tool_key
-from forge.hosts.claude.protocol import user_folder
+from forge.hosts.base import (
+    BAD_ROW,
+    UNKNOWN_MODEL,
+    Baseline,
+    Cursor,
+    HookCall,
+    Logged,
+    Reading,
+    tool_key,
+)
+from forge.hosts.claude.protocol import PLAN_VARIABLE, user_folder
 from forge.hosts.identity import RecentIds, Sighting, marked
 from forge.hosts.logs import LogFiles, LogFormat, Row, State
 from forge.usage.counts import anthropic_response
@@ -16,6 +29,7 @@ from forge.usage.counts import anthropic_response
 _PATTERNS = ("*.jsonl", "*.jsonl.record")
 #: This many recent ids are kept, to notice when a gateway uses one again.
 _REMEMBERED_IDS = 16
+_PLAN_WINDOWS = {"five_hour": timedelta(hours=5), "seven_day": timedelta(days=7)}
 
 #: The fields of `Logged` that all the items in a row share.
 _Origin = dict[str, Any]
@@ -159,4 +173,31 @@ def _usual_places(context: Context) -> list[Path]:
     return [user_folder(context) / "projects"]
 
 
-USAGE = LogFiles(LogFormat(parse, _usual_places, related, _PATTERNS))
+class _Transcripts(LogFiles):
+    """Reads the transcripts, and what the mod has heard of a subscription."""
+
+    def read(self, call: HookCall, baseline: Baseline, cursor: Cursor, context: Context) -> Reading:
+        """Return what is new. Only a hook inherits the mod's variable from the host."""
+        reading = super().read(call, baseline, cursor, context)
+        return (
+            reading._replace(plan=_plan_windows(call.session, context)) if call.event else reading
+        )
+
+
+def _plan_windows(session: str, context: Context) -> str:
+    """With an API key, the host reports no window, whatever headers it gets."""
+    with suppress(*BAD_ROW):
+        said = json.loads(context.env[PLAN_VARIABLE])
+        windows = (
+            PlanWindow.reported(
+                length, each["percentUsed"], datetime.fromisoformat(each["resetsAt"])
+            )
+            for each in said["limits"]
+            if (length := _PLAN_WINDOWS.get(each["kind"]))
+        )
+        # An agent that this one starts inherits the variable, and may pay in another way.
+        return windows_text(windows) if said["session"] == session else ""
+    return ""
+
+
+USAGE = _Transcripts(LogFormat(parse, _usual_places, related, _PATTERNS))

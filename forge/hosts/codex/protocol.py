@@ -29,6 +29,8 @@ class Codex(Host):
     name = "codex"
     title = "Codex"
     tool_event = "PreToolUse"
+    spawning_tools = ("collaborationspawn_agent", "spawn_agent")
+    reports_plan = True
     waiting_tools = ("write_stdin", "wait", "wait_agent", "sleep")
 
     def read_call(self, payload: Payload, context: Context) -> HookCall | None:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from forge.core.responses import Response
 from forge.hosts.base import UNKNOWN_MODEL, Logged, text_of
-from forge.hosts.codex import rollouts, totals
+from forge.hosts.codex import plans, rollouts, totals
 from forge.hosts.codex.rollouts import Thread, is_copy, thread_of
 from forge.hosts.codex.tool_calls import REMEMBERED_IDS, tool_calls
 from forge.hosts.identity import RecentIds, fingerprint_of
-from forge.hosts.logs import AFTER_GAP, LogFiles, LogFormat, Row, State
+from forge.hosts.logs import AFTER_GAP, LogFormat, Row, State
 from forge.usage.counts import cache_inside_input, openai_variant
 
 _FIRST_WITH_RECORDS = [0, 177]
@@ -29,6 +29,7 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
         return
     if state.pop(AFTER_GAP, False):
         state.update(totals={}, is_copying=None)
+    plans.take_row(row, state)
     if kind == "session_meta":
         _take_header(row, state)
         return
@@ -120,4 +121,4 @@ FORMAT = LogFormat(
     context_marks=_CONTEXT_MARKS,
     compression=rollouts.ZSTANDARD,
 )
-USAGE = LogFiles(FORMAT)
+USAGE = plans.RolloutsWithPlan(FORMAT)

@@ -45,6 +45,7 @@ class CopilotCli(Host):
     name = "copilot"
     title = "Copilot CLI"
     tool_event = "PreToolUse"
+    spawning_tools = ("task",)
     waiting_tools = ("read_bash", "read_powershell", "read_agent", "list_bash", "list_agents")
 
     def read_call(self, payload: Payload, context: Context) -> HookCall | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from forge.core.context import Context
 from forge.hosts import payloads
-from forge.hosts.base import Answer, HookCall, Host, Payload, Reply, ToolCall
+from forge.hosts.base import Answer, HookCall, Host, Payload, Reply, ToolCall, label_of
 from forge.project.roots import Project
 
 _FAILURE = re.compile(r"(?m)^Exit Code: -?[1-9]")
@@ -21,6 +21,8 @@ class GeminiCli(Host):
     title = "Gemini CLI"
     tool_event = "BeforeTool"
     project_variable = "GEMINI_PROJECT_DIR"
+    spawning_tools = ("invoke_agent",)
+    names_subagents = False
     kept_prefix = "GEMINI_CLI_"
     waiting_tools = ("read_background_output", "list_background_processes")
 
@@ -31,7 +33,7 @@ class GeminiCli(Host):
             tool_call = payloads.basic_tool_call(payload, _EDITING_TOOLS)
             return call._replace(tool_calls=(tool_call,), gates_tool=True, can_stop=True)
         if call.event == "BeforeModel":  # This is the only stop that holds inside a subagent.
-            return call._replace(can_stop=True)
+            return call._replace(can_stop=True, model=label_of(payload.get("llm_request"), "model"))
         if call.event == "BeforeAgent":
             return call._replace(can_stop=True, can_tell_model=True, from_person=True)
         if call.event == "AfterTool":

@@ -31,7 +31,7 @@ async function ask(message, show) {
 
 /** Send a prompt's message. A stop after a new prompt is shown again, even in the same words. */
 function announcePrompt(message, show) {
-  for (const text of told) if (text.includes(SETTINGS.escalate)) told.delete(text);
+  for (const text of told) if (!text.startsWith("Forge: ")) told.delete(text);
   return ask({ ...message, hook_event_name: "Prompt" }, show);
 }
 

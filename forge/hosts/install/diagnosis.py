@@ -68,6 +68,11 @@ def _check_loaded(installer: Installer, loaded: Mapping[Path, Installed]) -> Ite
     obeyed = {**loaded, **{path: Installed(settings=loaded[path].settings) for path in skipped}}
     yield from _check_hooks(installer, obeyed)
     yield from installer.setup.inspect(installer, obeyed)
+    scopes = [s for s, path in installer.paths.items() if obeyed.get(path, Installed()).commands]
+    if (outdated := installer.outdated_shared_files()) and scopes != ["managed"]:
+        effect, scope = installer.setup.without_shared_files, next(iter(scopes), "user")
+        fix = f"forge hooks install {installer.host.name} --scope {scope}"
+        yield Finding("warning", f"{outdated[-1].path} is missing or differs, so {effect}", fix)
 
 
 def _check_hooks(installer: Installer, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:

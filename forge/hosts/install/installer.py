@@ -11,7 +11,7 @@ from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.text import checksum
 from forge.hosts.base import Host
-from forge.hosts.install.commands import is_strict
+from forge.hosts.install.commands import PROGRAM, is_strict
 from forge.hosts.install.settings import read_text
 from forge.hosts.install.setup import (
     MACHINE_SCOPES,
@@ -24,7 +24,7 @@ from forge.hosts.install.setup import (
     Site,
 )
 from forge.project.git import find_worktree, git
-from forge.project.roots import Project
+from forge.project.roots import Project, project_at
 from forge.project.user import state_folder
 
 
@@ -57,6 +57,9 @@ class Installer(Site):
             self.context.note("the hooks stay strict. To change that, uninstall them first")
             choices = choices._replace(strict=True)
         edits = editor.plan_install(self, choices)
+        # The hooks work without these, so a home folder that cannot be written is no fault.
+        if scope != "managed" and os.access(self.context.home(), os.W_OK):
+            edits += self.outdated_shared_files()
         made = [folder for folder in _folders_of(edits) if not os.path.lexists(folder)]
         if made:
             names = dict.fromkeys([*self._made_folders(scope), *map(str, made)])
@@ -66,9 +69,35 @@ class Installer(Site):
             edits.append(Memo(_roots_folder(self.context) / checksum(root), json.dumps(root)))
         return [*edits, Memo(self.memo_path(scope), "")]
 
+    def outdated_shared_files(self) -> list[FileEdit]:
+        """Return an edit for each file that serves all scopes, and is missing or differs."""
+        wanted = self.setup.shared_files(self.context).items()
+        return [FileEdit(path, text) for path, text in wanted if read_text(path) != text.encode()]
+
+    def plan_shared_removal(self) -> list[FileEdit]:
+        """Return the edits that delete the files which serve all scopes, and their folders."""
+        paths = self.setup.shared_files(self.context)
+        edits = [FileEdit(path, None) for path in paths if os.path.lexists(path)]
+        own = [folder for folder in _folders_of(edits) if PROGRAM in folder.parts[-2:]]
+        return [*edits, *(EmptyFolder(folder, None) for folder in own)]
+
+    def _is_last(self, scope: str) -> bool:
+        """Return whether no other hooks that Forge has installed for this user are left."""
+        roots = filter(os.path.isdir, remembered_roots(self.context))
+        others = [
+            Installer(self.host, project_at(x, "", self.context), self.context) for x in roots
+        ]
+        return not any(
+            other.paths[each] != self.paths[scope] and each != "managed"
+            for other in (self, *others)
+            for each in other.installed_scopes()
+        )
+
     def plan_uninstall(self, choices: Choices) -> list[FileEdit]:
         """Return the edits that take Forge out of a scope, and keep everything else."""
         edits = self.setup.editor.plan_uninstall(self, choices)
+        if choices.scope != "managed" and self._is_last(choices.scope):
+            edits += self.plan_shared_removal()
         memos = [
             Memo(self.memo_path(choices.scope, topic), None) for topic in ("installed", "made")
         ]

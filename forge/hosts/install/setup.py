@@ -203,3 +203,7 @@ class Setup(NamedTuple):
     managed_files: Callable[[], Sequence[Path]] = lambda: ()
     #: The shell in which the host runs a hook, with the option that takes the command.
     shell: Callable[[], Sequence[str]] = lambda: ("/bin/sh", "-c")
+    #: Files of Forge's own in the user's folder, which serve the hooks of all that user's scopes.
+    shared_files: Callable[[Context], Mapping[Path, str]] = lambda context: {}
+    #: What is lost without them.
+    without_shared_files: str = ""

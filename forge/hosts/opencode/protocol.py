@@ -16,6 +16,7 @@ class OpenCode(PluginHost):
     """OpenCode obeys a stop before each model request and each tool, also in a subagent."""
 
     name = "opencode"
+    spawning_tools = ("task", "subagent")
     title = "OpenCode"
     # It stores a response's usage only after that response's tools have ended.
     stopping_seconds = 3.0

@@ -35,7 +35,7 @@ function send(event, context, fields = {}) {
 }
 
 async function refusesRequest(context) {
-  return (await send("BeforeModel", context)).decision === "deny";
+  return (await send("BeforeModel", context, { model: context.model?.id })).decision === "deny";
 }
 
 export default function (pi) {

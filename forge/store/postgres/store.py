@@ -40,12 +40,13 @@ class PostgresStore(Store):
         self, change: str, buckets: Sequence[Bucket] = (), session: str | None = None
     ) -> Totals:
         """Return the team's totals, together with local spend that has yet to join them."""
-        ledger, tallies, knows_session = super().totals(change, buckets, session)
+        totals = super().totals(change, buckets, session)
+        ledger, tallies = totals.ledger, totals.tallies
         if not self._joined():
             for step in self._joining().unjoined(self):
                 ledger = ledger._replace(spend=ledger.spend.plus(step.added_to_ledger(change)))
-                tallies = [t._replace(spend=t.spend.plus(step.added_to(t.bucket))) for t in tallies]
-        return Totals(ledger, tallies, knows_session)
+                tallies = [t.plus(step.added_to(t.bucket), step.event) for t in tallies]
+        return totals._replace(ledger=ledger, tallies=tallies)
 
     def ledgers(self) -> AllLedgers:
         """Return the ledger of every change."""

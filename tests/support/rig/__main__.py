@@ -1,5 +1,6 @@
 """The half of the rig that runs inside the namespace: a request on stdin, a report on stdout."""
 
+import base64
 import fcntl
 import json
 import os
@@ -152,6 +153,25 @@ def prepare_copilot(url, home, environment, model, prompt, terminal, trusted):
     return ["copilot", "--allow-all-tools", "--allow-all-paths", "--prompt", prompt]
 
 
+def subscribe_claude(url, home, environment):
+    environment["CLAUDE_CODE_OAUTH_TOKEN"] = "sk-ant-oat01-dummy-not-a-real-token"
+    del environment["ANTHROPIC_API_KEY"]
+
+
+def subscribe_codex(url, home, environment):
+    """Use the built-in provider, with unsigned tokens that stand for a ChatGPT login."""
+    account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account", "user_id": "user"}
+    claims = {"exp": 2**32, "https://api.openai.com/auth": account}
+    token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().strip('=')}.x"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "dummy"}
+    login = {"auth_mode": "chatgpt", "tokens": tokens | {"account_id": "account"}}
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    (home / ".codex/auth.json").write_text(json.dumps(login | {"last_refresh": now}))
+    config = home / ".codex/config.toml"
+    addresses = f'openai_base_url = "{url}/v1"\nchatgpt_base_url = "{url}/backend-api"'
+    config.write_text(config.read_text().replace('model_provider = "mock"', addresses))
+
+
 def run_in_terminal(command, environment, requests):
     """Leave the UI open until the mock has been quiet for a while. Its status is None if so."""
     pid, terminal = pty.fork()
@@ -185,6 +205,7 @@ def launch(
     arguments=(),
     instead=None,
     env=(),
+    subscribed=False,
     **script,
 ):
     """`wrap` goes before the host's command, and `instead` replaces it."""
@@ -212,6 +233,8 @@ def launch(
     command = prepare(
         url, Path(home), environment, model, prompt, terminal=terminal, trusted=trusted
     )
+    if subscribed:
+        {"claude": subscribe_claude, "codex": subscribe_codex}[host](url, Path(home), environment)
     command = instead or [*wrap, *command, *arguments]
     if terminal:
         code, out, err = run_in_terminal(command, environment, scenario.requests)

@@ -9,6 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 
+try:
+    from compression import zstd
+except ImportError:
+    from backports import zstd
+
 MAX_REQUESTS = 60
 
 
@@ -25,6 +30,15 @@ class Scenario:
     #: How many turns a subagent takes, which the first reply then starts.
     subagent: int = 0
     background: bool = False
+    #: Claude Code only: how many subagents start at once, and the model that they are to use.
+    subagents: int = 1
+    subagent_model: str = ""
+    #: Claude Code only: the output tokens of each reply.
+    output: int = 50
+    #: The percent of a subscription's shorter window that is used. Each request adds one.
+    plan: int | None = None
+    #: Each request notes whether it holds this text.
+    watch: str = "cut off by the budget"
     #: Seconds between the parts of a streamed reply. An instant mock hides a host's log lag.
     pace: float = 0
     #: Codex only: this JavaScript is run by its `exec` tool.
@@ -44,13 +58,15 @@ class Scenario:
     tag: str = field(default_factory=lambda: os.urandom(3).hex())
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def serve(self, agent, tokens, body):
+    def serve(self, agent, tokens, body, task=None):
         """Note a request. Returns its number, and what to do: spawn, wait, tools or finish."""
         with self.lock:
             number = len(self.requests) + 1
-            step = sum(request["agent"] == agent for request in self.requests) + 1
+            step = sum((x["agent"], x["task"]) == (agent, task) for x in self.requests) + 1
             warnings = json.dumps(body).count("Budget warning")
             self.requests.append({"agent": agent, "tokens": tokens(number), "warnings": warnings})
+            told = self.watch in json.dumps(body)
+            self.requests[-1] |= {"task": task, "model": body.get("model"), "told": told}
             self.arrivals.append(time.monotonic())
         if agent == "main" and self.subagent and step <= 2:
             return number, "spawn" if step == 1 else "wait"
@@ -87,6 +103,12 @@ class Model(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("content-type", content_type)
         self.send_header("request-id", f"req_{os.urandom(6).hex()}")
+        scenario = self.server.scenario
+        if scenario.plan is not None:
+            used, now = scenario.plan + len(scenario.requests), int(time.time()) // 3600 * 3600
+            windows = ((used, 300, now + 7200), (used // 2, 10080, now + 300_000))
+            for name, value in self.plan_headers(windows):
+                self.send_header(name, str(value))
         self.end_headers()
 
     def event(self, name, **fields):
@@ -110,12 +132,13 @@ class Anthropic(Model):
         agent = "subagent" if "SIDE TASK" in first else "main"
         if "<summary>" in last and not re.search("SUMMARISED|<task-notification>", last):
             agent = "compaction"
-        number, action = scenario.serve(agent, lambda _: 1380, body)
+        task = "".join(re.findall(r"SIDE TASK \d+", first))
+        number, action = scenario.serve(agent, lambda _: 1330 + scenario.output, body, task)
         calls = self.calls(scenario, number, action)
         text = "<summary>SUMMARISED</summary>" if agent == "compaction" else "Working."
         usage = {
             "input_tokens": 100,
-            "output_tokens": 50,
+            "output_tokens": scenario.output,
             "cache_read_input_tokens": 1000,
             "cache_creation_input_tokens": 230,
         }
@@ -152,6 +175,18 @@ class Anthropic(Model):
         return self.event("message_stop")
 
     @staticmethod
+    def plan_headers(windows):
+        (used, _, resets), prefix = windows[0], "anthropic-ratelimit-unified-"
+        yield f"{prefix}status", "allowed" if used < 100 else "rejected"
+        yield f"{prefix}overage-status", "allowed"
+        yield f"{prefix}representative-claim", "five_hour"
+        yield f"{prefix}reset", resets
+        for name, (used, _, resets) in zip(("5h", "7d"), windows, strict=True):
+            yield f"{prefix}{name}-utilization", used / 100
+            yield f"{prefix}{name}-reset", resets
+            yield f"{prefix}{name}-status", "allowed" if used < 100 else "rejected"
+
+    @staticmethod
     def text_of(message):
         content = message["content"]
         return content if isinstance(content, str) else " ".join(b.get("text", "") for b in content)
@@ -159,12 +194,11 @@ class Anthropic(Model):
     @staticmethod
     def calls(scenario, number, action):
         if action == "spawn":
-            task = {
-                "description": "help",
-                "prompt": "SIDE TASK",
-                "subagent_type": "general-purpose",
-            }
-            return [{"name": "Agent", "input": {**task, "run_in_background": scenario.background}}]
+            task = {"description": "help", "subagent_type": "general-purpose"}
+            task |= {"run_in_background": scenario.background}
+            task |= {"model": scenario.subagent_model} if scenario.subagent_model else {}
+            prompts = (f"SIDE TASK {each}" for each in range(scenario.subagents))
+            return [{"name": "Agent", "input": {**task, "prompt": each}} for each in prompts]
         if action != "tools":
             return []
         if scenario.call:
@@ -200,6 +234,24 @@ class OpenAI(Model):
             "total_tokens": 1000 * number + 100,
         }
         return self.event("response.completed", response={**response, "usage": usage})
+
+    @staticmethod
+    def plan_headers(windows):
+        for slot, window in zip(("primary", "secondary"), windows, strict=True):
+            for name, value in zip(
+                ("used-percent", "window-minutes", "reset-at"), window, strict=True
+            ):
+                yield f"x-codex-{slot}-{name}", value
+
+    def do_GET(self):
+        if "accounts/check" in self.path:
+            return self.plain({"accounts": [{"id": "account"}], "default_account_id": "account"})
+        self.protocol_version, self.close_connection = "HTTP/1.1", True
+        return self.start("application/json", 426 if "upgrade" in self.headers else 404)
+
+    def read_body(self):
+        body = super().read_body()
+        return zstd.decompress(body) if self.headers.get("content-encoding") == "zstd" else body
 
     @staticmethod
     def items(scenario, number, action):

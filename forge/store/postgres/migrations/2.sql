@@ -18,6 +18,7 @@ CREATE TABLE forge.totals (
     subagent_tokens numeric NOT NULL,
     subagent_usd_nanos numeric NOT NULL,
     estimated_usd_nanos numeric NOT NULL,
+    plan_usd_nanos numeric NOT NULL,
     adoptions bigint NOT NULL,
     PRIMARY KEY (project, grouping, owner, period, labels)
 );
@@ -49,8 +50,27 @@ CREATE TABLE forge.grants (
     measure text NOT NULL,
     base_limit bigint NOT NULL,
     raised_by bigint NOT NULL,
+    granted bigint,
+    spent bigint,
     revoked_at text,
     PRIMARY KEY (project, scope, owner, granted_at, id)
+);
+
+-- `void` is the budget.void event, as JSON.
+CREATE TABLE forge.voids (
+    project text COLLATE "C" NOT NULL,
+    voided_at text COLLATE "C" NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    void text NOT NULL,
+    PRIMARY KEY (project, voided_at, id)
+);
+
+-- When the latest pause ends. The empty owner stands for the whole budget.
+CREATE TABLE forge.pauses (
+    project text COLLATE "C" NOT NULL,
+    owner text COLLATE "C" NOT NULL,
+    until text NOT NULL,
+    PRIMARY KEY (project, owner)
 );
 
 -- `started` is the session.started event, as JSON.
@@ -69,6 +89,14 @@ CREATE TABLE forge.last_sessions (
     change text COLLATE "C" NOT NULL,
     session text NOT NULL,
     PRIMARY KEY (project, change)
+);
+
+-- What a host last said of each person's subscription.
+CREATE TABLE forge.plans (
+    project text COLLATE "C" NOT NULL,
+    account text COLLATE "C" NOT NULL,
+    windows text NOT NULL,
+    PRIMARY KEY (project, account)
 );
 
 -- No event holds these. `spender` has the event fields that say whose a hold is.
@@ -101,7 +129,8 @@ DECLARE
     added text;
     given record;
 BEGIN
-    FOREACH added IN ARRAY '{totals,counted,grants,sessions,last_sessions,holds}'::text[] LOOP
+    FOREACH added IN ARRAY '{totals,counted,grants,voids,pauses,sessions,last_sessions,plans,holds}'::text[]
+    LOOP
         EXECUTE format('ALTER TABLE forge.%I OWNER TO %s', added, sums.relowner::regrole);
         FOR given IN
             SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
