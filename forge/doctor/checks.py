@@ -10,7 +10,9 @@ from forge.core import wording
 from forge.core.context import Context
 from forge.core.errors import ForgeError, StoreError, describe
 from forge.core.events import EventFilter
+from forge.core.plans import USED_UP
 from forge.core.scopes import BY_USE, Span
+from forge.core.spend import PERCENT
 from forge.core.text import counted, shown
 from forge.doctor.sessions import examine_sessions
 from forge.hosts import HOSTS, host_named
@@ -20,6 +22,7 @@ from forge.hosts.install.setup import MACHINE_SCOPES, Finding
 from forge.policy.audit import audit
 from forge.policy.layers import Policy
 from forge.policy.values import table_name
+from forge.policy.writing import ceiling_tables
 from forge.project.changes import DEFAULT_CHANGE, find_change
 from forge.project.git import git_refusal
 from forge.project.roots import Project
@@ -37,6 +40,12 @@ def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding
         yield from (("policy", finding) for finding in _policy(budget, policy))
     yield from (("git", finding) for finding in _repository(project, request.change, context))
     yield "ceilings", _ceilings(policies)
+    if any(policy.config.judges_plans for policy in policies):
+        known = " and ".join(host.title for host in map(host_named, HOSTS) if host.reports_plan)
+        text = (
+            f"a subscription's percent is known for {known}. Other hosts' usage counts as dollars"
+        )
+        yield "ceilings", Finding("ok", text)
     for budget in reversed(budgets.all):
         yield from (("store", finding) for finding in _store(budget, request))
     for note in context.notes:
@@ -92,15 +101,22 @@ def _ceilings(policies: Sequence[Policy]) -> Finding:
         shown(policies[0].change),
         [limit for each in policies for limit in each.limits],
     )
-    if not limits:
+    percents = [
+        f"{' '.join(names)} percent {percent}"
+        for each in policies
+        for names, table in ceiling_tables(each.config).items()
+        if (percent := table.get(PERCENT.key)) not in (None, USED_UP)
+    ]
+    if not (limits or percents):
         fix = "run forge init or forge init --global, or set max_usd in the policy"
         return Finding("failure", f"nothing limits {change}", fix)
     listed = [
         f"{'personal ' if limit.personal else ''}{limit.scope.label} "
+        f"{f'{limit.scope.pattern} ' if limit.scope.pattern else ''}"
         f"{limit.measure.name} {limit.measure.format(limit.amount)}"
         for limit in limits
     ]
-    listed += ["the breaker"] * any(each.config.table("breaker") for each in policies)
+    listed += percents + ["the breaker"] * any(each.config.table("breaker") for each in policies)
     return Finding("ok", f"in force for {change}: {', '.join(listed)}")
 
 

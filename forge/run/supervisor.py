@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +14,12 @@ from forge.budget.check import try_check
 from forge.budget.record import Outcome, record
 from forge.core.context import Context
 from forge.core.errors import ForgeError, StoreError, describe
+from forge.core.plans import USED_UP, account_of
 from forge.core.scopes import BY_SESSION, Span
 from forge.core.spend import MEASURE_BY_KEY
 from forge.core.text import counted
-from forge.core.verdict import STATUSES, Judgement
+from forge.core.verdict import STATUSES, Judgement, Standing
+from forge.hooks import plans
 from forge.hooks.meter import NO_USAGE, survey
 from forge.hooks.session import Session, SessionState
 from forge.hosts import HOSTS, host_named
@@ -96,7 +98,7 @@ class Run:
         judgement = None
         try:
             if wait:
-                self._wait_for_room()
+                self._wait_for_room(command)
             judgement = self._judge(write=True)
             if judgement.status == "exceeded":
                 return Result(judgement, None)
@@ -120,9 +122,9 @@ class Run:
             self._note_silence(silence, recorded=not judgement or judgement.spend != final.spend)
         return Result(final, child.status())
 
-    def _wait_for_room(self) -> None:
+    def _wait_for_room(self, command: Sequence[str]) -> None:
         """Wait while every crossed ceiling has an end. A grant or a new policy may come sooner."""
-        while crossed := self._judge().having("exceeded"):
+        while crossed := [*self._judge().having("exceeded"), *self._full_plans(command)]:
             if endless := [each for each in crossed if not each.bucket.period]:
                 self._tell(f"--wait does not wait, because time cannot help with {endless[0]}")
                 return
@@ -131,6 +133,23 @@ class Run:
             )
             self._tell(f"waiting for the {last.title()} ceiling, until {last.bucket.until()}")
             time.sleep(WAIT_POLL_SECONDS)
+
+    def _full_plans(self, command: Sequence[str]) -> Iterator[Standing]:
+        """Yield the windows with no room, as the last hooks of the command's host saw them."""
+        budgets, words = self._budgets(), {os.path.basename(word) for word in command}
+        accounts = [account_of(host, budgets.main.actor) for host in words & {*HOSTS} or HOSTS]
+        widest, context = budgets.all[-1], budgets.context
+        for plan in widest.store.plans(context.timestamp()):
+            if plan.account in accounts:
+                own = plans.run_ceilings(plan, context)
+                ceilings = {
+                    x.name: min(own.get(x.name, USED_UP), USED_UP - 1) for x in plan.windows
+                }
+                standings = [
+                    *try_check(budgets, Request(self._change, plan=plan)).judgement.standings,
+                    *plans.run_standings(plan, ceilings, widest.config.settings.timezone),
+                ]
+                yield from (each for each in standings if each.status == "exceeded")
 
     def _reporting_hosts(self) -> set[str]:
         return {watched.host for watched in self._watched.values() if watched.host}

@@ -231,3 +231,28 @@ def test_the_projects_starter_is_no_tighter_than_the_personal_one():
         for is_personal in (False, True)
     )
     assert own == personal != []
+
+
+@pytest.mark.parametrize(
+    ("policy", "percent", "flags", "waits"),
+    [
+        ("[plan]\nmax_percent = 80", 81, "", True),
+        ("[plan]", 100, "", True),
+        ("[plan]", 60, "--max-plan-percent 50", True),
+        ("[plan]", 60, "--max-plan-percent +5", False),
+    ],
+)
+def test_a_run_waits_until_a_plan_has_room(
+    subscriber, set_clock, monkeypatch, policy, percent, flags, waits
+):
+    set_clock("2027-01-15T12:00Z")
+    passes(subscriber(policy, percent), 1)
+    monkeypatch.setattr("forge.run.supervisor.time.sleep", lambda _: set_clock("2027-01-15T14:01Z"))
+    done = forge(f"budget run --wait {flags} -- true")
+    assert (done.code, "until 2027-01-15 14:00 UTC" in done.err) == (0, waits)
+
+
+def test_the_doctor_says_whose_percent_is_known():
+    configure("[plan]\nmax_percent = 80")
+    said = forge("doctor").out
+    assert ("known for Claude Code and Codex" in said, "plan percent 80" in said) == (True, True)
