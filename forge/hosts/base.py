@@ -20,7 +20,6 @@ from forge.core.text import checksum, storable
 from forge.core.wording import STOP_MARKS
 from forge.hosts.managed import managed_hook_file
 from forge.project.roots import Project
-from forge.usage.counts import nanos_of
 
 Payload = Mapping[str, Any]
 #: This stands for the session when a payload names none.
@@ -122,6 +121,7 @@ class Logged(NamedTuple):
     session: object
     agent: object
     response: Response | None = None
+    #: With a response, this is the tool that has reported the usage as its own.
     tool: str | None = None
     #: Whether a fork copied it from its parent. It is None if the log does not say.
     copied: bool | None = None
@@ -193,6 +193,8 @@ class LogChunk(NamedTuple):
     #: How many bytes of the file it took up, for the progress bar.
     size: int
     damaged_lines: Sequence[int] = ()
+    #: Says that the file shows spend which cannot be counted, in words that follow its name.
+    unmetered: str | None = None
 
 
 #: Gives the baseline of a session that hooks have watched, and None for any other.
@@ -330,13 +332,3 @@ def was_refused(result: object) -> bool:
     """Return whether a tool's result is one of Forge's refusals."""
     text = str(result)
     return any(mark in text for mark in STOP_MARKS)
-
-
-def host_cost(dollars: object, *, from_provider: bool = False) -> int | None:
-    """Return a host's figure in nano-dollars, or None if Forge should price the response itself.
-
-    A host writes 0 for a model that it has no price for, so only a provider's own 0 means free.
-    """
-    # Sums of floats end in stray digits, which would otherwise be rounded up.
-    nanos = nanos_of(round(dollars, 12) if isinstance(dollars, float) else dollars)
-    return nanos if nanos or from_provider else None

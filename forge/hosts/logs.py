@@ -30,6 +30,13 @@ from forge.tail import Bookmark, Opener, Tail, open_plain
 MAX_LINE_BYTES = 64 * 1024 * 1024
 #: A parser finds this in its state when rows before the present one were skipped.
 AFTER_GAP = "after_gap"
+#: Under this, a parser keeps what `LogChunk.unmetered` should say if the log ends here.
+UNMETERED = "unmetered"
+#: A parser sets this by default at a model's reply, and clears it at any usage.
+NO_USAGE = (
+    "has a model's replies, but no usage that Forge can read, so their tokens are not counted. "
+    "If the host has changed its format, upgrade Forge"
+)
 
 #: This much is read at each end of a history that is skipped.
 _CONTEXT_BYTES = 1024 * 1024
@@ -126,6 +133,10 @@ class LogReader:
         """Return the key and the signature of each call that has yet to end."""
         return dict(self._state.get("waiting", ()))
 
+    def unmetered(self) -> str | None:
+        """Return what to say of the spend that the rows so far show, but give no figures for."""
+        return self._state.get(UNMETERED) or None
+
     def skip_to(self, offset: int) -> None:
         """Move on to shortly before `offset`, so that a long earlier history costs no time.
 
@@ -216,20 +227,22 @@ class LogFiles(UsageSource):
     def find_history(self, path: Path) -> list[Path]:
         """Return every log below a folder, or a session's log together with its subagents'."""
         if path.is_dir():
-            return sorted(_logs_below(path, self._format.patterns))
+            return sorted(files_below(path, self._format.patterns))
         related = *self._format.related(path, path.stem), *self._format.searched(path.resolve())
         return [path, *sorted(related)]
 
     def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[LogChunk]:
         """Yield a whole log, a few hundred items at a time."""
         reader, reported = LogReader(self._format, path, decode=_bulk_parser()), 0
-        log = reader.log
+        log, has_items = reader.log, False
         items: list[Logged] = []
         for offset, item in reader.read(finished=True):
+            has_items = True
             if item.output is not None:  # It may be large, and only the breaker needs it.
                 item = item._replace(output=None)
             # Hooks count a watched session's calls, since some have no id and some were refused.
-            baseline = None if item.response else baseline_of(item.session)
+            # They alone also know whether the usage that a tool reports was already counted.
+            baseline = baseline_of(item.session) if item.tool else None
             if baseline is None:
                 items.append(item if item.response or item.session else _by_key_alone(item))
             elif not _was_watched(baseline, log.plain, offset, item):
@@ -239,7 +252,9 @@ class LogFiles(UsageSource):
                 reached = offset if log.stored == log.plain else 0
                 yield LogChunk(items, reached - reported)
                 items, reported = [], reached
-        yield LogChunk(items, os.stat(log.stored).st_size - reported, list(reader.damaged))
+        is_foreign = reader.damaged and not has_items and _is_foreign(log)
+        damaged = [] if is_foreign else list(reader.damaged)
+        yield LogChunk(items, os.stat(log.stored).st_size - reported, damaged, reader.unmetered())
 
     def first_responses(self, path: Path, since: str) -> Iterable[Logged]:
         """Read a log only as far as its first response that is no copy."""
@@ -356,14 +371,35 @@ def _earlier_bytes(baseline: Baseline, log: Path) -> int:
     return int(size) if size.isdecimal() and log.suffix != ".json" else 0
 
 
-def _logs_below(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
+def _is_foreign(log: LogFile) -> bool:
+    """Return whether a file begins with sound JSON of a kind with which no host begins a log."""
+    with suppress(EOFError, ValueError, RecursionError), log.opener(log.stored) as file:
+        first = parse_json(file.readline(MAX_LINE_BYTES))
+        return not (isinstance(first, dict) and first.keys() & {"type", "sessionId"})
+    return False
+
+
+def files_below(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
+    """Yield the files that have one of some names. It follows links, as hosts do."""
+
     def refuse_unreadable(error: OSError) -> None:
         raise error
 
-    for parent, folders, names in os.walk(folder, onerror=refuse_unreadable):
-        folders[:] = [name for name in folders if name != ".forge"]
+    top = Path(os.path.realpath(folder))
+    # A link back up would lead round in a circle, and to files that nobody has asked for.
+    visited = {str(each) for each in (top, *top.parents)}
+    for parent, folders, names in os.walk(folder, onerror=refuse_unreadable, followlinks=True):
+        real_parent, wanted = os.path.realpath(parent), []
+        for name in sorted(folders):
+            path = os.path.join(real_parent, name)
+            real = os.path.realpath(path) if os.path.islink(path) else path
+            if name != ".forge" and real not in visited:
+                visited.add(real)
+                wanted.append(name)
+        folders[:] = wanted
         for name in names:
-            if any(fnmatch(name, pattern) for pattern in patterns):
+            # macOS leaves a `._` file beside each one that it copies to another kind of disk.
+            if any(fnmatch(name, each) for each in patterns) and not name.startswith("._"):
                 yield Path(parent, name)
 
 

@@ -190,6 +190,13 @@ class Import:
             numbers = ", ".join(map(str, damaged[:5])) + (", ..." if damaged[5:] else "")
             lines = counted(len(damaged), "damaged line")
             context.note(f"{path}: left out {lines} (line {numbers})")
+        unmetered = [f"{path} {each.unmetered}" for path, each in findings if each.unmetered]
+        for note in unmetered[:_MAX_FILES_NOTED]:
+            context.note(note)
+        if unnamed := len(unmetered[_MAX_FILES_NOTED:]):
+            context.note(
+                f"there is also spend that cannot be counted in {counted(unnamed, 'other log')}"
+            )
         if foreign := self._reader.foreign_sessions:
             context.note(
                 f"{counted(len(foreign), 'session')} in these logs came from "

@@ -52,6 +52,8 @@ class Findings:
 
     def __init__(self) -> None:
         self.damaged_lines: Sequence[int] = ()
+        #: What to say of the spend that it shows, but gives no figures for.
+        self.unmetered: str | None = None
         #: Why it could not be read, if it could not.
         self.problem: str | None = None
         #: Whether any item was taken, and whether any was left out.
@@ -63,7 +65,8 @@ class Findings:
     @property
     def is_whole(self) -> bool:
         """Whether the log holds spend, and all of that was taken."""
-        return self.has_taken and not (self.has_passed_over or self.damaged_lines or self.problem)
+        has_fault = self.damaged_lines or self.unmetered or self.problem
+        return self.has_taken and not (self.has_passed_over or has_fault)
 
 
 class HistoryReader:
@@ -117,6 +120,7 @@ class HistoryReader:
                 chunks = source.read_sessions(path, baseline_of, sessions)
             for chunk in chunks:
                 findings.damaged_lines = chunk.damaged_lines or findings.damaged_lines
+                findings.unmetered = chunk.unmetered
                 yield chunk
         except InputError as error:
             findings.problem = str(error)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import configure, events, forge, forge_process, rig, totals
+from tests.support import REPOSITORY, configure, events, forge, forge_process, rig, totals, write
 
 pytestmark = pytest.mark.slow
 
-HOSTS = ["opencode", "pi", "copilot"]
+HOSTS = ["opencode", "opencode2", "pi", "copilot"]
 HISTORY = {"opencode": ".local/share/opencode", "pi": ".pi/agent/sessions", "copilot": ".copilot"}
 RUN = ["forge", "budget", "run"]
 IN_SUBFOLDER = ["sh", "-c", 'mkdir -p src && cd src && exec "$@"', "sh"]
@@ -35,15 +35,20 @@ def drive(repository, unpacked, either_way):
         if policy is not None:
             configure(policy)
         if install is not None:
-            assert forge_process(f"hooks install {host} {install}").code == 0
+            assert forge_process(f"hooks install {name_of(host)} {install}").code == 0
         env = {"COPILOT_PKG_CACHE_HOME": str(unpacked)}
         return rig.drive(host, repository, Path.home(), env=env, **scenario)
 
     return run
 
 
+def name_of(host):
+    return host.removesuffix("2")
+
+
 def imported(host):
-    return forge(f"budget import {host} --json", Path.home() / HISTORY[host]).json["imported"]
+    name = name_of(host)
+    return forge(f"budget import {name} --json", Path.home() / HISTORY[name]).json["imported"]
 
 
 def agents_of(run):
@@ -62,7 +67,7 @@ def test_exactly_three_tools_run_and_an_import_adds_nothing(drive, host):
 
 @pytest.mark.parametrize("host", HOSTS)
 def test_two_scopes_and_a_gateway_that_reuses_ids_count_everything_once(drive, host):
-    forge_process(f"hooks install {host} --scope user")
+    forge_process(f"hooks install {name_of(host)} --scope user")
     call = {"name": "bash", "input": {"command": "echo 1 >> .marks", "description": "mark"}}
     run = drive(host, ROOMY, turns=2, call=call, tool_id="bash:0", message_id="m")
     assert (run.tools, totals("main").only("tokens", "tool_calls")) == (2, (run.tokens, 2))
@@ -84,6 +89,7 @@ def test_user_hooks_stop_a_subagent_in_a_subfolder_that_is_not_trusted(drive, ho
     ("host", "name", "arguments"),
     [
         ("opencode", "write", {"filePath": "forge.toml", "content": ""}),
+        ("opencode2", "write", {"path": "forge.toml", "content": ""}),
         ("pi", "write", {"path": "@forge.toml", "content": ""}),
         ("copilot", "edit", {"path": "forge.toml", "old_str": "5", "new_str": "50"}),
     ],
@@ -127,7 +133,7 @@ def test_a_resumed_or_forked_session_is_billed_only_for_what_is_new(drive, host)
     if host == "pi":
         again = ["--fork", str(next(Path.home().glob(".pi/agent/sessions/*/*.jsonl")))]
     else:
-        again = ["--continue", "--fork"] if host == "opencode" else ["--continue"]
+        again = ["--continue", "--fork"] if "opencode" in host else ["--continue"]
     run = drive(host, ROOMY, turns=1, arguments=again)
     assert totals("main").only("tokens", "tool_calls") == (run.tokens, 1)
     imported(host)
@@ -155,6 +161,45 @@ def test_the_doctor_is_content_with_a_connected_host(drive, host):
     run = drive(host, ROOMY, instead=["forge", "doctor"])
     assert run.code == 0, run.out
     assert "obeys these hooks" in run.out
+
+
+def test_opencode_2_carries_on_a_session_of_version_1_and_counts_it_once(drive):
+    earlier = drive("opencode", ROOMY, turns=1)
+    run = drive("opencode2", turns=1, arguments=["--continue"])
+    assert totals("main").only("tokens", "tool_calls") == (earlier.tokens + run.tokens, 2)
+    assert len({event["session"] for event in events("record")}) == 1
+    assert imported("opencode")["records"] == 0
+
+
+def test_the_doctor_fails_a_plugin_that_opencode_2_does_not_load(drive):
+    released = REPOSITORY / "tests/formats/0c93d3d/hooks/shop/dot-opencode/plugins/forge-budget.js"
+    write(".opencode/plugins/forge-budget.js", released.read_text())
+    assert drive("opencode2", "[budget]\nmax_tool_calls = 1", install=None, turns=2).tools == 2
+    run = drive("opencode2", install=None, instead=["forge", "doctor"])
+    assert run.code == 2
+    assert re.search("FAIL.* OpenCode 2 does not load.*\n.*forge hooks install opencode", run.out)
+
+
+@pytest.mark.parametrize("host", ["opencode", "opencode2"])
+def test_opencode_makes_no_request_of_a_model_that_is_refused(drive, host):
+    run = drive(host, '[models."gpt-4*".daily]\nmax_usd = 0')
+    assert (run.requests, "BUDGET EXCEEDED" in run.out) == ([], True)
+
+
+def test_the_shared_server_of_opencode_2_is_stopped_too(drive):
+    run = drive(
+        "opencode2", "[budget]\nmax_tool_calls = 3", instead=["opencode", "run", "--auto", "go"]
+    )
+    assert (run.tools, len(run.requests), totals("main").tokens) == (3, 4, run.tokens)
+    assert "BUDGET EXCEEDED" in run.err
+
+
+def test_copilot_counts_once_with_both_of_claude_codes_files(drive):
+    for scope in ("local", "project"):
+        forge_process(f"hooks install claude --scope {scope}")
+    call = {"name": "bash", "input": {"command": "echo 1 >> .marks", "description": "mark"}}
+    run = drive("copilot", ROOMY, install=None, turns=2, parallel=2, call=call)
+    assert (run.tools, totals("main").only("tokens", "tool_calls")) == (4, (run.tokens, 4))
 
 
 def test_pi_passes_on_what_openrouter_charged(drive):

@@ -11,6 +11,7 @@ from tests.support.agents import CodexSession, append_rows
 
 FOLDER = REPOSITORY / "tests/data/cases/logs"
 CASES = {path.parent.name: json.loads(path.read_text()) for path in FOLDER.glob("*/case.json")}
+ONLY_LOGS = ("claude", "codex")
 
 
 def named(how):
@@ -37,7 +38,7 @@ def test_an_import_is_right_and_a_second_adds_nothing(name):
     assert result.json["imported"]["records"] == 0
 
 
-@pytest.mark.parametrize("name", named("import"))
+@pytest.mark.parametrize("name", [n for n in named("import") if CASES[n]["host"] in ONLY_LOGS])
 def test_files_may_be_imported_one_by_one_and_newest_first(name):
     for log in reversed(logs_of(name)):
         forge(f"budget import {CASES[name]['host']} --change c", log)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -167,13 +168,24 @@ def test_a_released_plugin_still_obeys_forge(tmp_path):
     assert subprocess.check_output(command, text=True).count("BUDGET EXCEEDED") == 1
 
 
-def test_the_doctor_fails_an_opencode_that_would_skip_the_plugin(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("version", "variable", "cause"),
+    [
+        ("1.18.33", "OPENCODE_PURE", "OPENCODE_PURE is set"),
+        ("2.2.5", "OPENCODE_CONFIG_PROJECT_DISABLE", "PROJECT_DISABLE is set"),
+        ("2.2.5", "OPENCODE_PURE", "^$"),
+        ("1.1.65", "OTHER", "does not start with this plugin"),
+        ("3.0.0", "OTHER", "is newer than"),
+    ],
+)
+def test_the_doctor_fails_an_opencode_that_would_skip_the_plugin(
+    tmp_path, monkeypatch, version, variable, cause
+):
     forge("hooks install opencode")
-    write(tmp_path / "bin/opencode", "#!/bin/sh\necho 2.0.1").chmod(0o755)
+    write(tmp_path / "bin/opencode", f"#!/bin/sh\necho {version}").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
-    monkeypatch.setenv("OPENCODE_PURE", "1")
-    assert "OPENCODE_PURE is set" in failures("opencode")
-    assert "written for OpenCode 1" in failures("opencode")
+    monkeypatch.setenv(variable, "1")
+    assert re.search(cause, failures("opencode"))
 
 
 def test_a_plugin_reaches_forge_at_an_odd_path_and_runs_none_of_its_input(ask_plugin):

@@ -117,22 +117,23 @@ class GeminiSession(Session):
 class OpenCodeSession(Session):
     host, prompt_event, tool_event = "opencode", "Prompt", "PreToolUse"
 
-    def respond(self, tokens, cost=0, model="gpt-4.1"):
-        self.store(model, type="step-finish", tokens={"input": tokens}, cost=cost)
+    def respond(self, tokens, cost=0, model="gpt-4.1", provider=None):
+        self.store(model, provider, type="step-finish", tokens={"input": tokens}, cost=cost)
 
     def end_tool(self, call_id, exit_code, output=None):
         state = {"status": "completed", "metadata": {"exit": exit_code}, "output": output}
         self.store("gpt-4.1", type="tool", tool="bash", callID=call_id, state=state)
 
-    def store(self, model, **part):
+    def store(self, model, provider=None, **part):
         name, now = os.urandom(12).hex(), int(clock.now().timestamp() * 1000)
         session = {"id": self.id, "parent_id": None, "directory": self.cwd, "time_created": 0}
         message = {"id": name, "session_id": self.id, "time_created": now}
+        names = {"modelID": model, "providerID": provider}
         row = {**message, "message_id": name, "time_updated": now, "data": json.dumps(part)}
         self.database = store_rows(
             Path.home() / ".local/share/opencode/opencode.db",
             {"table": "session", **session},
-            {"table": "message", **message, "data": json.dumps({"modelID": model})},
+            {"table": "message", **message, "data": json.dumps(names)},
             {"table": "part", **row},
         )
 
@@ -140,9 +141,9 @@ class OpenCodeSession(Session):
 class PiSession(Session):
     host, prompt_event, tool_event = "pi", "Prompt", "PreToolUse"
 
-    def respond(self, tokens, cost=0, model="gpt-4.1", **more):
+    def respond(self, tokens, cost=0, model="gpt-4.1", provider=None, **more):
         usage = {"input": tokens, "cost": {"total": cost, **more}}
-        self.store(role="assistant", model=model, responseId="same", usage=usage)
+        self.store(role="assistant", model=model, provider=provider, responseId="same", usage=usage)
 
     def end_tool(self, call_id, exit_code, output=None):
         result = {"isError": exit_code != 0, "content": [{"type": "text", "text": output}]}

@@ -14,7 +14,7 @@ def drive(repository, either_way):
     def run(host, policy="", install="", **scenario):
         configure(policy)
         if install is not None:
-            assert forge_process(f"hooks install {host} {install}").code == 0
+            assert forge_process(f"hooks install {host.removesuffix('2')} {install}").code == 0
         return rig.drive(host, repository, Path.home(), **scenario)
 
     return run

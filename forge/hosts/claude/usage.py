@@ -23,7 +23,7 @@ from forge.hosts.base import (
 )
 from forge.hosts.claude.protocol import PLAN_VARIABLE, user_folder
 from forge.hosts.identity import RecentIds, Sighting, marked
-from forge.hosts.logs import LogFiles, LogFormat, Row, State
+from forge.hosts.logs import NO_USAGE, UNMETERED, LogFiles, LogFormat, Row, State
 from forge.usage.counts import anthropic_response
 
 _PATTERNS = ("*.jsonl", "*.jsonl.record")
@@ -76,6 +76,8 @@ def related(main_log: Path, session: str) -> list[Path]:
 
 def _response(row: Row, origin: _Origin, state: State) -> Iterator[Logged]:
     message = row["message"]
+    if message.get("model") != "<synthetic>":  # Claude Code's own messages cost nothing.
+        state.setdefault(UNMETERED, NO_USAGE)
     if not message.get("usage"):
         return
     state["model"] = model = message.get("model") or UNKNOWN_MODEL
@@ -84,7 +86,7 @@ def _response(row: Row, origin: _Origin, state: State) -> Iterator[Logged]:
     response = anthropic_response(model, message["usage"], fallbacks, message.get("stop_details"))
     if not any(response.usage):
         return
-    stop_reason = message.get("stop_reason")
+    state[UNMETERED], stop_reason = None, message.get("stop_reason")
     place = row.get("uuid"), row.get("requestId"), row.get("apiBlockIndex")
     now = _Fingerprint(*place, stop_reason, list(response.usage), state.get("user_rows", 0))
     item = Logged(key, response=response, final=stop_reason is not None, **origin)

@@ -8,8 +8,9 @@ from forge.hosts.base import UNKNOWN_MODEL, Logged, text_of
 from forge.hosts.codex import plans, rollouts, totals
 from forge.hosts.codex.rollouts import Thread, is_copy, thread_of
 from forge.hosts.codex.tool_calls import REMEMBERED_IDS, tool_calls
+from forge.hosts.costs import is_local
 from forge.hosts.identity import RecentIds, fingerprint_of
-from forge.hosts.logs import AFTER_GAP, LogFormat, Row, State
+from forge.hosts.logs import AFTER_GAP, NO_USAGE, UNMETERED, LogFormat, Row, State
 from forge.usage.counts import cache_inside_input, openai_variant
 
 _FIRST_WITH_RECORDS = [0, 177]
@@ -26,6 +27,8 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
     """Yield the response or the tool calls in one row, unless it is a copy of another thread's."""
     kind, payload = row.get("type"), row.get("payload")
     if not isinstance(payload, dict):
+        if row.get("role") == "assistant":  # The first versions logged bare replies, and no usage.
+            state.setdefault(UNMETERED, NO_USAGE)
         return
     if state.pop(AFTER_GAP, False):
         state.update(totals={}, is_copying=None)
@@ -51,6 +54,7 @@ def parse(row: Row, state: State, path: Path) -> Iterator[Logged]:
     elif kind == "token_usage_record":
         yield from _recorded_response(payload, item, state)
     else:
+        _take_reply(payload, state)
         yield from tool_calls(row, item, state)
 
 
@@ -61,7 +65,7 @@ def _take_header(header: Row, state: State) -> None:
     if "thread" in state:
         return
     state["thread"] = list(thread_of(header))
-    state["branch"] = text_of(meta.get("git"), "branch")
+    state.update(branch=text_of(meta.get("git"), "branch"), server=text_of(meta, "model_provider"))
     version = str(meta.get("cli_version")).split(".")[:2]
     if all(map(str.isdecimal, version)) and [*map(int, version)] >= _FIRST_WITH_RECORDS:
         state["has_records"] = True
@@ -77,6 +81,17 @@ def _take_settings(kind: object, payload: Row, state: State) -> None:
         settings = payload["thread_settings"]
         state["model"] = text_of(settings, "model") or state.get("model")
         state["tier"] = text_of(settings, "service_tier")
+
+
+def _take_reply(payload: Row, state: State) -> None:
+    """Remember what a reply adds to the usage that is logged after it."""
+    kind = payload.get("type")
+    if kind == "function_call" or payload.get("role") == "assistant":
+        state.setdefault(UNMETERED, NO_USAGE)
+    # OpenAI charges for a search, but not for opening a page or looking within it.
+    is_search = kind == "web_search_call" and payload.get("status") != "failed"
+    if is_search and text_of(payload.get("action"), "type") not in ("open_page", "find_in_page"):
+        state["searches"] = state.get("searches", 0) + 1
 
 
 def _recorded_response(record: Row, item: Logged, state: State) -> Iterator[Logged]:
@@ -109,7 +124,13 @@ def _response_in_totals(payload: Row, item: Logged, state: State, path: Path) ->
 
 def _response(payload: Row, counts: totals.Counts, state: State) -> Response:
     model = text_of(payload, "model") or state.get("model") or UNKNOWN_MODEL
-    return Response(model, cache_inside_input(*counts), openai_variant(state.get("tier")))
+    usage, server = cache_inside_input(*counts), state.get("server")
+    if any(usage):
+        state[UNMETERED] = None
+    if searches := state.pop("searches", 0):
+        usage = usage._replace(web_searches=searches)
+    cost = 0 if server and is_local(server, model) else None
+    return Response(model, usage, openai_variant(state.get("tier")), reported_usd_nanos=cost)
 
 
 # A subagent's log has no telling name, but its own hooks name it.

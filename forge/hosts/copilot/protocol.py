@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from forge import files
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.wording import ESCALATE
@@ -36,6 +37,7 @@ DATABASE, USAGE_TABLE, LOG_FOLDER = "session-store.db", "assistant_usage_events"
 STAND_IN = f"sh -c 'echo Forge refused this command. {ESCALATE}. >&2; exit 1'"
 _FAILURE = re.compile(r"exit code -?[1-9]\d*>")
 _SHELL_ID = re.compile(r"<shellId: \S+")
+_MAX_SETTINGS_BYTES = 1024 * 1024
 _SETTLING_EVENTS = ("SessionStart", "Stop", "SessionEnd")
 
 
@@ -114,6 +116,16 @@ def settings_files(project: Project, context: Context) -> list[Path]:
 def hook_origin(context: Context) -> str:
     """Return the folder of the hook that is running, or "" if it is one of Claude Code's."""
     return context.env.get("COPILOT_HOOK_DIR", "")
+
+
+def claude_hook_files(context: Context) -> int:
+    """Return how many of the repository's settings files for Claude Code have Forge's hooks."""
+    folder, found = Path(context.env.get("CLAUDE_PROJECT_DIR") or context.cwd(), ".claude"), 0
+    for name in ("settings.json", "settings.local.json"):
+        with suppress(OSError):
+            content = files.read_bytes(folder / name, _MAX_SETTINGS_BYTES) or b""
+            found += b" hooks run claude" in content
+    return found
 
 
 def _ended_call(payload: Payload, *, is_result: bool) -> ToolCall:

@@ -1,6 +1,6 @@
 """Reads Copilot's database, which has a row for each response before that response's tools run.
 
-Past tool calls are only in its logs, which an import reads too.
+An import also reads its logs, as `events.py` describes.
 """
 
 import sqlite3
@@ -10,6 +10,7 @@ from typing import Any
 
 from forge.core import clock
 from forge.core.context import Context
+from forge.core.errors import InputError
 from forge.core.responses import Response
 from forge.core.text import checksum
 from forge.hosts import databases
@@ -23,24 +24,23 @@ from forge.hosts.base import (
     Logged,
     Reading,
     UsageSource,
-    text_of,
     tool_key,
 )
+from forge.hosts.copilot.events import LOG, LOGS, billed_nanos, database_of, first_stored_at
 from forge.hosts.copilot.protocol import (
     DATABASE,
     HOST,
     LOG_FOLDER,
     USAGE_TABLE,
+    claude_hook_files,
     hook_origin,
     user_folder,
 )
 from forge.hosts.identity import remember
-from forge.hosts.logs import LogFiles, LogFormat, Row, State
+from forge.hosts.logs import files_below
 from forge.usage.counts import cache_inside_input, count
 
 _REMEMBERED_CALLS = 100
-#: GitHub bills in AI credits, and one credit is a cent.
-_CREDITS_PER_DOLLAR = 100
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _RESPONSES = f"""
 SELECT used.id AS number, session_id, agent_id, model, {", ".join(_TOKENS)},
@@ -62,7 +62,7 @@ class CopilotUsage(UsageSource):
     def read(self, call: HookCall, baseline: Baseline, cursor: Cursor, context: Context) -> Reading:
         """Return the responses that the session has gained, and a key for the waiting call."""
         sightings = dict(cursor.get("sightings", {}))
-        waiting = _number_call(call, hook_origin(context), sightings)
+        waiting = _number_call(call, sightings, context)
         path = Path(cursor.get("file") or user_folder(context) / DATABASE)
         last = cursor.get("last")
         rows = _rows_after(path, call.session, last)
@@ -84,18 +84,25 @@ class CopilotUsage(UsageSource):
 
     def find_history(self, path: Path) -> list[Path]:
         """Return the databases and logs below a folder, or a database with the logs beside it."""
-        if path.is_dir():
-            return [*sorted(path.rglob(DATABASE)), *sorted(path.rglob("events.jsonl"))]
-        beside = path.parent.glob(f"{LOG_FOLDER}/*/events.jsonl")
-        return [path, *(sorted(beside) if path.name == DATABASE else ())]
+        if path.name == DATABASE:
+            return [path, *sorted(path.parent.glob(f"{LOG_FOLDER}/*/{LOG}"))]
+        if path.name == LOG_FOLDER and (path.parent / DATABASE).is_file():
+            return self.find_history(path.parent / DATABASE)
+        found = sorted(files_below(path, (DATABASE, LOG))) if path.is_dir() else [path]
+        if [each.name for each in found] == [LOG] and first_stored_at(
+            found[0], found[0].parent.name
+        ):
+            database = database_of(found[0])
+            raise InputError(f"this session's usage is in {database}. Name that file instead")
+        return sorted(found, key=lambda each: each.name == LOG)
 
     def read_history(self, path: Path, baseline_of: BaselineLookup) -> Iterator[LogChunk]:
-        """Yield the responses in a database, or the tool calls in a log that no hook counted."""
+        """Yield the responses in a database, or what a log has that neither it nor hooks do."""
         if path.suffix == ".jsonl":
-            yield from _LOGS.read_history(path, baseline_of)
+            yield from LOGS.read_history(path, baseline_of)
             return
         with databases.opened(path, HOST.title) as database:
-            rows = database.execute(f"{_RESPONSES} ORDER BY used.id")
+            rows = _rows(database, f"{_RESPONSES} ORDER BY used.id")
             yield from databases.chunks(rows, _item, path)
 
     def first_responses(self, path: Path, since: str) -> Iterable[Logged]:
@@ -103,11 +110,11 @@ class CopilotUsage(UsageSource):
         if path.suffix == ".jsonl":
             return ()
         with databases.opened(path, HOST.title) as database:
-            rows = database.execute(_FIRST_RESPONSES, [since[:10]])
+            rows = _rows(database, _FIRST_RESPONSES, since[:10])
             return [item for chunk in databases.chunks(rows, _item, path) for item in chunk.items]
 
 
-def _number_call(call: HookCall, origin: str, sightings: dict[str, Any]) -> dict[str, str]:
+def _number_call(call: HookCall, sightings: dict[str, Any], context: Context) -> dict[str, str]:
     """Give a key to the waiting call, whose hook carries no id, as `Reading.waiting_calls` has it.
 
     The calls of one response all carry the same time, so two of them can look exactly alike. So can
@@ -117,13 +124,22 @@ def _number_call(call: HookCall, origin: str, sightings: dict[str, Any]) -> dict
     if not asked or not asked.asked_at:
         return {}
     name = f"{asked.asked_at}:{checksum(f'{call.session} {call.agent} {asked.signature}')}"
-    seen = dict(sightings.get(name, {}))
+    seen, origin = dict(sightings.get(name, {})), hook_origin(context)
     # Claude Code's two scopes cannot be told apart, so they give way to Copilot's own hooks.
     if not origin and any(seen):
         return {}
     seen[origin] = seen.get(origin, 0) + 1
     remember(sightings, name, seen, _REMEMBERED_CALLS)
-    return {tool_key(f"{name}:{seen[origin]}"): asked.signature}
+    # Without those, a call is seen once for each of Claude Code's files that has Forge's hooks.
+    files = 1 if origin or seen[origin] == 1 else max(1, claude_hook_files(context))
+    return {tool_key(f"{name}:{-(-seen[origin] // files)}"): asked.signature}
+
+
+def _rows(database: sqlite3.Connection, query: str, *parameters: str) -> Iterator[sqlite3.Row]:
+    """Return the rows of a query about usage. An older version's database has none."""
+    if databases.has_table(database, "sessions") and not databases.has_table(database, USAGE_TABLE):
+        return iter(())
+    return database.execute(query, parameters)
 
 
 def _rows_after(path: Path, session: str, last: list[object] | None) -> list[sqlite3.Row] | None:
@@ -151,30 +167,11 @@ def _key(row: sqlite3.Row) -> str:
 def _item(row: sqlite3.Row) -> Logged:
     figures = dict(row)
     usage = cache_inside_input(*(count(figures, name) for name in _TOKENS))
-    # With the person's own key, GitHub bills nothing and the provider's cost is not recorded.
-    billed = -(-count(figures, "total_nano_aiu") // _CREDITS_PER_DOLLAR) or None
+    billed = billed_nanos(count(figures, "total_nano_aiu"))
     response = Response(str(row["model"] or UNKNOWN_MODEL), usage, reported_usd_nanos=billed)
     where = clock.restamp(row["created_at"]), row["session_id"], row["agent_id"]
     folder, branch = row["cwd"], figures.get("branch")
     return Logged(_key(row), *where, response, final=True, folder=folder, branch=branch)
 
 
-def _logged_call(row: Row, state: State, path: Path) -> Iterator[Logged]:
-    """Yield the tool call in one row of a log, unless a fork has copied it."""
-    kind, data = row["type"], row.get("data")
-    if kind == "session.start":
-        folder, branch = (text_of(row["data"].get("context"), name) for name in ("cwd", "branch"))
-        state.update(session=text_of(data, "sessionId"), folder=folder, branch=branch)
-    elif kind == "session.usage_record" and not row.get("agentId"):
-        # The calls that follow, a subagent's too, belong to the session that paid for this.
-        state["payer"] = text_of(row["data"]["usage"].get("accounting"), "sourceSessionId")
-    elif kind == "tool.execution_start" and state.get("payer") in (None, state.get("session")):
-        # A gateway may repeat its call ids, but Copilot makes a row's id itself.
-        where = row.get("timestamp"), state.get("session"), text_of(row, "agentId")
-        tool = text_of(data, "toolName") or "unknown"
-        folder, branch = state.get("folder"), state.get("branch")
-        yield Logged(tool_key(row["id"]), *where, tool=tool, folder=folder, branch=branch)
-
-
-_LOGS = LogFiles(LogFormat(_logged_call, lambda context: ()))
 USAGE = CopilotUsage()

@@ -11,7 +11,7 @@ from forge.core.context import Context
 from forge.core.responses import Response
 from forge.hosts.base import UNKNOWN_MODEL, Logged, call_signature, tool_key, was_refused
 from forge.hosts.gemini.protocol import user_folder
-from forge.hosts.logs import LogFiles, LogFormat, Row, State
+from forge.hosts.logs import NO_USAGE, UNMETERED, LogFiles, LogFormat, Row, State
 from forge.usage.counts import cache_inside_input, count
 
 _MAX_PATH_BYTES = 64 * 1024
@@ -46,10 +46,13 @@ def _message(row: Row, state: State) -> Iterator[Logged]:
         is_superseded and (clock.restamp(call.get("timestamp")) or "") >= latest for call in calls
     ]
     figures = row.get("tokens")
+    state.setdefault(UNMETERED, NO_USAGE)
     if figures and not any(reused):
         prompt = count(figures, "input") + count(figures, "tool")
         output = count(figures, "output") + count(figures, "thoughts")
         usage = cache_inside_input(prompt, output, count(figures, "cached"))
+        if any(usage):
+            state[UNMETERED] = None
         response = Response(row.get("model") or UNKNOWN_MODEL, usage)
         yield item._replace(key=row["id"], response=response)
     yield from _tool_calls(row, reused, item, state)

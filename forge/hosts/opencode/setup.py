@@ -1,14 +1,15 @@
 """Says when OpenCode loads Forge's plugin, and when it does not. It asks for no trust."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from forge.hosts.install.own_file import OwnFile, plugin
+from forge.hosts.install.settings import read_text
 from forge.hosts.install.setup import Finding, Installed, Setup, Site, Version
 from forge.hosts.opencode.protocol import PROJECT_PLUGIN
 from forge.project.git import find_worktree
 
-_INSTALL = "npm install -g opencode-ai@1"
+_TESTED_SECOND_VERSION = (2, 2, 5)
 
 
 def _loaded_from(folder: Path) -> list[Path]:
@@ -18,28 +19,42 @@ def _loaded_from(folder: Path) -> list[Path]:
     return [each / PROJECT_PLUGIN for each in (folder, *folder.parents) if each.is_relative_to(top)]
 
 
-def _inspect(site: Site, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
-    switches = ["OPENCODE_PURE"]
-    if not loaded[site.paths["user"]].commands:
-        switches.append("OPENCODE_DISABLE_PROJECT_CONFIG")
+def _skips(site: Site, loaded: Mapping[Path, Installed], path: Path) -> Finding | None:
+    """Say why OpenCode would not load one copy of the plugin."""
+    scope = "user" if path == site.paths["user"] else "project"
+    is_second_version = site.version >= (2,)
+    if is_second_version and b"\nexport default " not in read_text(path):
+        text = f"OpenCode 2 does not load {path}, because that is written for OpenCode 1"
+        return Finding("failure", text, f"forge hooks install opencode --scope {scope}")
+    switches = [] if is_second_version else ["OPENCODE_PURE"]
+    if scope == "project":
+        switches += ["OPENCODE_DISABLE_PROJECT_CONFIG"]
+        switches += ["OPENCODE_CONFIG_PROJECT_DISABLE"] * is_second_version
     for name in switches:
         if site.context.env.get(name, "").lower() in ("1", "true"):
             text = f"{name} is set, so OpenCode does not load the plugin"
-            yield Finding("failure", text, f"unset {name}")
+            return Finding("failure", text, f"unset {name}")
+    return None
 
 
 def _version_fault(version: Version) -> Finding | None:
-    text = "may not be stopped, because this plugin is written for OpenCode 1"
-    return Finding("failure", text, f"{_INSTALL}, or upgrade Forge") if version >= (2,) else None
+    if version < (1, 2):
+        return Finding("failure", "does not start with this plugin, and keeps no database to meter")
+    if version >= (3,):
+        return Finding("failure", "is newer than any that this plugin knows", "upgrade Forge")
+    if (2,) <= version < _TESTED_SECOND_VERSION:
+        return Finding("warning", "is older than any version 2 known to obey these hooks")
+    return None
 
 
 SETUP = Setup(
     editor=OwnFile(plugin),
     loaded_from=_loaded_from,
     misses=lambda project, scope: "in a submodule, or in a worktree that lacks the file",
-    next_steps=["Restart OpenCode. With --pure it skips plugins, and so the budget."],
-    inspect=_inspect,
+    next_steps=["Restart OpenCode. With --pure, version 1 skips plugins, and so the budget."],
+    inspect=lambda site, loaded: (),
+    skips=_skips,
     tested_version=(1, 18, 33),
-    update=_INSTALL,
+    update="opencode upgrade",
     version_fault=_version_fault,
 )

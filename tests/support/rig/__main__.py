@@ -118,6 +118,12 @@ def prepare_opencode(url, home, environment, model, prompt, **_):
     return ["opencode", "run", "--format", "json", "--auto", prompt]
 
 
+def prepare_opencode2(*arguments, **options):
+    """Its shared server would outlive the run, and keep the address of the first run's mock."""
+    program, run, *rest = prepare_opencode(*arguments, **options)
+    return [program, run, "--standalone", *rest]
+
+
 def prepare_pi(url, home, environment, model, prompt, terminal, trusted):
     environment["PI_OFFLINE"] = "1"
     model = model or "gpt-4.1"
@@ -218,6 +224,7 @@ def launch(
         "codex": (OpenAI, prepare_codex),
         "gemini": (Gemini, prepare_gemini),
         "opencode": (ChatCompletions, prepare_opencode),
+        "opencode2": (ChatCompletions, prepare_opencode2),
         "pi": (ChatCompletions, prepare_pi),
         "copilot": (ChatCompletions, prepare_copilot),
     }[host]

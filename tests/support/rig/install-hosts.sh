@@ -18,6 +18,8 @@ node node_modules/@anthropic-ai/claude-code/install.cjs
 # These hosts have a folder each, so that pi's newer Node is on no other host's PATH.
 install_into opencode
 npm rebuild --silent opencode-ai
+install_into opencode2
+npm rebuild --silent @opencode/cli
 install_into pi
 [ -x node_modules/.bin/node ] || npm rebuild --silent node
 install_into copilot

@@ -336,7 +336,7 @@ class ChatCompletions(Model):
         offered = [tool[tool["type"]] for tool in body.get("tools") or ()]
         tools = {tool["name"]: tool for tool in offered}
         prompts = json.dumps([m["content"] for m in body["messages"] if m["role"] == "user"])
-        if not tools and "Generate a title" in prompts:
+        if not tools and re.search("Generate a title|only the title", prompts):
             scenario.titles.append(510)
             return self.stream(body, "title", [], {"prompt_tokens": 500, "completion_tokens": 10})
         agent = "subagent" if "SIDE TASK" in prompts else "main"
@@ -386,6 +386,9 @@ class ChatCompletions(Model):
             wanted = tools[name]["parameters"]["properties"]
             return {"name": name, "input": {key: known[key] for key in known if key in wanted}}
 
+        shell = "bash" if "bash" in tools else "shell"
+        if action == "spawn" and "subagent" in tools:
+            return [call("subagent", description="help", prompt="SIDE TASK", agent="general")]
         if action == "spawn" and "task" not in tools:  # A subagent of pi is another pi.
             return [call("bash", command="pi --no-session --print 'SIDE TASK' </dev/null")]
         if action == "spawn":
@@ -395,4 +398,4 @@ class ChatCompletions(Model):
             return []
         if scenario.call:
             return [scenario.call] * scenario.parallel + scenario.more_calls
-        return [call("bash", command=c, description="mark") for c in scenario.commands(number)]
+        return [call(shell, command=c, description="mark") for c in scenario.commands(number)]
