@@ -360,6 +360,8 @@ class Request(NamedTuple):
     #: For a budget that spans projects: what it calls this one, and puts before its `--id`s.
     project_name: str | None = None
     id_prefix: str | None = None
+    #: Where the project is, for spend that has waited. Only the personal budget stores it.
+    project_root: str | None = None
 
     def policy(self, budget: OpenBudget) -> Policy:
         """Return the policy that one budget has for this request."""

@@ -20,6 +20,7 @@ from forge.timeline.publishing import Publisher
 # These are copied to the void, so that a plain sum is right for every grouping.
 _ATTRIBUTION = (
     "project",
+    "root",
     "actor",
     "spent_at",
     "session",

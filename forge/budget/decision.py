@@ -190,6 +190,9 @@ def decide(
     decision = Decision(reader, totals, now, prefix or "")
     if spans_projects and request.project_name:
         decision.record_fields["project"] = request.project_name
+    if budget.config.kind == "personal":
+        root = request.project_root if request.project_name else budget.project.main_root
+        decision.record_fields |= labels(root=root and label(root))
     if request.may_be_stored or any(entry.identity == "total" for entry in entries):
         decision.stored_ids = reader.stored_ids([entry.id for entry in entries])
     decision.look_up(entries, budget.price)

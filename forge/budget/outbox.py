@@ -12,7 +12,7 @@ from pathlib import Path
 from forge import files
 from forge.budget.budgets import Budgets, OpenBudget, Request, outbox_for_project
 from forge.budget.decision import decide, record_together
-from forge.core.entries import Entry
+from forge.core.entries import Entry, label
 from forge.core.errors import InputError, StoreError, storage_faults
 from forge.store.base import UnconfirmedError
 from forge.store.outbox import Outbox, PendingWrite, read_pending
@@ -70,6 +70,7 @@ class UnsettledSpend:
             ],
             project_name=budgets.all[-1].origin.project,
             id_prefix=budgets.main.id_prefix,
+            project_root=label(budgets.main.project.main_root),
         )
 
 
@@ -129,6 +130,7 @@ def _request(pending: PendingWrite) -> Request:
         may_be_stored=True,
         project_name=pending.project_name,
         id_prefix=pending.id_prefix or pending.project,
+        project_root=pending.project_root,
     )
 
 

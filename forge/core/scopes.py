@@ -47,15 +47,17 @@ class Grouping(NamedTuple):
         return (self.owner, *self.labels) if self.owner else self.labels
 
 
+#: In the personal budget, the root tells apart two projects whose folders have one name.
+_PLACE = ("project", "root")
 # In every time zone a day is made of whole quarter-hours, so a change of zone needs no rebuild.
-BY_USE = Grouping("use", DAY, None, ("project", "host", "actor", "model", "billing", "tool"))
-BY_SESSION = Grouping("session", DAY, "session", ("project", "host", "actor", "billing", "starts"))
-BY_CHANGE = Grouping("change", DAY, "change", ("project",))
-BY_AGENT = Grouping("agent", DAY, "agent")
+BY_USE = Grouping("use", DAY, None, (*_PLACE, "host", "actor", "model", "billing", "tool"))
+BY_SESSION = Grouping("session", DAY, "session", (*_PLACE, "host", "actor", "billing", "starts"))
+BY_CHANGE = Grouping("change", DAY, "change", _PLACE)
+BY_AGENT = Grouping("agent", DAY, "agent", _PLACE)
 BY_DAY = Grouping("day", DAY, None, ("model",))
 BY_QUARTER = Grouping("quarter", QUARTER, None, ("model",))
 BY_ACTOR = Grouping("actor", QUARTER, "actor")
-BY_MODEL = Grouping("model", QUARTER, None, ("project", "host", "actor", "model", "billing"))
+BY_MODEL = Grouping("model", QUARTER, None, (*_PLACE, "host", "actor", "model", "billing"))
 BY_MINUTE = Grouping("minute", 1)
 BY_RECENT_WORK = Grouping(
     "recent work", 5, None, ("change", "session", "agent", "actor", "model"), only_recent=True

@@ -1,5 +1,7 @@
 """Turns what a host logged into entries, one for each response or tool call."""
 
+from collections.abc import Mapping
+
 from forge.core import clock
 from forge.core.entries import Entry, Identity, label, new_id
 from forge.core.responses import Response
@@ -17,8 +19,8 @@ class Collector:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, item: Logged, session: object, project: str | None = None) -> None:
-        """Add an item that belongs to a session. `project` overrides the store's own name."""
+    def add(self, item: Logged, session: object, place: Mapping[str, str] | None = None) -> None:
+        """Add an item that belongs to a session. `place` has labels that name its project."""
         if item.response and not any(item.response.usage):
             return
         name = str(item.key), str(item.timestamp) if item.shares_key else None
@@ -27,8 +29,7 @@ class Collector:
             self._entries[name] = entry = entry_for(item, self._host, session)
             if self._actor:
                 entry.labels["actor"] = self._actor
-            if project:
-                entry.labels["project"] = label(project)
+            entry.labels.update({name: label(text) for name, text in (place or {}).items()})
         elif earlier.response and item.response:
             merged = _merged(earlier.response, item.response, final=item.final)
             is_final = earlier.is_final or item.final

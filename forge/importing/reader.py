@@ -145,11 +145,13 @@ class HistoryReader:
             return None
         if root and not is_own:
             self.foreign_sessions.add(str(item.session))
-        project = (root.name if root else "unknown") if main.config.spans_projects else None
+        place = {"project": root.name if root else "unknown"} if main.config.spans_projects else {}
+        if main.config.kind == "personal":
+            place["root"] = str(root or "")
         # Another project's branch is not this one's, although it may have the same name.
         is_named = selection.by_branch and is_own and isinstance(item.branch, str)
         branch = _change_for(item.branch) if is_named else None
-        collectors[branch].add(item, item.session, project)
+        collectors[branch].add(item, item.session, place)
         findings.has_taken = True
         return branch
 

@@ -183,7 +183,7 @@ class Reader(ABC):
     def session_history(self, session: str) -> SessionHistory:
         """Return when Forge first saw a session, and which change it last spent on."""
         rows = self._look_up(tables.SESSIONS, [session])
-        started, last_change, _ = rows.get((session,), (None, None, None))
+        started, last_change, *_ = rows.get((session,), (None, None))
         return SessionHistory(json.loads(started) if started else None, last_change)
 
     def _look_up(self, table: tables.Table, keys: Collection[str]) -> Rows:

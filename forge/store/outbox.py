@@ -36,6 +36,7 @@ class PendingWrite(NamedTuple):
     #: What the personal budget's events call the project, and what it puts before its `--id`s.
     project_name: str | None = None
     id_prefix: str | None = None
+    project_root: str | None = None
 
 
 class Outbox:

@@ -17,6 +17,8 @@ Row = tuple[Any, ...]
 #: The values of some rows, by their keys.
 Rows = dict[Row, Row]
 
+_LEAST = "{0} = CASE WHEN t.{0} < excluded.{0} THEN t.{0} ELSE coalesce(excluded.{0}, t.{0}) END"
+
 
 class Table(NamedTuple):
     """Describes one table."""
@@ -26,22 +28,31 @@ class Table(NamedTuple):
     values: tuple[str, ...] = ()
     #: Whether later values are added to a row. If not, they replace its own, unless they are None.
     adds: bool = False
+    #: The values of which the least is kept instead.
+    least: tuple[str, ...] = ()
 
     def merge(self, rows: Rows, later: Rows) -> None:
         """Put the rows of later events into `rows`."""
         for key, values in later.items():
             if before := rows.get(key):
-                values = tuple(map(add if self.adds else _latest, before, values))
+                merged = map(self._kept, self.values, before, values)
+                values = tuple(map(add, before, values) if self.adds else merged)
             rows[key] = values
 
     def upsert(self, source: str, key: tuple[str, ...] = ()) -> str:
         """Return the SQL that does what `merge` does. `key` has a store's own further columns."""
         rule = "{0} = t.{0} + excluded.{0}" if self.adds else "{0} = coalesce(excluded.{0}, t.{0})"
-        action = f"UPDATE SET {', '.join(map(rule.format, self.values))}"
+        rules = ((_LEAST if name in self.least else rule).format(name) for name in self.values)
+        action = f"UPDATE SET {', '.join(rules)}"
         return (
             f"AS t ({', '.join(key + self.key + self.values)}) {source} "
             f"ON CONFLICT ({', '.join(key + self.key)}) DO {action if self.values else 'NOTHING'}"
         )
+
+    def _kept(self, name: str, before: Any, later: Any) -> Any:
+        if name in self.least and before and later:
+            return min(before, later)
+        return before if later is None else later
 
 
 #: What each row of totals adds up. The last counts the totals adopted from a ledger file.
@@ -62,7 +73,12 @@ COUNTED = Table("counted", ("key",), (*Spend._fields, *Usage._fields), adds=True
 EVENTS = Table("events", ("id",))
 GRANTS = Table("grants", Grant._fields[:4], (*Grant._fields[4:], "revoked_at"))
 #: `started` is the `session.started` event, as JSON.
-SESSIONS = Table("sessions", ("session",), ("started", "last_change", "last_seen"))
+SESSIONS = Table(
+    "sessions",
+    ("session",),
+    ("started", "last_change", "last_seen", "first_spent"),
+    least=("first_spent",),
+)
 #: The row whose change is empty has the session that last spent on any change.
 LAST_SESSIONS = Table("last_sessions", ("change",), ("session",))
 #: What a host last said of each person's subscription.
@@ -140,7 +156,3 @@ def merge_selected(
     for select, rows in zip(selects, found, strict=True):
         if among := later.get(select.table.name):
             select.table.merge(rows, select.within(among))
-
-
-def _latest(before: object, later: object) -> object:
-    return before if later is None else later

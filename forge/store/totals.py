@@ -90,6 +90,7 @@ class _Adding:
         #: The last event that moved each change's ledger, and that each session logged.
         self._last_of_change: dict[str, Event] = {}
         self._last_of_session: dict[str, Event] = {}
+        self._first_spent: dict[str, str] = {}
 
     def take(self, event: Event) -> None:
         kind, change, session = event["event"], event["change"], event.get("session")
@@ -101,6 +102,7 @@ class _Adding:
             self._alike[minute_of(moment), *map(event.get, _FIELDS)].append(amounts)
             if session:
                 self._last_of_session[session] = event
+                self._first_spent[session] = min(self._first_spent.get(session, "~"), str(moment))
                 last_sessions = self._rows[LAST_SESSIONS.name]
                 last_sessions[change,] = last_sessions["",] = (session,)
         if kind == events.RECORD:
@@ -112,7 +114,8 @@ class _Adding:
         for change, event in self._last_of_change.items():
             self._put(LEDGERS, (change,), ledger_row(event))
         for session, event in self._last_of_session.items():
-            self._put(SESSIONS, (session,), (None, event["change"], event["timestamp"]))
+            first = self._first_spent.get(session)
+            self._put(SESSIONS, (session,), (None, event["change"], event["timestamp"], first))
         minutes = _Sums(_FIELDS, {alike: _sum(amounts) for alike, amounts in self._alike.items()})
         recent = {alike: row for alike, row in minutes.rows.items() if alike[0] >= recent_since}
         # Most groupings can start from these, which are far fewer.
@@ -155,7 +158,7 @@ class _Adding:
             self._put(GRANTS, *_grant_row(event))
         elif kind == events.SESSION_STARTED:
             self._last_of_session[event["session"]] = event
-            self._put(SESSIONS, (event["session"],), (json.dumps(event), None, None))
+            self._put(SESSIONS, (event["session"],), (json.dumps(event), None, None, None))
 
     def _mark(self, key: str) -> None:
         self._put(COUNTED, (key,), _MARK)

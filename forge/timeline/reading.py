@@ -35,7 +35,7 @@ _INTEGER_FIELDS |= {"base_limit", "raised_by"}
 _INTEGER_FIELDS |= {f"max_{field}" for field in _AMOUNT_FIELDS}
 _TEXT_FIELDS = {"id", "timestamp", "event", "change", "actor", "spent_at", "status", "key"}
 _TEXT_FIELDS |= {"session", "model", "tool", "host", "agent", "period", "started_at", "log_sizes"}
-_TEXT_FIELDS |= {"logged_at", "project", "granted_at", "granted_to", "window"}
+_TEXT_FIELDS |= {"logged_at", "project", "root", "granted_at", "granted_to", "window"}
 _TEXT_FIELDS |= {"scope", "measure", "voids"}
 _sound_shapes: set[tuple[object, ...]] = set()
 

@@ -80,6 +80,7 @@ CREATE TABLE forge.sessions (
     started text,
     last_change text,
     last_seen text COLLATE "C",
+    first_spent text COLLATE "C",
     PRIMARY KEY (project, session)
 );
 
