@@ -135,6 +135,28 @@ def test_managed_settings_can_switch_every_hook_off(drive, host, file, text, key
 def test_managed_hooks_work_alone(drive, host):
     run = drive(host, managed=True, edit=lambda: forge("uninstall"))
     assert (run.tools, run.faults) == (CEILING, "")
+    assert host == "codex" or len(run.requests) == CEILING + 1  # No hook can end `codex exec`.
+
+
+@pytest.mark.parametrize("host", ["claude", "copilot"])
+def test_a_repository_cannot_switch_managed_hooks_off(drive, host):
+    write(".claude/settings.json", '{"disableAllHooks": true}')
+    run = drive(host, managed=True, env={"CLAUDE_CODE_SIMPLE": "1"})
+    assert (run.tools, run.faults) == (CEILING, "")
+
+
+def test_variables_that_claude_overrules_are_no_fault(drive):
+    write(".claude/settings.json", '{"env": {"CLAUDE_CODE_SIMPLE": "1"}}')
+    edit = claude_settings(env={"CLAUDE_CODE_SAFE_MODE": "0"})
+    run = drive("claude", edit=edit, env={"CLAUDE_CODE_SAFE_MODE": "1"})
+    assert (run.tools, run.faults) == (CEILING, "")
+
+
+def test_a_key_that_codex_does_not_know_is_named(drive):
+    write(Path.home() / ".codex/hooks.json", '{"$schema": "x"}')
+    run = drive("codex")
+    assert run.tools == TURNS
+    assert_named(run, "$schema", ".codex/hooks.json")
 
 
 @pytest.mark.parametrize("host", ["claude", "codex", "gemini", "opencode", "pi", "copilot"])

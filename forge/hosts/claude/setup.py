@@ -28,13 +28,7 @@ from forge.project.roots import Project
 from forge.timeouts import HOST_HOOK_SECONDS
 
 _TESTED_VERSION = (2, 1, 358)
-#: What Claude Code does under each variable that keeps Forge from working.
-_FOR_ALL_HOOKS = {"CLAUDE_CODE_SIMPLE": "runs no hook"}
-_FOR_OWN_HOOKS = dict.fromkeys(
-    ("CLAUDE_CODE_SAFE_MODE", "CLAUDE_CODE_RESTRICTED"), "runs only managed hooks"
-)
-_READ_BEFORE_SETTINGS = "CLAUDE_CODE_RESTRICTED"
-_FOR_LOGS = {"CLAUDE_CODE_SKIP_PROMPT_HISTORY": "writes no log, and no tokens are counted"}
+_ONLY_MANAGED = "runs only managed hooks"
 #: With these words, `claude doctor` says that a fault leaves the rest of its file in force.
 _ONE_VALUE_ONLY = re.compile(r"\b(ignored|skipped)\b")
 
@@ -99,35 +93,40 @@ def _skips(site: Site, loaded: Mapping[Path, Installed], path: Path) -> Finding 
         text = f"{sources['disableAllHooks']} sets disableAllHooks"
         return Finding("failure", text, f"{fix}forge hooks install claude --scope managed")
     if path in managed:
-        return _switched_off(site, loaded, _FOR_ALL_HOOKS)
+        return None
     if key := managed_only_key(policy):
         return site.only_managed_hooks(f"{sources[key]} sets {key}")
-    for each in _by_rank(loaded):
-        if (disables := loaded[each].settings.get("disableAllHooks")) is False:
-            break
-        if disables:
-            return Finding("failure", f"{each} sets disableAllHooks", "remove that key")
-    return _switched_off(site, loaded, _FOR_ALL_HOOKS | _FOR_OWN_HOOKS) or _invalid(site, path)
+    ranked = _by_rank(loaded)
+    source = next((each for each in ranked if "disableAllHooks" in ranked[each]), None)
+    if source and ranked[source]["disableAllHooks"]:
+        return Finding("failure", f"{source} sets disableAllHooks", "remove that key")
+    # A project's settings cannot set these variables, and no settings can set the last.
+    own = {each: ranked[each] for each in ranked if each in (*managed, site.paths["user"])}
+    return (
+        _variable(site, "CLAUDE_CODE_SIMPLE", own, _ONLY_MANAGED)
+        or _variable(site, "CLAUDE_CODE_SAFE_MODE", own, _ONLY_MANAGED)
+        or _variable(site, "CLAUDE_CODE_RESTRICTED", {}, _ONLY_MANAGED)
+        or _invalid(site, path)
+    )
 
 
-def _by_rank(loaded: Mapping[Path, Installed]) -> list[Path]:
-    """Return the files with the one that wins first: managed, local, project and then user."""
+def _by_rank(loaded: Mapping[Path, Installed]) -> dict[Path, Settings]:
+    """Return the settings with those that win first: managed, local, project and then user."""
     own = sorted(loaded, key=lambda path: path.name != "settings.local.json")
-    return list(dict.fromkeys([*reversed(_managed_files()), *own]))
+    return {path: loaded[path].settings for path in (*reversed(_managed_files()), *own)}
 
 
-def _switched_off(
-    site: Site, loaded: Mapping[Path, Installed], effects: Mapping[str, str]
+def _variable(
+    site: Site, name: str, ranked: Mapping[Path, Settings], effect: str
 ) -> Finding | None:
-    """Return a finding if one of these variables is on, in the shell or in any settings."""
-    places = {str(path): loaded[path].settings.get("env") for path in _by_rank(loaded)}
+    """Return a finding if a variable is on. A value in the settings wins over the shell's."""
+    places = {str(path): settings.get("env") for path, settings in ranked.items()}
     for place, variables in (places | {"the shell": site.context.env}).items():
-        for name, effect in effects.items():
-            value = variables.get(name) if isinstance(variables, Mapping) else None
-            is_read = place == "the shell" or name != _READ_BEFORE_SETTINGS
-            if is_read and str(value).strip().lower() in ("1", "true", "yes", "on"):
-                text = f"{name} is set in {place}, so Claude Code {effect}"
-                return Finding("failure", text, f"unset {name} there")
+        if isinstance(variables, Mapping) and name in variables:
+            if str(variables[name]).strip().lower() not in ("1", "true", "yes", "on"):
+                break
+            text = f"{name} is set in {place}, so Claude Code {effect}"
+            return Finding("failure", text, f"unset {name} there")
     return None
 
 
@@ -155,7 +154,8 @@ def _invalid(site: Site, path: Path) -> Finding | None:
 
 
 def _inspect(site: Site, loaded: Mapping[Path, Installed]) -> Iterator[Finding]:
-    if finding := _switched_off(site, loaded, _FOR_LOGS):
+    effect = "writes no log, and no tokens are counted"
+    if finding := _variable(site, "CLAUDE_CODE_SKIP_PROMPT_HISTORY", _by_rank(loaded), effect):
         yield finding
 
 

@@ -25,7 +25,10 @@ def _content(site: Site, choices: Choices) -> str:
     for event in (*_GATING_EVENTS, *_OTHER_EVENTS):
         stop = stop_without_forge(site, choices.scope, event) if event in _GATING_EVENTS else {}
         command = hook_command(site, choices, event, stop)
-        hooks[event] = [{"type": "command", "bash": command, "timeoutSec": HOST_HOOK_SECONDS}]
+        entry = {"type": "command", "bash": command, "timeoutSec": HOST_HOOK_SECONDS}
+        if choices.scope == "managed":  # Copilot tells only other hooks which folder they are in.
+            entry["env"] = {"COPILOT_HOOK_DIR": str(site.paths["managed"].parent)}
+        hooks[event] = [entry]
     return json.dumps({"version": 1, "hooks": hooks}, indent=2) + "\n"
 
 
