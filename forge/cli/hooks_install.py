@@ -57,7 +57,8 @@ def run(arguments: Arguments, console: Console) -> int:
         console.note(f"{PROGRAM} is not on the PATH, where these hooks look for it")
     if scope == "managed":
         _note_private_programs(installer)
-    if "SUDO_USER" not in console.context.env:  # Root's settings say nothing about the person's.
+    # Under sudo, the checks would read root's settings, and not the person's.
+    if scope != "managed" or "SUDO_USER" not in console.context.env:
         report_connection(installer, scope, console)
     console.out("Check that enforcement is on with: forge doctor")
     return Exit.OK

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import configure, forge, rig, totals, write
+from tests.support import configure, forge, rig, run_git, totals, write
 
 pytestmark = pytest.mark.slow
 
@@ -166,9 +166,10 @@ def test_a_host_whose_forge_has_gone_is_stopped_and_names_the_file(drive, host):
             text = path.read_text().replace("/launch.py", "/gone.py")
             write(path, text.replace("/bin/forge-budget", "/gone/forge-budget"))
 
-    run = drive(host, edit=remove_forge, terminal=host == "codex")  # `exec` shows no hook's words.
+    run = drive(host, edit=remove_forge)
     assert run.tools == 0
-    assert str(Path.home()) in (run.out + run.err).partition("missing or cannot start")[2]
+    if host != "codex":  # Only its terminal UI shows a hook's words.
+        assert f"remove its hooks from {Path.home()}" in run.out + run.err
     assert "hooks run" not in run.out + run.err
     assert_named(run, "cannot be found")
 
@@ -185,3 +186,22 @@ def test_codexs_own_switch_is_named(drive):
     run = drive("codex")
     assert run.tools == TURNS
     assert_named(run, "config.toml sets features.hooks")
+
+
+@pytest.mark.parametrize("name", ["SIMPLE", "SAFE_MODE", "RESTRICTED", "SKIP_PROMPT_HISTORY"])
+def test_run_does_not_start_claude_under_such_a_variable(drive, repository, name):
+    forge("hooks install claude --scope user")
+    scenario = {"wrap": ["forge", "budget", "run", "--"], "env": {f"CLAUDE_CODE_{name}": "1"}}
+    run = rig.drive("claude", repository, Path.home(), turns=TURNS, **scenario)
+    assert (run.code, run.requests) == (3, [])
+    assert f"CLAUDE_CODE_{name} is set" in run.err
+
+
+@pytest.mark.parametrize("tidying", ["git stash -u", "git clean -fd"])
+def test_an_agent_cannot_tidy_its_new_hooks_away(drive, repository, tidying):
+    run_git("add", "forge.toml")
+    run_git("commit", "-qm", "budget")
+    forge("hooks install codex")
+    run = rig.drive("codex", repository, Path.home(), turns=1, suffix=f"; {tidying}")
+    assert (run.tools, Path(".codex/hooks.json").exists()) == (0, True)
+    assert "which is not committed" in run.out + run.err
