@@ -10,7 +10,7 @@ from forge.budget.corrections import deliver_waiting_spend
 from forge.budget.decision import read_totals
 from forge.budget.renames import follow_renames
 from forge.core import events
-from forge.core.amounts import MAX_TOTAL
+from forge.core.amounts import MAX_TOTAL, NANOS_PER_USD
 from forge.core.entries import labels
 from forge.core.errors import InputError
 from forge.core.events import Event
@@ -121,12 +121,16 @@ def _objection(standing: Standing, asked: GrantRequest) -> str | None:
     return None
 
 
+def _readable(measure: Measure, amount: int) -> str:
+    """Return an amount for the event's message. Its other fields are exact."""
+    is_long = measure.is_money and amount >= NANOS_PER_USD
+    return measure.format(round(amount, -7) if is_long else amount)
+
+
 def _draft(change: str, standing: Standing, asked: GrantRequest) -> Event:
     limit, measure, ceiling = standing.limit, standing.limit.measure, _raised(standing, asked)
     title = "" if limit.scope is CHANGE else f"{standing.title()} "
-    message = (
-        f"{title}{measure.key} from {measure.format(limit.amount)} to {measure.format(ceiling)}"
-    )
+    before, after = (_readable(measure, amount) for amount in (limit.amount, ceiling))
     return events.draft(events.GRANT, change) | {
         "scope": limit.scope.name,
         "period": standing.bucket.name,
@@ -137,7 +141,7 @@ def _draft(change: str, standing: Standing, asked: GrantRequest) -> Event:
         "base_limit": limit.amount - limit.granted,
         "raised_by": ceiling - limit.amount,
         "source": limit.source,
-        "message": f"raised {message}",
+        "message": f"raised {title}{measure.key} from {before} to {after}",
         "reason": asked.reason,
         **labels(window=limit.scope.window, granted_to=standing.bucket.owner),
     }

@@ -56,11 +56,14 @@ class Answering:
         )
         if not call.can_stop:
             # A subagent that is over when it ends by itself has finished its work.
-            return Answer(to_person=None if call.agent else stop, over_budget=True)
+            is_news = stop != session.state.last_stop or call.event != "Stop"
+            return Answer(to_person=stop if is_news and not call.agent else None, over_budget=True)
         if call.agent:
             self._agents.cut_off()
         now = self._budgets.context.timestamp()
-        session.state = session.state._replace(stopped_at=now, stopped_model=self._agents.model)
+        session.state = session.state._replace(
+            stopped_at=now, stopped_model=self._agents.model, last_stop=stop
+        )
         is_mid_turn = not call.can_wait and (call.gates_tool or call.awaits_log)
         if is_mid_turn and self._agents.caller.is_asked_for:
             # Refusing its next request ends the turn with the reason as the agent's last words.

@@ -74,7 +74,9 @@ async function ask($, hook, event, step, pause) {
     const reply = JSON.parse(done.stdout.trim() || "{}");
     if (reply.stopReason) throw new Error("it is missing or cannot start");
     allowsOnError = reply.allowsOnError ?? allowsOnError;
-    if (reply.systemMessage && "allowsOnError" in reply) $.ui.log(reply.systemMessage);
+    if (reply.systemMessage && "allowsOnError" in reply) {
+      $.ui.log(reply.systemMessage.replace(/^Forge: /, ""));
+    }
     return reply;
   } catch (error) {
     return allowsOnError ? {} : { decision: "deny", reason: unchecked(error.message) };

@@ -212,6 +212,7 @@ def launch(
     instead=None,
     env=(),
     subscribed=False,
+    daemon=False,
     **script,
 ):
     """`wrap` goes before the host's command, and `instead` replaces it."""
@@ -238,7 +239,7 @@ def launch(
     environment |= {"TERM": "dumb", "SHELL": "/bin/bash", **dict(env)}
     url = f"http://127.0.0.1:{server.server_port}"
     command = prepare(
-        url, Path(home), environment, model, prompt, terminal=terminal, trusted=trusted
+        url, Path(home), environment, model, prompt, terminal=terminal or daemon, trusted=trusted
     )
     if subscribed:
         {"claude": subscribe_claude, "codex": subscribe_codex}[host](url, Path(home), environment)
