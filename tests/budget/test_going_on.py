@@ -232,7 +232,7 @@ def test_a_shared_ceiling_is_set_in_place(where):
         "subagent --max-count 5",
     ):
         assert forge(f"policy set {where} --scope {flags}").code == 0
-    shown = forge(f"policy show {where} --json").json
+    shown = forge(f"policy show {where} --change c --json").json
     assert (shown["weekly"]["max_tokens"]["value"], shown["rolling"]["1h"]) == (2_000_000, {})
     assert shown["rolling"]["5h"]["max_usd"]["value"] == 9
     assert shown["plan"]["max_percent"]["value"] == 80

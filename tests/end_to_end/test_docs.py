@@ -89,7 +89,7 @@ def test_the_example_policies_do_what_they_say(set_clock):
 def test_every_event_field_is_documented():
     page = (REPOSITORY / "docs/ingestion.md").read_text()
     fields = {
-        re.sub("^(actor_)?(session|daily|monthly)_max", "max", name)
+        re.sub("^(actor_)?(session|subagent|daily|weekly|monthly)_max", "max", name)
         for name in SCHEMA["properties"]
     }
     assert [

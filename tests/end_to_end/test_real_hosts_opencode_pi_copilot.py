@@ -109,7 +109,7 @@ def test_run_ends_a_loop_of_calls_that_are_not_shell_commands(drive, host):
     assert (run.code, totals("main").tool_calls) == (1, 3)
     assert len(run.requests) < 10
     assert totals("main").tokens >= 1100 + 2100 + 3100  # A later response may be cut off.
-    assert "BUDGET EXCEEDED — change main: 3 of 2 tool calls" in run.err
+    assert "BUDGET EXCEEDED — tool_calls 3/2" in run.err
 
 
 @pytest.mark.parametrize("host", HOSTS)
