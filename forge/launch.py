@@ -11,7 +11,7 @@ def main() -> int:
     """Run the command line in a process that does nothing else."""
     try:
         return _run()
-    except ImportError as error:  # This happens in the middle of a reinstall.
+    except (ImportError, FileNotFoundError) as error:  # This happens in the middle of a reinstall.
         sys.stderr.write(f"forge: error: part of Forge is missing ({error}), so install it again\n")
         # A hook's command takes 127, as the shell does, to mean that the program is not there.
         return 127 if sys.argv[1:3] == ["hooks", "run"] else 3

@@ -152,8 +152,11 @@ def _project_data(project: Project, context: Context) -> Iterator[Path]:
         for path in (policy, *changes):
             if path.resolve() == path and path.is_file() and not is_tracked(path, context):
                 yield path
-    if backup := project.backup(context):
+    if project.worktree and (backup := project.backup(context)):
         yield backup.path
+        if set(project.worktree.forge_dir.glob("store*")) <= {backup.path}:  # It has no neighbour.
+            yield project.worktree.forge_dir
+            yield from project.worktree.git_dir.glob("forge-budget-*")
 
 
 def _delete(path: Path) -> None:

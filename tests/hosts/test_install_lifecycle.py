@@ -178,6 +178,15 @@ def test_purge_deletes_policies_and_spend_but_nothing_of_others(repository):
     assert "usd=0.00" in forge("budget check --change c").out
 
 
+def test_purge_leaves_no_file_of_forges(repository):
+    before = snapshot(repository.parent).keys()
+    for command in ("init --global", "init", "budget record --usd 1", "hooks install claude"):
+        assert forge(command).code == 0
+    ClaudeSession().tool()
+    assert forge("uninstall --purge").code == 0
+    assert snapshot(repository.parent).keys() == before
+
+
 def test_uninstall_stops_the_worker(worker_on, tmp_path):
     """A process of its own would see the machine's managed hooks, so only the start is one."""
     subprocess.run(["forge", "worker", "start"], check=True, capture_output=True)

@@ -41,7 +41,7 @@ def is_own(command: str, host: str) -> bool:
     committed = rf"if command -v {PROGRAM} [^;]*; then {call}; else echo [^;]*; echo [^;]*; fi"
     direct = rf"{_WORD} -SP {_WORD} {host}( \|\| exit [12])?"
     start = rf"{call}|{committed}|if \[ -f {_WORD} \]; then {direct}; else {call}; fi"
-    ending = rf" \|\| case \$\? in 1\|126\|127\) printf %s {_WORD};; \*\) exit [12];; esac"
+    ending = rf" \|\| case \$\? in [\d|]+\) printf %s {_WORD};; \*\) exit [12];; esac"
     is_plain = re.fullmatch(rf"({start})({ending}|{re.escape(_UNLESS_MISSING)})?", command.strip())
     return calls_forge(command, host) and bool(is_plain)
 
@@ -83,10 +83,10 @@ def hook_command(site: Site, choices: Choices, event: str, without_forge: object
             f"if command -v {PROGRAM} >/dev/null 2>&1; then {PROGRAM} hooks run {host}; "
             f"else echo '{_NOT_INSTALLED}' >&2; echo '{reply}'; fi"
         )
-    # The shell gives 126 or 127 for a missing program, and Python 1 for a missing package.
+    # The shell gives 126 or 127 for a missing program, and Python 1 or 2 for a missing file.
     # To every host, exit 2 is an objection and exit 1 is none: so a crash closes only the gates.
     return (
-        f"{start} || case $? in 1|126|127) printf %s {shlex.quote(json.dumps(without_forge))};; "
+        f"{start} || case $? in 1|2|126|127) printf %s {shlex.quote(json.dumps(without_forge))};; "
         f"*) exit {2 if without_forge else 1};; esac"
     )
 
