@@ -40,11 +40,15 @@ class Coverage:
         """Return what knows a host's hooks for this folder."""
         return Installer(host_named(host), self.project, self.context)
 
+    def connected_at(self, host: str) -> str:
+        """Return since when a host has had Forge's hooks for this folder, or `NEVER`."""
+        if host not in self._connected:
+            self._connected[host] = _connected_at(self.installer(host))
+        return self._connected[host]
+
     def budgets_owed(self, session: LoggedSession) -> list[str]:
         """Return the kind of each budget that a hook should have charged for a session."""
-        if session.host not in self._connected:
-            self._connected[session.host] = _connected_at(self.installer(session.host))
-        if session.began < self._connected[session.host]:
+        if session.began < self.connected_at(session.host):
             return []
         return [each.config.kind for each, since in self._budgets.items() if since <= session.began]
 

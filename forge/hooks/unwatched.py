@@ -111,13 +111,14 @@ class Lookout:
         return sorted(own, key=lambda each: each.session.began)
 
     def latest(self) -> list[Unwatched]:
-        """Return each host's latest session, if that is unwatched."""
-        latest = {each.session.host: each for each in self.found()}
-        return [
-            each
-            for host, each in latest.items()
-            if each.session.began > self._last_watched(host)[0]
-        ]
+        """Return each host's latest session, if it is unwatched and the host is still connected."""
+        found = []
+        for host, each in {each.session.host: each for each in self.found()}.items():
+            if each.session.began > self._last_watched(host)[0]:
+                with self._noting_problem(host):
+                    if self.coverage(each.session.folder).connected_at(host) != NEVER:
+                        found.append(each)
+        return found
 
     def without_tokens(self) -> dict[str, str]:
         """Return each host's latest watched session, if it reports tool calls but no tokens."""
@@ -238,7 +239,7 @@ class Lookout:
     def _noting_problem(self, host: str) -> Iterator[None]:
         try:
             yield
-        except (ForgeError, OSError) as error:
+        except (ForgeError, OSError, UnicodeError) as error:  # A log may name any folder.
             self.problems.setdefault(host, describe(error))
 
     @contextmanager

@@ -15,6 +15,8 @@ class Launch(NamedTuple):
     changes_hooks: tuple[str, ...] = ()
     #: Variables that keep it from sharing a daemon, whose hooks have the daemon's environment.
     alone: Mapping[str, str] = {}
+    #: A flag that does the same where no variable can. Only some versions know it.
+    alone_flag: str = ""
 
 
 LAUNCHES = {
@@ -31,7 +33,9 @@ LAUNCHES = {
         alone={"CODEX_EXEC_SERVER_URL": ""},
     ),
     "gemini": Launch("in a folder that it did not trust", changes_hooks=("--skip-trust",)),
-    "opencode": Launch("with --pure", skips_hooks=("--pure",), changes_hooks=("--dir",)),
+    "opencode": Launch(
+        "with --pure", skips_hooks=("--pure",), changes_hooks=("--dir",), alone_flag="--standalone"
+    ),
     "pi": Launch(
         "with --no-extensions, or in a folder that it did not trust",
         skips_hooks=("--no-extensions",),

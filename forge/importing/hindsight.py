@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, tzinfo
 
 from forge.budget.budgets import Budgets, OpenBudget, Request
 from forge.core import clock
-from forge.core.scopes import CHANGE, Scope, Span
+from forge.core.scopes import CHANGE, Bucket, Scope, Span
 from forge.core.verdict import Limit
 from forge.store.base import Sum
 
@@ -16,7 +16,7 @@ DAYS = 30
 def days_stopped(budgets: Budgets, request: Request) -> int | None:
     """Return how many of the last `DAYS` had spend over a ceiling, or None if there is no ceiling.
 
-    It goes by the spend as it was, and leaves out grants and resets.
+    It goes by the spend as it was, and leaves out grants, resets and a plan's windows.
     """
     if not any(request.policy(budget).limits for budget in budgets.all):
         return None
@@ -32,7 +32,8 @@ def _days_over(budget: OpenBudget, request: Request) -> Iterator[str]:
         owner = policy.actor if scope.owner_field == "actor" else None
         by_owner = defaultdict(list)
         for row in budget.store.sums(Span(scope.grouping, since, owner=owner)):
-            by_owner[row.labels[scope.owner_field] if scope.owner_field else "all"].append(row)
+            if scope.covers(row.labels):
+                by_owner[row.labels[scope.owner_field] if scope.owner_field else "all"].append(row)
         for name, rows in by_owner.items():
             own = budget.policy(name) if name and scope is CHANGE else policy
             for limit in (each for each in own.limits if name and each.scope == scope):
@@ -47,7 +48,8 @@ def _crossings(limit: Limit, rows: Sequence[Sum], zone: tzinfo) -> Iterator[str]
         # A row for a whole day has no time, so it keeps its date in every zone.
         moment = datetime.fromisoformat(f"{row.period}Z" if "T" in row.period else row.period)
         moment = moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
-        counting.append((row.period, amount := limit.measure.of(row.spend)))
+        amount = limit.spent_in(row.tally(Bucket(limit.scope, "", None)))
+        counting.append((row.period, amount))
         total += amount
         since = _counts_from(limit.scope, moment, zone)
         while counting[0][0] < since:

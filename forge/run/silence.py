@@ -81,7 +81,7 @@ class Silence:
         for host in map(host_named, self.hosts.difference(reported)):
             with suppress(OSError):
                 for _, log in changed_logs(host, self.since, self._context):
-                    with suppress(InputError, OSError):  # A host may be creating its database.
+                    with suppress(InputError, OSError, UnicodeError):  # The log may be half made.
                         found += filter(self._spends_unseen, sessions_in(host, log, self.since))
         return found
 

@@ -23,12 +23,13 @@ from forge.hooks import plans
 from forge.hooks.meter import NO_USAGE, survey
 from forge.hooks.session import Session, SessionState
 from forge.hosts import HOSTS, host_named
-from forge.hosts.launching import LAUNCHES, likely_cause
+from forge.hosts.launching import likely_cause
 from forge.importing.sessions import Stretch, count
 from forge.policy.layers import RUN_FLAGS, Overrides
 from forge.policy.values import format_ceiling
 from forge.project.roots import Project
 from forge.run.child import Child, supervised
+from forge.run.daemons import without_daemons
 from forge.run.silence import Silence, refuse_unhooked
 from forge.timeline import publishing
 from forge.timeouts import wait_until
@@ -113,7 +114,8 @@ class Run:
         with tempfile.TemporaryDirectory(prefix="forge-run-") as folder:
             inbox = run_link.Inbox(os.path.join(folder, "hooks.jsonl"))
             open(inbox.path, "xb").close()
-            with supervised(command, self._environment(inbox)) as child:
+            start = without_daemons(command, self._environment(inbox), Path(folder), self._context)
+            with supervised(*start) as child:
                 self._watch(child, inbox, silence)
             self._take_reports(inbox)
         self._refuse_silent_spend(silence)
@@ -324,9 +326,7 @@ class Run:
             run_link.VARIABLE: inbox.path,
         }
         prefixes = {"", *(host_named(host).kept_prefix for host in HOSTS)}
-        alone = {name: value for each in LAUNCHES.values() for name, value in each.alone.items()}
-        prefixed = {p + name: value for p in prefixes for name, value in handed.items()}
-        return {**alone, **env, **prefixed}
+        return dict(env) | {p + name: value for p in prefixes for name, value in handed.items()}
 
     def _budgets(self) -> Budgets:
         budgets = open_budgets(*self._session.place(self._context.with_own_notes()))

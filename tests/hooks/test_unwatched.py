@@ -98,7 +98,7 @@ def test_the_doctor_fails_until_a_session_is_watched_and_the_spend_counts_once(c
         assert totals("main").only("tokens", "tool_calls") == (100, 1)
     assert "ran unwatched" in watched()
     assert (forge("doctor").code, findings(), watched()) == (0, [], "")
-    assert "Before it" in findings("ok")[0]
+    assert "ran unwatched" in findings("ok")[0]
     assert totals("main").tokens == 102
 
 
@@ -293,6 +293,18 @@ def test_logs_that_came_with_the_repository_add_nothing(connected, monkeypatch):
 def test_a_log_from_a_clock_that_was_ahead_fails_no_doctor(connected):
     Claude(timestamp="2999-01-01T00:00:00Z")
     assert findings() == []
+
+
+def test_a_host_that_has_been_disconnected_fails_no_doctor(connected):
+    Claude()
+    assert len(findings()) == 1
+    forge("hooks uninstall claude")
+    assert findings() == []
+
+
+def test_a_folder_that_cannot_exist_keeps_no_other_session_from_counting(connected):
+    Claude(cwd="/\ud800"), Claude(cwd="/" + "x" * 5000), Claude(tokens=7)
+    assert (forge("budget status").code, totals("main").tokens) == (0, 7)
 
 
 def test_bad_logs_stop_no_session(connected):
