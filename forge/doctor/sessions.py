@@ -28,7 +28,7 @@ def examine_sessions(budgets: Budgets) -> Iterator[tuple[str, Finding]]:
                 Finding("failure", text, f"{fix}. This passes once a new session is watched"),
             )
         else:
-            yield host, Finding("ok", f"the latest session was watched. Before it, {text}")
+            yield host, Finding("ok", f"earlier, {text}")
     for host, session in lookout.without_tokens().items():
         fix = "leave out any flag or variable that switches its log off, or else upgrade Forge"
         yield host, Finding("warning", describe_silent(host, session), fix)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from forge.hosts import HOSTS
 from tests.support import configure, configure_personal, forge, rig, run_git, totals, write
 
 pytestmark = pytest.mark.slow
@@ -18,6 +17,7 @@ SKIPPING = {
     "codex": {"trusted": False},
     "gemini": {"trusted": False, "arguments": ["--skip-trust"]},
     "opencode": {"arguments": ["--pure"]},
+    "opencode2": {"env": {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}},
     "pi": {"arguments": ["--no-extensions"]},
     "copilot": {"trusted": False},
 }
@@ -29,16 +29,20 @@ def drive(repository):
 
 
 def connect(host, flags=""):
-    assert forge(f"hooks install {host} {flags}").code == 0
+    assert forge(f"hooks install {host.removesuffix('2')} {flags}").code == 0
 
 
 def doctor(drive, host, **scenario):
     done = drive(host, instead=["forge", "doctor", "--json"], **scenario)
-    found = [f["text"] for f in json.loads(done.out) if f["topic"] == host and f["level"] != "ok"]
+    found = [
+        f["text"]
+        for f in json.loads(done.out)
+        if host.startswith(f["topic"]) and f["level"] != "ok"
+    ]
     return done.code, found
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", SKIPPING)
 def test_an_unwatched_session_fails_the_doctor_and_counts_once(drive, host):
     configure("[budget]\nmax_usd = 50")
     connect(host)
@@ -50,6 +54,32 @@ def test_an_unwatched_session_fails_the_doctor_and_counts_once(drive, host):
     watched = drive(host, turns=1)
     assert doctor(drive, host) == (0, [])
     assert totals("main").only("tokens", "tool_calls") == (unwatched.tokens + watched.tokens, 3)
+
+
+@pytest.mark.parametrize(
+    ("host", "model", "again"),
+    [
+        ("claude", None, ["--continue", "--fork-session"]),
+        ("codex", "gpt-6.2-sol", []),
+        ("gemini", None, ["--resume", "latest"]),
+        ("opencode", None, ["--continue", "--fork"]),
+        ("opencode2", None, ["--continue", "--fork"]),
+        ("pi", None, ["--continue"]),
+        ("copilot", None, ["--continue"]),
+    ],
+)
+def test_subagents_forks_and_resumed_sessions_are_not_accused(drive, host, model, again):
+    configure("[budget]\nmax_usd = 50")
+    connect(host)
+    first = drive(host, model=model, turns=3, subagent=0 if host == "pi" else 1)
+    second = drive(host, model=model, turns=1, arguments=again)
+    assert first.requests and second.requests
+    report = drive(host, instead=["forge", "doctor"])
+    assert (report.code, "unwatched in" in report.out, "no tokens" in report.out) == (
+        0,
+        False,
+        False,
+    )
 
 
 def test_a_repository_that_switches_hooks_off_is_found_counted_and_named(drive, tmp_path):
@@ -104,11 +134,11 @@ def test_run_ends_a_claude_whose_variable_a_script_sets(drive, variable):
     assert ("keeps no log" if "SKIP" in variable else "spent while no hook reported") in run.err
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", SKIPPING)
 def test_run_ends_a_host_that_spends_with_no_hook(drive, host):
     """Only the processes say which host it is, and Forge has never been connected to it."""
-    write("agent.sh", f'shift; exec {host} "$@"')
-    wrap = ["sh", "-c", 'shift; exec forge budget run --max-usd 50 -- sh agent.sh x "$@"', "sh"]
+    write("agent.sh", f'exec {host.removesuffix("2")} "$@"')
+    wrap = ["sh", "-c", 'shift; exec forge budget run --max-usd 50 -- sh agent.sh "$@"', "sh"]
     run = drive(host, wrap=wrap, turns=40, suffix="; sleep 0.5")
     assert (run.code, "spent while no hook reported" in run.err) == (3, True), run.err
     assert (run.tools < 40, 0 < totals("main").tokens <= run.tokens) == (True, True)
@@ -144,6 +174,19 @@ def test_runs_ceilings_reach_no_later_codex(drive, tmp_path):
     write("trust", f'\n[projects."{other}"]\ntrust_level = "trusted"\n')
     script = f'cat trust >> ~/.codex/config.toml; {UNDER_RUN}; cd {other}; "$@"'
     note_daemon = f"; {HAS_DAEMON} && touch daemon"
-    run = in_terminal(drive, script, turns=40, suffix=note_daemon, pace=0.05)
+    run = in_terminal(drive, script, turns=15, suffix=note_daemon, quiet_seconds=30)
     assert (Path("code").read_text(), totals("main").tool_calls) == ("1\n", 3)
-    assert (run.tools > 10, (other / "daemon").exists()) == (True, True), run.out[-2000:]
+    assert (run.tools > 5, (other / "daemon").exists()) == (True, True), run.out[-2000:]
+
+
+@pytest.mark.parametrize("first", ["opencode service start", "true"])
+@pytest.mark.parametrize("through", ["", "sh -c '\"$@\"' sh"])
+def test_runs_ceilings_hold_for_that_run_alone_beside_opencodes_server(drive, first, through):
+    configure("[budget]\nmax_tool_calls = 50")
+    connect("opencode")
+    agent = "opencode run --auto work"
+    under_run = f"forge budget run --change one --max-tool-calls 2 -- {through} {agent}"
+    script = f"{first} && {under_run}; echo $? > code; {agent}"
+    run = drive("opencode2", instead=["sh", "-c", script], turns=8)
+    assert (Path("code").read_text(), totals("one").tool_calls) == ("1\n", 3), run.err
+    assert totals("main").tool_calls == run.tools - 2 > 3

@@ -178,7 +178,7 @@ def subscribe_codex(url, home, environment):
     config.write_text(config.read_text().replace('model_provider = "mock"', addresses))
 
 
-def run_in_terminal(command, environment, requests):
+def run_in_terminal(command, environment, requests, quiet_seconds):
     """Leave the UI open until the mock has been quiet for a while. Its status is None if so."""
     pid, terminal = pty.fork()
     if not pid:
@@ -187,7 +187,7 @@ def run_in_terminal(command, environment, requests):
     screen, served, deadline = b"", 0, time.time() + 60
     while time.time() < deadline:
         if len(requests) > served:
-            served, deadline = len(requests), time.time() + 6
+            served, deadline = len(requests), time.time() + quiet_seconds
         if select.select([terminal], [], [], 0.2)[0]:
             screen += (output := os.read(terminal, 65536))
             for question, answer in ((b"\x1b[6n", b"\x1b[1;1R"), (b"\x1b[c", b"\x1b[?62c")):
@@ -206,6 +206,7 @@ def launch(
     model=None,
     prompt="keep working",
     terminal=False,
+    quiet_seconds=6,
     trusted=True,
     wrap=(),
     arguments=(),
@@ -245,7 +246,7 @@ def launch(
         {"claude": subscribe_claude, "codex": subscribe_codex}[host](url, Path(home), environment)
     command = instead or [*wrap, *command, *arguments]
     if terminal:
-        code, out, err = run_in_terminal(command, environment, scenario.requests)
+        code, out, err = run_in_terminal(command, environment, scenario.requests, quiet_seconds)
     else:
         done = subprocess.run(
             command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
