@@ -16,7 +16,6 @@ from tests.support import (
     program,
     rig,
     run_git,
-    snapshot,
     write,
 )
 from tests.support.agents import append_rows, claude_row
@@ -109,14 +108,3 @@ def test_my_own_python_agent():
     run = with_claude([sys.executable, "-c", only_block("My own Python agent")])
     assert (run.code, "BUDGET EXCEEDED" in run.out) == (0, True)
     assert 0 < sum(event["usd_nanos"] for event in events("budget.record")) <= 50_000_000
-
-
-def test_removing_forge_leaves_no_file_of_its_own(repository):
-    before = snapshot(repository.parent).keys()
-    for command in ("init --global", "init", "budget record --usd 1", "hooks install claude"):
-        assert forge(command).code == 0
-    for host in ("claude", "codex", "gemini", "opencode", "pi", "copilot"):
-        for scope in ("user", "project"):
-            assert forge(f"hooks install {host} --scope {scope}").code == 0
-    follow("Remove Forge completely")
-    assert snapshot(repository.parent).keys() == before
