@@ -80,6 +80,7 @@ def test_the_example_policies_do_what_they_say(set_clock):
         assert [c["limit"] for c in check("--json", change).json["ceilings"]] == [
             *limits,
             100,
+            400,
             1500,
             60,
             40,
