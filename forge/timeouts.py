@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 
 #: Hosts are told to give up on a hook after this long. The next three together must fit in it.
 HOST_HOOK_SECONDS = 10
-#: A hook's deadline. With start-up and a late alert, a host has its answer within five seconds.
+#: A hook's deadline. With start-up, a host has its answer within five seconds.
 HOOK_SECONDS = 3.6
 #: On a busy machine a hook may take this much longer.
 BUSY_EXTRA_SECONDS = 4.4
-#: The client waits this long past a deadline, since a hook still posts its alert and its reply.
+#: The client waits this long past a deadline, since a hook still sends its reply.
 CLIENT_GRACE_SECONDS = 0.6
 
 #: The client waits this long for a worker to start, and then this long for its greeting.

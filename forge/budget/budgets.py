@@ -15,10 +15,11 @@ from forge.core.clock import stamp
 from forge.core.context import Context
 from forge.core.entries import Entry, label, labels
 from forge.core.errors import InputError, storage_faults
-from forge.core.events import Event, Origin
+from forge.core.events import ALERTS, Event, Origin
 from forge.core.names import folder_name, path_of
 from forge.core.plans import NO_PLAN, Plan
 from forge.core.responses import Price, Response, Usage
+from forge.core.spend import StoredHold
 from forge.core.text import checksum, storable
 from forge.policy.config import (
     Config,
@@ -42,11 +43,13 @@ from forge.project.user import (
     state_folder,
     user_name,
 )
+from forge.store.alerts import Addresses, take_turns
 from forge.store.base import Store, Transaction
 from forge.store.local.folder import Folder
 from forge.store.local.store import LocalStore
 from forge.store.outbox import Outbox
-from forge.timeline.publishing import Addresses, Publisher
+from forge.store.places import Place
+from forge.timeline.publishing import Publisher
 
 
 class StoreChoice(NamedTuple):
@@ -150,7 +153,13 @@ class OpenBudget:
             urls = self.config.table("alerts").get("to", ())
             return Addresses(urls, self.config.source("alerts"))
         url = self.context.env.get("FORGE_WEBHOOK_URL", "").strip()
-        return Addresses((url,) if url else (), "FORGE_WEBHOOK_URL")
+        return Addresses((url,) if url else (), "FORGE_WEBHOOK_URL", only_web=True)
+
+    @property
+    def place(self) -> Place:
+        """Where the store is."""
+        backup = self.folder.backup.path if self.folder.backup else None
+        return Place(self.shared_url, self.origin, self.folder.path, backup)
 
     @cached_property
     def actor(self) -> str:
@@ -272,19 +281,38 @@ class Writer:
     def __init__(self, budget: OpenBudget, transaction: Transaction, publisher: Publisher) -> None:
         self.transaction = transaction
         self.now = budget.context.now()
-        self._origin, self._publisher = budget.origin, publisher
-        self._addresses = budget.alert_addresses
+        self._budget, self._publisher = budget, publisher
 
     def append(self, drafts: Sequence[Event], already_stored: Sequence[Event] = ()) -> list[Event]:
         """Finish the drafts and store them, and return the finished events. Call it only once."""
         from forge.timeline.writing import emit
 
-        timestamp = stamp(self.now)
-        lines = emit(drafts, self._origin, timestamp)
-        earlier = emit(already_stored, self._origin, timestamp) if already_stored else []
+        budget, timestamp, addresses = self._budget, stamp(self.now), self._budget.alert_addresses
+        # A project's address is in a variable, which a later writer may have.
+        if addresses.urls or budget.config.kind == "project":
+            drafts = [x | {"waits": True} if x["event"] in ALERTS else x for x in drafts]
+        lines = emit(drafts, budget.origin, timestamp)
+        earlier = emit(already_stored, budget.origin, timestamp) if already_stored else []
+        turns = self._take_turns(addresses, drafts) if addresses.urls else []
         self.transaction.append(lines, earlier)
-        self._publisher.add([*earlier, *lines], self._addresses)
+        self._publisher.add([*earlier, *lines])
+        if turns:
+            self._publisher.afterwards.append(partial(self._send, addresses, turns))
         return [line.event for line in lines]
+
+    def _take_turns(self, addresses: Addresses, drafts: Sequence[Event]) -> list[StoredHold]:
+        has_new = any("waits" in draft for draft in drafts)
+        turns, blocking = take_turns(self.transaction, addresses, self.now, has_new=has_new)
+        if any(hold.spender.get("cause") for hold in blocking):
+            self._budget.context.note(
+                f"an alert has not reached {addresses.source} yet. To see why, run: forge doctor"
+            )
+        return turns
+
+    def _send(self, addresses: Addresses, turns: Sequence[StoredHold]) -> None:
+        from forge.store.courier import Errand
+
+        Errand(self._budget.place, addresses, turns).start(self._budget.context)
 
 
 def project_config(

@@ -147,23 +147,28 @@ class Decision:
 
     def _alert(self, standing: Standing) -> Event:
         kind = events.EXCEEDED if standing.status == "exceeded" else events.WARNING
-        limit, actor = standing.limit, self.drafts[-1].get("actor") if self.drafts else None
-        return events.draft(kind, self._policy.change) | {
-            "scope": limit.scope.name,
-            "period": standing.bucket.name,
-            "measure": limit.measure.name,
-            "spent": standing.spent,
-            "limit": limit.amount,
-            "source": limit.source,
-            "message": str(standing),
-            **labels(
-                actor=actor or self.totals.subject.get("actor"),
-                session=self.totals.subject.get("session"),
-                agent=self.totals.subject.get("agent"),
-                window=limit.scope.window,
-                project=self.record_fields.get("project"),
-            ),
-        }
+        subject, actor = self.totals.subject, self.drafts[-1].get("actor") if self.drafts else None
+        return alert_about(kind, self._policy.change, standing) | labels(
+            actor=actor or subject.get("actor"),
+            session=subject.get("session"),
+            agent=subject.get("agent"),
+            project=self.record_fields.get("project"),
+        )
+
+
+def alert_about(kind: str, change: str, standing: Standing) -> Event:
+    """Return an event that says where a total stands against one ceiling."""
+    limit = standing.limit
+    return events.draft(kind, change) | {
+        "scope": limit.scope.name,
+        "period": standing.bucket.name,
+        "measure": limit.measure.name,
+        "spent": standing.spent,
+        "limit": limit.amount,
+        "source": limit.source,
+        "message": str(standing),
+        **labels(window=limit.scope.window),
+    }
 
 
 def read_totals(budget: OpenBudget, reader: Reader, request: Request, now: datetime) -> ScopeTotals:

@@ -4,9 +4,10 @@ Usage:
   forge doctor [options]
 
 Exits 0 if nothing fails, 3 if the store does, and otherwise 2. Like any write, it also
-rebuilds a lost index and delivers spend that waits for the shared store.
+rebuilds a lost index and delivers the spend and the alerts that wait.
 
 Options:
+  --test-alert      Only send a test alert to every address, and say which it reached.
   --change NAME     The change whose ceilings to look at. Default: the current one.
   --global          Use your personal budget, and not this project's.
   --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
@@ -20,6 +21,7 @@ from forge.cli.arguments import Arguments
 from forge.cli.common import chosen_budgets, selected_change
 from forge.cli.console import Console, Exit
 from forge.core.text import printable
+from forge.doctor.alerts import send_test_alerts
 from forge.doctor.checks import examine
 
 _LABELS = {"ok": "ok", "warning": "warn", "failure": "FAIL"}
@@ -29,7 +31,11 @@ def run(arguments: Arguments, console: Console) -> int:
     """Print every finding, and exit according to the worst."""
     # The doctor shows every note as a finding, so none is printed again at the end.
     quiet = Console(console.context.with_own_notes(), None, None)
-    findings = list(examine(chosen_budgets(arguments, quiet), selected_change(arguments)))
+    budgets, change = chosen_budgets(arguments, quiet), selected_change(arguments)
+    if arguments["test_alert"]:
+        findings = [("alerts", each) for each in send_test_alerts(budgets, change or "test")]
+    else:
+        findings = list(examine(budgets, change))
     if arguments["json"]:
         console.out_json([{"topic": topic, **finding._asdict()} for topic, finding in findings])
     else:

@@ -23,6 +23,8 @@ GRANT = "budget.grant"
 REVOKE = "budget.revoke"
 TRIPPED = "breaker.tripped"
 PAUSE = "budget.pause"
+REFUSED = "budget.refused"
+DELIVERED = "alert.delivered"
 KINDS = (
     RECORD,
     VOID,
@@ -36,9 +38,11 @@ KINDS = (
     POLICY_SET,
     SESSION_STARTED,
     TRIPPED,
+    REFUSED,
+    DELIVERED,
 )
-#: The kinds that the webhook posts. Each has a `message`.
-ALERTS = (WARNING, EXCEEDED, GRANT, TRIPPED)
+#: The kinds that are sent as alerts. Each has a `message`.
+ALERTS = (WARNING, EXCEEDED, GRANT, TRIPPED, REFUSED)
 #: The status of a ledger whose last event was a reset that closed its change.
 CLOSED = "closed"
 
@@ -172,7 +176,7 @@ def estimate_key(model: str) -> str:
 
 
 def alert_key(alert: Event) -> str:
-    """Return the key that tells whether a warning or a crossing has been logged."""
+    """Return the key that tells whether a warning, a crossing or a refusal has been logged."""
     change = alert["change"] if alert["scope"] == "change" else ""
     change = alert["window"] if alert["scope"] == "plan" else change
     return "alert:{event}:{scope}:{period}:{measure}:{limit}:".format_map(alert) + change

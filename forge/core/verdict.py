@@ -34,6 +34,7 @@ class Grant(NamedTuple):
 
 
 Status = Literal["ok", "warning", "exceeded"]
+BudgetKind = Literal["project", "organisation", "personal"]
 #: The kind of place that set a ceiling, which decides what it takes to raise it.
 Layer = Literal["file", "environment", "flag", "hard"]
 
@@ -57,14 +58,19 @@ class Limit(NamedTuple):
     hard: int | None = None
     #: Whether the change's file has expired, so that an override has to revive it.
     file_expired: bool = False
-    #: Whether it belongs to the personal budget, and not to the project's.
-    personal: bool = False
+    #: The kind of budget that it belongs to.
+    budget: BudgetKind = "project"
     #: How much of `amount` comes from grants.
     granted: int = 0
     #: The amount of the latest grant. Forge warns when a share of that is used.
     last_grant: int = 0
     #: Whether it is on dollars that are paid, and leaves out the usage that a plan covers.
     paid_only: bool = False
+
+    @property
+    def personal(self) -> bool:
+        """Whether it belongs to the personal budget."""
+        return self.budget == "personal"
 
     def applies_to(self, subject: Subject) -> bool:
         """Return whether it can stop someone. Only zero forbids what a plan covers, too."""
@@ -123,7 +129,7 @@ class Standing(NamedTuple):
         scope, title = self.limit.scope, self.limit.scope.label
         if scope.parent:
             title = f"{scope.parent.removesuffix('s')} {printable(self.bucket.owner)} {scope.table}"
-        return f"personal {title}" if self.limit.personal else title
+        return title if self.limit.budget == "project" else f"{self.limit.budget} {title}"
 
     @property
     def room(self) -> int:
@@ -143,7 +149,7 @@ class Standing(NamedTuple):
         has_end = limit.scope.name != "rolling" or self.status == "exceeded"
         owner = "agent" if limit.scope is SUBAGENT else limit.scope.parent.removesuffix("s")
         return {
-            **({"budget": "personal"} if limit.personal else {}),
+            **({} if limit.budget == "project" else {"budget": limit.budget}),
             "scope": limit.scope.name,
             **({"window": limit.scope.window} if limit.scope.window else {}),
             **({owner: self.bucket.owner} if owner else {}),

@@ -14,6 +14,7 @@ from forge.core.plans import USED_UP
 from forge.core.scopes import BY_USE, Span
 from forge.core.spend import PERCENT
 from forge.core.text import counted, shown
+from forge.doctor.alerts import deliver_alerts
 from forge.doctor.sessions import examine_sessions
 from forge.hosts import HOSTS, host_named
 from forge.hosts.install.diagnosis import diagnose, find_program
@@ -48,6 +49,9 @@ def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding
         yield "ceilings", Finding("ok", text)
     for budget in reversed(budgets.all):
         yield from (("store", finding) for finding in _store(budget, request))
+    for budget in budgets.all:
+        if budget.config.spans_projects or project.uses_forge(context):
+            yield from (("alerts", finding) for finding in deliver_alerts(budget))
     for note in context.notes:
         text, _, fix = note.partition(". ")
         yield "store", Finding("warning", text, fix or "see docs/storage.md and docs/postgresql.md")

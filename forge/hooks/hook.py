@@ -143,7 +143,7 @@ class Hook:
         if session.is_new or call.event == "SessionStart":
             with self._noting_failure():
                 self._look_for_unwatched(budgets, call)
-        # Saving the state and posting an alert come last, and may have something to add.
+        # Saving the state and starting a courier come last, and may have something to add.
         late = [note for note in self._context.notes if note not in shown]
         self.notes += late
         return answer._replace(to_person=joined(answer.to_person, for_person(*late)))

@@ -9,6 +9,7 @@ from forge.budget.budgets import Budgets, Request, open_budgets
 from forge.budget.check import check
 from forge.budget.holds import AmountFunction, Held, Refusal
 from forge.budget.record import record
+from forge.budget.refusals import log_refusal
 from forge.core.context import Context, Notes
 from forge.core.entries import Entry
 from forge.core.verdict import Judgement
@@ -60,6 +61,10 @@ class Account(NamedTuple):
         if judged.judgement.having("exceeded"):
             raise self.stop_error(judged, "")
         return judged
+
+    def log_refusal(self, budgets: Budgets, judgement: Judgement) -> None:
+        """Tell the timeline and its alerts that a request was not sent."""
+        log_refusal(budgets, self._request(), judgement)
 
     def with_holds(self) -> Judgement:
         """Return where the budgets would stand if every hold were spent."""

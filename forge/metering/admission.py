@@ -126,7 +126,10 @@ class MeteredCall:
         account = self._account
         account = account.using(self.estimate.own_runs[0].model) if self.estimate else account
         if not (self.estimate and self._options.reserve):
-            account.require()
+            judged = account.check()
+            if judged.judgement.having("exceeded"):
+                account.log_refusal(account.open(), judged.judgement)
+                raise account.stop_error(judged, "")
             return True
         budgets, ttl = account.open(), self._options.ttl_seconds
         result = account.reserve(budgets, self.estimate.worst_case, ttl)
@@ -137,6 +140,7 @@ class MeteredCall:
             return True
         if result.may_fit_later and time.monotonic() < self._deadline:
             return False
+        account.log_refusal(budgets, result.judgement)
         size = self.estimate.size
         advice = f"It allows for {size.most_input_tokens} input and {size.most_output_tokens} "
         advice += "output tokens. A shorter input or a lower output limit may fit."

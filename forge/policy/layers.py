@@ -161,7 +161,7 @@ def _table_limits(
                 amount,
                 config.source(name),
                 warn_at=warn_at,
-                personal=config.kind == "personal",
+                budget=config.kind,
                 paid_only=measure.is_money and config.judges_plans and not scope.bounds_work,
             )
 

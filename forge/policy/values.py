@@ -13,7 +13,7 @@ from forge.core.spend import EVERY_MEASURE, TOOL_CALLS, Measure
 from forge.core.text import near_miss, printable, shown
 
 UNLIMITED = "unlimited"
-_WEB_ADDRESS = re.compile(r"https?://[^/\s]\S*", re.IGNORECASE)
+_ADDRESS = re.compile(r"https?://[^/\s]\S*|(?!https?:)[a-z][a-z0-9]*://\S*", re.IGNORECASE)
 _MODEL_PATTERN = re.compile(r"(?:[\w*?./:@~-]|\[!?[\w-]+\]){1,200}")
 _MODEL_ALIASES = ("opus", "sonnet", "haiku")
 
@@ -145,12 +145,13 @@ def parse_patterns(value: object, name: str) -> tuple[str, ...]:
 
 
 def parse_addresses(value: object, name: str) -> tuple[str, ...]:
-    """Return a list of web addresses. They are secrets, so no message repeats one."""
+    """Return a list of addresses. They are secrets, so no message repeats one."""
     addresses = value if isinstance(value, list) else [value]
     for number, address in enumerate(addresses, 1):
-        if not (isinstance(address, str) and _WEB_ADDRESS.fullmatch(address.strip())):
+        if not (isinstance(address, str) and _ADDRESS.fullmatch(address.strip())):
             raise InputError(
-                f"{name} takes web addresses in quotes, each beginning with https:// or http://. "
+                f"{name} takes addresses in quotes, each beginning with https:// or with a service "
+                "such as ntfy://. "
                 f"Correct address number {number}"
             )
     return tuple(dict.fromkeys(str(address).strip() for address in addresses))

@@ -31,7 +31,6 @@ from forge.project.roots import Project
 from forge.run.child import Child, supervised
 from forge.run.daemons import without_daemons
 from forge.run.silence import Silence, refuse_unhooked
-from forge.timeline import publishing
 from forge.timeouts import wait_until
 
 _POLL_SECONDS = 0.02
@@ -217,8 +216,7 @@ class Run:
             self._take_reports(inbox)
             return self._hook_stopped or child.status() is not None
 
-        posting = publishing.DEADLINE_SECONDS if self._context.env.get("FORGE_WEBHOOK_URL") else 0
-        wait_until(has_answered, _GRACE_SECONDS + posting)
+        wait_until(has_answered, _GRACE_SECONDS)
         hosts = [host_named(each.host) for each in self._watched.values() if each.host]
         stopping = max((host.stopping_seconds for host in hosts), default=0)
         wait_until(lambda: child.status() is not None, stopping)

@@ -211,6 +211,10 @@ class Transaction(Reader):
         """Have `append` replace all holds with these, once the events are stored."""
         self._new_holds = holds
 
+    def planned_holds(self) -> Sequence[StoredHold]:
+        """Return the holds as `append` would leave them."""
+        return self.holds() if self._new_holds is None else self._new_holds
+
     def _unstored(self, lines: Sequence[Line]) -> list[Line]:
         by_id: dict[str, Line] = {}
         for line in lines:

@@ -87,8 +87,22 @@ PLANS = Table("plans", ("account",), ("windows",))
 VOIDS = Table("voids", ("voided_at", "id"), ("void",))
 #: The row whose owner is empty says when the latest pause of the whole budget ends.
 PAUSES = Table("pauses", ("owner",), ("until",))
+#: `alert` is the event as JSON, and empty once every address has it. `reached` has their numbers.
+ALERTS = Table("alerts", ("raised_at", "id"), ("alert", "reached"))
 
-TABLES = (LEDGERS, TOTALS, COUNTED, EVENTS, GRANTS, VOIDS, PAUSES, SESSIONS, LAST_SESSIONS, PLANS)
+TABLES = (
+    LEDGERS,
+    TOTALS,
+    COUNTED,
+    EVENTS,
+    GRANTS,
+    VOIDS,
+    PAUSES,
+    SESSIONS,
+    LAST_SESSIONS,
+    PLANS,
+    ALERTS,
+)
 
 
 class Select(NamedTuple):

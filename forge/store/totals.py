@@ -15,6 +15,7 @@ from forge.core.responses import Usage
 from forge.core.scopes import GROUPINGS, RECENT, Grouping
 from forge.core.text import render_json
 from forge.store.tables import (
+    ALERTS,
     AMOUNTS,
     COUNTED,
     EVENTS,
@@ -146,13 +147,18 @@ class _Adding:
 
     def _take_other(self, event: Event) -> None:
         kind = event["event"]
+        if kind == events.DELIVERED:
+            row = None if event["waits"] else "", event["reached"]
+            self._put(ALERTS, (event["raised_at"], event["delivers"]), row)
+        elif kind in events.ALERTS and event.get("waits"):
+            self._put(ALERTS, (event["timestamp"], event["id"]), (json.dumps(event), None))
         if kind in (events.VOID, events.REVOKE):
             self._mark(events.void_key(event["voids"]))
         if kind == events.VOID:
             self._put(VOIDS, (event["timestamp"], event["id"]), (json.dumps(event),))
         elif kind == events.PAUSE:
             self._put(PAUSES, ("",), (event["until"],))
-        elif kind in (events.WARNING, events.EXCEEDED):
+        elif kind in (events.WARNING, events.EXCEEDED, events.REFUSED):
             self._mark(events.alert_key(event))
         elif kind in (events.GRANT, events.REVOKE):
             self._put(GRANTS, *_grant_row(event))

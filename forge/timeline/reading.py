@@ -24,6 +24,8 @@ _REQUIRED = {
     events.VOID: (*_AMOUNT_FIELDS, "spent_at", "voids"),
     events.WARNING: _ALERT_FIELDS,
     events.EXCEEDED: _ALERT_FIELDS,
+    events.REFUSED: _ALERT_FIELDS,
+    events.DELIVERED: ("delivers", "raised_at", "reached", "waits"),
     events.GRANT: _GRANT_FIELDS,
     events.REVOKE: (*_GRANT_FIELDS, "voids", "granted_at"),
     events.RESET: TOTAL_FIELDS,
@@ -36,7 +38,7 @@ _INTEGER_FIELDS |= {f"max_{field}" for field in _AMOUNT_FIELDS}
 _TEXT_FIELDS = {"id", "timestamp", "event", "change", "actor", "spent_at", "status", "key"}
 _TEXT_FIELDS |= {"session", "model", "tool", "host", "agent", "period", "started_at", "log_sizes"}
 _TEXT_FIELDS |= {"logged_at", "project", "root", "granted_at", "granted_to", "window"}
-_TEXT_FIELDS |= {"scope", "measure", "voids"}
+_TEXT_FIELDS |= {"scope", "measure", "voids", "delivers", "raised_at", "reached"}
 _sound_shapes: set[tuple[object, ...]] = set()
 
 

@@ -14,7 +14,8 @@ from forge.core import events, text
 from forge.core.entries import MAX_LABEL_BYTES, MAX_NOTE_BYTES, new_id
 from forge.core.events import Event, Line, Origin
 
-_LEVELS = {events.WARNING: "warning", events.EXCEEDED: "error", events.TRIPPED: "error"}
+_LEVELS = dict.fromkeys((events.EXCEEDED, events.TRIPPED, events.REFUSED), "error")
+_LEVELS[events.WARNING] = "warning"
 _RENDERER = JSONRenderer(serializer=lambda event, default: text.render_json(event))
 _MAX_SOURCE_CHARACTERS = 150
 #: The fields that hold free text, and the most bytes that each may take as JSON.

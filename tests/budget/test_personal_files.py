@@ -51,14 +51,14 @@ def test_personal_alerts_go_only_to_the_personal_addresses(webhook):
     session = ClaudeSession()
     assert [is_refused(session.tool()) for _ in range(2)] == [False, True]
     record("--usd 1.5")
-    assert webhook.posts == []
+    assert webhook.received() == []
     record("--usd 1")
-    assert [post["forge"]["scope"] for post in webhook.posts] == ["change"]
+    assert [post["forge"]["scope"] for post in webhook.received()] == ["change"]
 
     del os.environ["FORGE_WEBHOOK_URL"]
     configure_personal(f'[monthly]\nmax_usd = 3\n[alerts]\nto = ["{url}", "{url}/2"]')
     record("--usd 3", "other")
-    assert [post["forge"]["scope"] for post in webhook.posts[1:]] == ["monthly", "monthly"]
+    assert [post["forge"]["scope"] for post in webhook.received()[1:]] == ["monthly", "monthly"]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_personal_alerts_go_only_to_the_personal_addresses(webhook):
     [
         '[alerts]\nto = ["http://127.0.0.1:1/SECRET"]',
         '[Alerts]\nTO = "HTTP://127.0.0.1:1/SECRET"',
-        '[alerts]\nto = ["ntfy://SECRET"]',
+        '[alerts]\nto = ["json://127.0.0.1:1/SECRET"]',
         '[alerts]\nto = ["hooks.example.com/SECRET"]',
         "[alerts]\nto = [http://127.0.0.1:1/SECRET]",
         '[alerts]\nto = ["http://127.0.0.1:1/SECRET]',

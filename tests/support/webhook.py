@@ -1,41 +1,66 @@
-"""A local server that receives the posts of Forge's webhook."""
+"""A local server that receives Forge's alerts."""
 
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 
-from forge import files
+from forge.budget.budgets import open_budgets
+from forge.core.context import Context
+from forge.project.roots import find_project
+from forge.timeouts import wait_until
 
 
-class Receiver(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
     def do_POST(self):
-        self.server.authorization = self.headers["authorization"]
-        with files.locked(self.server.lock_path, 1):  # raises if the sender still holds it
-            assert self.headers["content-type"] == "application/json"
-            self.server.posts.append(
-                json.loads(self.rfile.read(int(self.headers["content-length"])))
-            )
-        if self.server.status is None:
-            self.server.released.wait()
-        else:
-            self.send_response(self.server.status)
-            self.send_header("location", "/moved")
-            self.end_headers()
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        server.authorization = self.headers["authorization"]
+        server.tries += 1
+        server.may_answer.wait()
+        status = server.status if server.failing in self.path else 200
+        if status == 200:
+            server.posts.append(body | {"path": self.path})
+        self.send_response(status)
+        self.send_header("location", "/moved")
+        if server.retry_after:
+            self.send_header("retry-after", server.retry_after)
+        self.end_headers()
+
+
+class Receiver(ThreadingHTTPServer):
+    """Answers with `status` on each path that holds `failing`."""
+
+    status, failing, retry_after, tries = 200, "", None, 0
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.posts, self.may_answer = [], threading.Event()
+        self.url = f"http://127.0.0.1:{self.server_port}/SECRET"
+        self.may_answer.set()
+
+    def received(self):
+        """The messages that it has taken, once no one is sending to it any more."""
+        assert wait_until(lambda: "sending" not in states(), 60)
+        return self.posts
+
+
+def states():
+    """The state of each address that no one else may send to now."""
+    context = Context.of_process()
+    budgets = open_budgets(find_project(context), context).all
+    return [hold.spender.get("state") for budget in budgets for hold in budget.store.holds()]
 
 
 @pytest.fixture
 def webhook(monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.posts, server.status, server.released = [], 200, threading.Event()
-        server.lock_path = Path(".forge/lock").absolute()
+    with Receiver() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("FORGE_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/SECRET")
+        monkeypatch.setenv("FORGE_WEBHOOK_URL", server.url)
         yield server
-        server.released.set()
+        server.may_answer.set()
         server.shutdown()

@@ -29,7 +29,7 @@ CHECKED_LEDGERS = LEDGERS._replace(values=(*LEDGERS.values, "doubt"))
 #: What using a missing, foreign or corrupt index can raise.
 FAULTS = (sqlite3.Error, OSError, ValueError, TypeError, OverflowError, AttributeError, MemoryError)
 
-_VERSION = 6
+_VERSION = 7
 _TABLES = [CHECKED_LEDGERS if table is LEDGERS else table for table in TABLES]
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _BUSY_TIMEOUT_SECONDS = 2

@@ -128,10 +128,9 @@ class _Copying(Transaction):
     def holds(self) -> list[StoredHold]:
         return self._exchange.holds()
 
-    def set_holds(self, holds: Sequence[StoredHold]) -> None:
-        self._exchange.set_holds(holds)
-
     def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
+        if self._new_holds is not None:
+            self._exchange.set_holds(self._new_holds)
         self._exchange.append(lines)
         appended, timeline = self._exchange.appended, self._folder.timeline
         try:

@@ -100,6 +100,16 @@ CREATE TABLE forge.plans (
     PRIMARY KEY (project, account)
 );
 
+-- `alert` is the event as JSON, and empty once every address has it. `reached` has their numbers.
+CREATE TABLE forge.alerts (
+    project text COLLATE "C" NOT NULL,
+    raised_at text COLLATE "C" NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    alert text,
+    reached text,
+    PRIMARY KEY (project, raised_at, id)
+);
+
 -- No event holds these. `spender` has the event fields that say whose a hold is.
 CREATE TABLE forge.holds (
     project text COLLATE "C" NOT NULL,
@@ -130,7 +140,7 @@ DECLARE
     added text;
     given record;
 BEGIN
-    FOREACH added IN ARRAY '{totals,counted,grants,voids,pauses,sessions,last_sessions,plans,holds}'::text[]
+    FOREACH added IN ARRAY '{totals,counted,grants,voids,pauses,sessions,last_sessions,plans,alerts,holds}'::text[]
     LOOP
         EXECUTE format('ALTER TABLE forge.%I OWNER TO %s', added, sums.relowner::regrole);
         FOR given IN
