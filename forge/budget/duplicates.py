@@ -13,7 +13,7 @@ from forge.core.entries import Entry, label
 from forge.core.errors import InputError
 from forge.core.events import Event
 from forge.core.responses import REPORTED_SOURCE, Price, Response, Usage, total_usage
-from forge.core.spend import Counted, Spend, updated_usage
+from forge.core.spend import Counted, Origin, Spend, updated_usage
 from forge.core.text import shown
 from forge.store.base import Reader
 
@@ -27,6 +27,8 @@ class Duplicates:
     def __init__(self, reader: Reader, change: str, entries: Sequence[Entry]) -> None:
         self._change = change
         self._seen = reader.seen({name for entry in entries for name in self._names(entry)})
+        if taken := [each for each in entries if self._is_taken(each)]:  # This is rare.
+            self._seen |= reader.seen({self._name(each, _longer_key(each)) for each in taken})
         #: For each shared key, the time of the spend that has it to itself.
         self._first_times: dict[str, str] = {}
 
@@ -39,6 +41,8 @@ class Duplicates:
         key, longer = entry.labels["key"], _longer_key(entry)
         if entry.identity == "new":
             is_first = self._name(entry, key) not in self._seen
+        elif entry.identity == "origin":
+            is_first = not self._is_taken(entry)
         else:
             is_first = self._name(entry, longer) not in self._seen and self._has_it_first(entry)
         return entry if is_first else entry._replace(labels=entry.labels | {"key": longer})
@@ -54,7 +58,7 @@ class Duplicates:
         if not key:
             return
         name = self._name(entry, key)
-        earlier = self._seen.get(name)
+        earlier, added = self._seen.get(name), added._replace(origin=_origin(entry))
         self._seen[name] = earlier.plus(added) if earlier else added
         for mark in self._model_marks(entry):
             self._seen[mark] = added
@@ -87,6 +91,11 @@ class Duplicates:
             return used[-1]
         return next((key for key in keys if key not in used), _longer_key(entry))
 
+    def _is_taken(self, entry: Entry) -> bool:
+        """Return whether a gateway has given an entry's id to the spend of another session."""
+        earlier = self.earlier(entry) if entry.identity == "origin" else None
+        return earlier is not None and not earlier.shares(_origin(entry))
+
     def _has_it_first(self, entry: Entry) -> bool:
         key, spent_at = entry.labels["key"], entry.spent_at or ""
         if events.looks_unique(
@@ -118,8 +127,12 @@ class Duplicates:
         return events.record_key(self._change, key, entry.labels.get("host"))
 
 
+def _origin(entry: Entry) -> Origin:
+    return Origin.of(entry.labels.get("session"), entry.spent_at)
+
+
 def _longer_key(entry: Entry) -> str:
-    ending = entry.spent_at if entry.identity == "time" else entry.id
+    ending = entry.spent_at if entry.identity in ("time", "origin") else entry.id
     return label(f"{entry.labels['key']}#{ending}")
 
 

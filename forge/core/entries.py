@@ -20,7 +20,8 @@ _IDENTIFYING_LABELS = ("key", "session", "actor", "model")
 #: Says how to tell whether an entry is already counted. With "key", its key decides. With "time",
 #: other entries may share the key, so its time must match too. With "new", it is known to be new.
 #: With "total", it is a running total under its key, and a repeat of it has the same id.
-Identity = Literal["key", "time", "new", "total"]
+#: With "origin", its key decides, unless that was counted in another session and at another time.
+Identity = Literal["key", "time", "new", "total", "origin"]
 
 
 class Entry(NamedTuple):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from forge.core.amounts import (
     dollars,
@@ -146,15 +147,34 @@ class Ledger(NamedTuple):
     committed: bool = False
 
 
+class Origin(NamedTuple):
+    """Holds checksums of the session and the time of a record, or their sums over several."""
+
+    session_checksums: int = 0
+    time_checksums: int = 0
+
+    @classmethod
+    def of(cls, session: object, logged_at: object) -> "Origin":
+        """Return the origin of one record."""
+        return cls(crc32(ascii(session).encode()), crc32(ascii(logged_at).encode()))
+
+
 class Counted(NamedTuple):
     """Holds all that has been recorded under one key."""
 
     spend: Spend
     usage: Usage
+    origin: Origin = Origin()
 
     def plus(self, other: "Counted") -> "Counted":
         """Return the sum of what two records have counted."""
-        return Counted(self.spend.plus(other.spend), total_usage((self.usage, other.usage)))
+        origin = Origin(*map(sum, zip(self.origin, other.origin, strict=True)))
+        return Counted(self.spend.plus(other.spend), total_usage((self.usage, other.usage)), origin)
+
+    def shares(self, origin: Origin) -> bool:
+        """Return whether all of its records have the session of an origin, or all have its time."""
+        pairs = zip(self.origin, origin, strict=True)
+        return any(total == self.spend.records * one for total, one in pairs)
 
 
 def same_prompt(one: Usage, other: Usage) -> bool:

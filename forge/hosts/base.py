@@ -134,6 +134,8 @@ class Logged(NamedTuple):
     #: Whether other items may have the same key, so that it takes `timestamp` to tell them apart.
     #: `identity.py` sets it.
     shares_key: bool = False
+    #: Whether a response of another session may have the same key. A copy keeps the `timestamp`.
+    may_share_key: bool = False
     #: Whether a response's usage is the provider's last word, and so corrects an earlier estimate.
     final: bool = False
     #: The folder in which the session worked, if the host says.

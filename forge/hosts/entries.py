@@ -23,7 +23,7 @@ class Collector:
         """Add an item that belongs to a session. `place` has labels that name its project."""
         if item.response and not any(item.response.usage):
             return
-        name = str(item.key), str(item.timestamp) if item.shares_key else None
+        name = str(item.key), str(item.timestamp) if item.shares_key or item.may_share_key else None
         earlier = self._entries.get(name)
         if earlier is None:
             self._entries[name] = entry = entry_for(item, self._host, session)
@@ -49,7 +49,9 @@ def entry_for(item: Logged, host: str, session: object) -> Entry:
     if item.agent:
         labels["agent"] = str(item.agent)
     spent_at = clock.restamp(item.timestamp)
-    identity: Identity = "time" if item.shares_key and spent_at else "key"
+    identity: Identity = "key"
+    if spent_at and (item.shares_key or item.may_share_key):
+        identity = "time" if item.shares_key else "origin"
     response = item.response
     if not response:
         labels["tool"] = str(item.tool)

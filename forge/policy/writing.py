@@ -60,8 +60,8 @@ max_percent = 100         # stop at this much of its allowance; at 100 Forge onl
 # max_usd = 30
 
 [breaker]                 # stops an agent that is stuck, until your next prompt
-max_repeats = 20          # the same call, in a row
-max_failures = 15         # failures of one command, with no success of it between
+max_repeats = 20          # the same call with the same result, in a row
+max_failures = 15         # failures of one command that show nothing new
 ignore = ["sleep *"]      # commands that may repeat
 """
 

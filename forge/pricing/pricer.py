@@ -127,9 +127,9 @@ class Pricer:
 
     def prepare(self, response: Response, spent_at: str) -> None:
         """Do the slow part of pricing now, so that it is not done while the store is locked."""
-        if response.passes or response.reported_usd_nanos is not None:
+        if response.passes:
             self.price(response, spent_at)
-        else:
+        elif response.reported_usd_nanos is None or response.reported_as != "bill":
             self._schedule(response.model, response.variant, response.geo, response.provider)
 
     def own_price_for(self, model: str) -> Mapping[str, int] | None:

@@ -13,7 +13,7 @@ from forge.core.events import Event, EventFilter, Line, spend_of
 from forge.core.plans import Plan
 from forge.core.responses import Usage
 from forge.core.scopes import CHANGE, PLAN, Bucket, Span
-from forge.core.spend import Counted, Ledger, Spend, StoredHold
+from forge.core.spend import Counted, Ledger, Origin, Spend, StoredHold
 from forge.core.verdict import Grant, Tally
 from forge.store import tables
 from forge.store.tables import Row, Rows, Select
@@ -132,7 +132,10 @@ class Reader(ABC):
     def seen(self, keys: Collection[str]) -> dict[str, Counted]:
         """Return what is recorded under those of `keys` that have been used."""
         rows = self._look_up(tables.COUNTED, keys)
-        return {key: Counted(Spend(*row[:4]), Usage(*row[4:])) for (key,), row in rows.items()}
+        return {
+            key: Counted(Spend(*row[:4]), Usage(*row[4:-2]), Origin(*row[-2:]))
+            for (key,), row in rows.items()
+        }
 
     def stored_ids(self, ids: Collection[str]) -> set[str]:
         """Return which of these events are stored."""

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from forge.core.responses import Usage
-from forge.core.spend import Spend
+from forge.core.spend import Origin, Spend
 from forge.core.verdict import Grant
 
 Row = tuple[Any, ...]
@@ -69,7 +69,7 @@ AMOUNTS = (
 LEDGERS = Table("ledgers", ("change",), (*Spend._fields, "resets", "status"))
 #: `labels` is a JSON list, with a value for each of the grouping's labels.
 TOTALS = Table("totals", ("grouping", "owner", "period", "labels"), AMOUNTS, adds=True)
-COUNTED = Table("counted", ("key",), (*Spend._fields, *Usage._fields), adds=True)
+COUNTED = Table("counted", ("key",), (*Spend._fields, *Usage._fields, *Origin._fields), adds=True)
 EVENTS = Table("events", ("id",))
 GRANTS = Table("grants", Grant._fields[:4], (*Grant._fields[4:], "revoked_at"))
 #: `started` is the `session.started` event, as JSON.

@@ -13,6 +13,7 @@ from forge.core.events import Event
 from forge.core.plans import COVERED, account_of
 from forge.core.responses import Usage
 from forge.core.scopes import GROUPINGS, RECENT, Grouping
+from forge.core.spend import Origin
 from forge.core.text import render_json
 from forge.store.tables import (
     ALERTS,
@@ -41,7 +42,7 @@ Additions = dict[str, Rows]
 _FIELDS = tuple(dict.fromkeys(field for grouping in GROUPINGS for field in grouping.fields))
 _NO_USAGE = tuple(Usage())
 #: What a key has counted if it only tells that something has happened.
-_MARK = (0, 0, 0, 1, *_NO_USAGE)
+_MARK = (0, 0, 0, 1, *_NO_USAGE, *Origin())
 _as_json = lru_cache(maxsize=256)(render_json)
 
 
@@ -139,11 +140,13 @@ class _Adding:
         if not key:
             return
         name = events.record_key(record["change"], key, host)
-        self._put(COUNTED, (name,), (*spend, *map(record.get, Usage._fields, _NO_USAGE)))
+        logged_at = record.get("logged_at") or record.get("spent_at")
+        origin = Origin.of(record.get("session"), logged_at)
+        self._put(COUNTED, (name,), (*spend, *map(record.get, Usage._fields, _NO_USAGE), *origin))
         if host is None and model is not None:
             self._mark(events.model_mark(name, model))
         elif host is not None and not events.looks_unique(key):
-            self._mark(events.time_mark(name, record.get("logged_at") or record["spent_at"]))
+            self._mark(events.time_mark(name, str(logged_at)))
 
     def _take_other(self, event: Event) -> None:
         kind = event["event"]

@@ -30,7 +30,7 @@ class Figures(Reader):
         self.rows = {
             "ledgers": {("c",): (*Spend(change), 0, "ok")},
             "totals": {(): (elsewhere, *[0] * (len(AMOUNTS) - 1))},
-            "counted": {(key,): (*spend, *usage) for key, (spend, usage) in dict(keys).items()},
+            "counted": {(key,): sum(counted, ()) for key, counted in dict(keys).items()},
         }
 
     def select(self, *selects):

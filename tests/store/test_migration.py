@@ -102,7 +102,8 @@ def test_every_sum_of_a_release_is_in_the_new_tables(postgres_server, restore, r
     )
     assert (check().code, state(postgres_server, database)) == (0, (2, None, None))
     assert sql("SELECT * FROM forge.ledgers") == ledgers
-    assert sql("SELECT * FROM forge.counted WHERE key ~ '^(id|log|void|alert):'") == keys != []
+    counted = sql("SELECT * FROM forge.counted WHERE key ~ '^(id|log|void|alert):'")
+    assert [row[:-2] for row in counted] == keys != []  # The origin of a key is new.
     assert (
         sql(f"SELECT period, {amounts} FROM forge.totals WHERE grouping = 'quarter' GROUP BY 1")
         == quarters

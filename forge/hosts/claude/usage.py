@@ -1,6 +1,7 @@
 """Reads Claude Code's transcripts. A response has a row for each content block, with its usage."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -26,6 +27,7 @@ from forge.hosts.identity import RecentIds, Sighting, marked
 from forge.hosts.logs import NO_USAGE, UNMETERED, LogFiles, LogFormat, Row, State
 from forge.usage.counts import anthropic_response
 
+_ANTHROPICS_REQUEST = re.compile(r"req_01\w{22}")
 _PATTERNS = ("*.jsonl", "*.jsonl.record")
 #: This many recent ids are kept, to notice when a gateway uses one again.
 _REMEMBERED_IDS = 16
@@ -89,7 +91,12 @@ def _response(row: Row, origin: _Origin, state: State) -> Iterator[Logged]:
     state[UNMETERED], stop_reason = None, message.get("stop_reason")
     place = row.get("uuid"), row.get("requestId"), row.get("apiBlockIndex")
     now = _Fingerprint(*place, stop_reason, list(response.usage), state.get("user_rows", 0))
-    item = Logged(key, response=response, final=stop_reason is not None, **origin)
+    # Anthropic itself never repeats an id, and the Agent SDK's forks may change a row's time.
+    is_direct = _ANTHROPICS_REQUEST.fullmatch(str(row.get("requestId")))
+    may_share = not is_direct and "uuid" in row and "forkedFrom" not in row
+    item = Logged(
+        key, response=response, final=stop_reason is not None, may_share_key=may_share, **origin
+    )
     item, repeated = _recent_responses(state).identify(
         item, now, has_own_time="uuid" in row, is_same=_is_same_response
     )

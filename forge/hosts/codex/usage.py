@@ -99,10 +99,11 @@ def _recorded_response(record: Row, item: Logged, state: State) -> Iterator[Logg
     state["has_records"] = True
     counts = totals.counts_of(record["usage"])
     key = str(record.get("response_id") or "response")
-    item = item._replace(key=key, response=_response(record, counts, state), final=True)
+    response, is_own = _response(record, counts, state), item.copied is False
+    item = item._replace(key=key, response=response, final=True, may_share_key=is_own)
     content = counts, record.get("thread_token_usage") or item.timestamp
     item, repeated = RecentIds(state.setdefault("response_ids", {}), REMEMBERED_IDS).identify(
-        item, fingerprint_of(content, key), has_own_time=item.copied is False
+        item, fingerprint_of(content, key), has_own_time=is_own
     )
     if not repeated:
         yield item

@@ -78,7 +78,7 @@ def call_in(
     call = item._replace(
         key=tool_key(str(call_id or item.key)),
         tool=str(tool or "unknown"),
-        ended=not was_refused(error),
+        ended=not (error and was_refused(error)),
         failed=failed,
         output=error or output,
     )

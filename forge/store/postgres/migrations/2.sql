@@ -37,6 +37,8 @@ CREATE TABLE forge.counted (
     cache_write_tokens bigint NOT NULL,
     cache_write_1h_tokens bigint NOT NULL,
     web_searches bigint NOT NULL,
+    session_checksums bigint NOT NULL,
+    time_checksums bigint NOT NULL,
     PRIMARY KEY (project, key)
 );
 
