@@ -17,6 +17,22 @@ HISTORY = {"opencode": ".local/share/opencode", "pi": ".pi/agent/sessions", "cop
 RUN = ["forge", "budget", "run"]
 IN_SUBFOLDER = ["sh", "-c", 'mkdir -p src && cd src && exec "$@"', "sh"]
 ROOMY = "[budget]\nmax_usd = 5"
+#: An extension whose tool starts another pi, and reports that one's usage as its own.
+REPORTING_TOOL = """
+import { execFileSync } from "node:child_process";
+async function execute() {
+  const words = [...FLAGS, "--mode", "json", "--print", "SIDE TASK"];
+  const rows = execFileSync("pi", words, { input: "" }).toString().trim().split("\\n");
+  const usage = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, totalTokens: 0 };
+  for (const { type, message } of rows.map((row) => JSON.parse(row))) {
+    if (type !== "message_end" || !message.usage) continue;
+    for (const kind in usage) usage[kind] += message.usage[kind];
+  }
+  return { content: [{ type: "text", text: "done" }], usage: { ...usage, cost: { total: 0 } } };
+}
+const parameters = { type: "object", properties: {} };
+export default (pi) => pi.registerTool({ name: "subagent", description: "", parameters, execute });
+"""
 
 
 @pytest.fixture(scope="session")
@@ -200,6 +216,15 @@ def test_copilot_counts_once_with_both_of_claude_codes_files(drive):
     call = {"name": "bash", "input": {"command": "echo 1 >> .marks", "description": "mark"}}
     run = drive("copilot", ROOMY, install=None, turns=2, parallel=2, call=call)
     assert (run.tools, totals("main").only("tokens", "tool_calls")) == (4, (run.tokens, 4))
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-session"]])
+def test_a_child_pi_that_an_extension_reports_counts_once(drive, flags):
+    write(".pi/extensions/subagent.js", REPORTING_TOOL.replace("FLAGS", json.dumps(flags)))
+    run = drive("pi", ROOMY, turns=1, subagent=1)
+    parent = min((Path.home() / HISTORY["pi"]).rglob("*.jsonl"))
+    assert '"totalTokens":5200' in parent.read_text()
+    assert (totals("main").tokens, imported("pi")["records"]) == (run.tokens, 0)
 
 
 def test_pi_passes_on_what_openrouter_charged(drive):
