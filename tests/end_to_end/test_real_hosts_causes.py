@@ -108,6 +108,10 @@ def test_managed_settings_shut_out_all_but_managed_hooks(drive, host, file, text
     run = drive(host, etc={file: text})
     assert run.tools == TURNS
     assert_named(run, key, f"forge hooks install {host} --scope managed")
+
+
+@pytest.mark.parametrize(("host", "file", "text"), [lock[:3] for lock in LOCKS])
+def test_managed_hooks_pass_under_such_settings(drive, host, file, text):
     run = drive(host, etc={file: text}, managed=True)
     assert (run.tools, run.faults) == (CEILING, "")
 
