@@ -85,7 +85,9 @@ def test_exactly_three_tools_run_and_an_import_adds_nothing(drive, host):
 def test_two_scopes_and_a_gateway_that_reuses_ids_count_everything_once(drive, host):
     forge_process(f"hooks install {name_of(host)} --scope user")
     call = {"name": "bash", "input": {"command": "echo 1 >> .marks", "description": "mark"}}
-    run = drive(host, ROOMY, turns=2, call=call, tool_id="bash:0", message_id="m")
+    run = drive(
+        host, ROOMY, "--scope project", turns=2, call=call, tool_id="bash:0", message_id="m"
+    )
     assert (run.tools, totals("main").only("tokens", "tool_calls")) == (2, (run.tokens, 2))
     assert imported(host)["records"] == 0
 
