@@ -7,6 +7,7 @@ from datetime import timedelta
 from itertools import groupby
 from pathlib import Path
 from typing import Any
+from uuid import NAMESPACE_OID, uuid5
 
 from forge.core import clock, events
 from forge.core.events import Event, Origin
@@ -17,6 +18,7 @@ from forge.timeline.writing import emit
 
 ORIGIN = Origin("shop", "laptop", "dev")
 CHANGES = 1000
+PEOPLE = 20
 MODEL = "claude-sonnet-4-5"
 # Every scope has a ceiling, so that every total is looked up; none is ever reached.
 POLICY = "[budget]\nmax_usd = 1e6\nwarn_at = 0.8\n" + "".join(
@@ -26,7 +28,10 @@ _SOURCE_FILE = "".join(f'{n:>6}\tprint("line {n} of a file that was read")\n' fo
 
 
 def history(count: int) -> Iterator[Event]:
-    """Responses and tool calls in turn, around the clock over the last 30 days."""
+    """Responses and tool calls in turn, around the clock over the last 30 days.
+
+    Each session is one person's and has 200 events, of which a subagent makes the last 50.
+    """
     totals = [Spend()] * CHANGES
     start, step = clock.now() - timedelta(days=30), timedelta(days=30) / count
     ceilings = {
@@ -52,7 +57,9 @@ def history(count: int) -> Iterator[Event]:
             **ceilings,
             "host": "claude",
             "key": os.urandom(14).hex(),
-            "session": f"{number // 200:036}",
+            "session": str(uuid5(NAMESPACE_OID, str(number // 200))),
+            "actor": f"dev-{number // 200 % PEOPLE}",
+            **({"agent": f"a{number // 200:016x}"} if number % 200 >= 150 else {}),
             **details,
         }
         yield emit([draft], ORIGIN, moment)[0].event
