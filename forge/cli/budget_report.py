@@ -4,10 +4,11 @@ Usage:
   forge budget report [options]
 
 Options:
-  --by FIELDS       change, day, week, month, model, tool, session, actor, project or host, or
-                    several of them with commas. Default: change.
+  --by FIELDS       change, project, session, agent, actor, model, host, tool, billing, hour, day,
+                    week or month, or several of them with commas. Default: change.
+  --project NAME    Count only this project, as --by project names it.
   --change NAME     Count only this change.
-  --session ID      Count only this agent session.
+  --session ID      Count only this agent session. The start of its id is enough.
   --since WHEN      A date, a date and time, today, yesterday, or an age such as 12h or 7d.
   --until WHEN      Likewise. A date includes that day.
   --format FORMAT   table, json, csv, markdown or html. Default: table.
@@ -16,16 +17,17 @@ Options:
   --json            The same as --format json.
 
 Example:
-  forge budget report --by actor,month --since 2026-01-01
+  forge report --by actor,month --since 2026-01-01
 """
 
 from forge.cli.arguments import Arguments
 from forge.cli.common import format_of, open_history, selected_events
 from forge.cli.console import Console, Exit
+from forge.core.entries import label
 from forge.core.errors import InputError
 from forge.core.text import near_miss, shown
 from forge.reports import breakdown_formats
-from forge.reports.breakdown import FIELDS, Breakdown, Fields, gather
+from forge.reports.breakdown import FIELDS, Breakdown, Fields
 
 
 def run(arguments: Arguments, console: Console) -> int:
@@ -33,26 +35,20 @@ def run(arguments: Arguments, console: Console) -> int:
     fields = _fields("change" if arguments["by"] is None else arguments["by"])
     style = format_of(arguments, ("table", "json", "csv", "markdown", "html"))
     budget, store = open_history(arguments, console)
-    zone = budget.config.settings.timezone
-    wanted = selected_events(arguments, budget)
+    wanted, project = selected_events(arguments, budget, store), arguments["project"]
+    if project == "":
+        raise InputError("--project must not be empty")
+    zone, project = budget.config.settings.timezone, project and label(project)
     if style == "html":
-        from forge.reports import html
+        from forge.reports import html, status
 
-        breakdown = Breakdown(
-            html.TABLES if fields in html.TABLES else (fields, *html.TABLES), zone
-        )
-        given = [
-            f"{key} {arguments[key]}"
-            for key in ("change", "session", "since", "until")
-            if arguments[key]
-        ]
-        selection = f"Only {', '.join(given)}" if given else "All changes"
-        title, written = budget.origin.project, console.context.timestamp()
-        stream = store.events(wanted)
-        text = html.render(stream, breakdown, budget.config, title, selection, written)
+        asked = fields if arguments["by"] else None
+        breakdown = Breakdown(store, html.tables(budget.config, asked), zone, wanted, project)
+        name = None if budget.config.spans_projects else budget.origin.project
+        now = status.gather(store, budget.config, budget.context, name, wanted.change)
+        text = html.render(breakdown, asked, now, budget.config)
     else:
-        breakdown = Breakdown([fields], zone)
-        gather(store, wanted, breakdown)
+        breakdown = Breakdown(store, [fields], zone, wanted, project)
         text = breakdown_formats.render(breakdown, fields, style)
     if style != "table":
         console.use_utf8()

@@ -91,15 +91,18 @@ def selected_change(arguments: Arguments) -> str | None:
     return None if given is None else checked_change(given, "--change")
 
 
-def selected_events(arguments: Arguments, budget: OpenBudget) -> EventFilter:
+def selected_events(arguments: Arguments, budget: OpenBudget, store: Store) -> EventFilter:
     """Return the filter that `--change`, `--session`, `--since` and `--until` describe."""
+    from forge.reports.names import whole_session
     from forge.reports.times import between
 
     if arguments["session"] == "":
         raise InputError("--session must not be empty")
     zone, now = budget.config.settings.timezone, budget.context.now()
     wanted = between(arguments["since"], arguments["until"], zone, now)
-    return wanted._replace(change=selected_change(arguments), session=session_of(arguments))
+    session = session_of(arguments)
+    session = session and whole_session(store, session)
+    return wanted._replace(change=selected_change(arguments), session=session)
 
 
 def format_of(arguments: Arguments, accepted: tuple[str, ...]) -> str:

@@ -5,7 +5,7 @@ Usage:
 
 Options:
   --change NAME     Only this change.
-  --session ID      Only this agent session.
+  --session ID      Only this agent session. The start of its id is enough.
   --event KIND      Only this kind, such as record, reset, close, grant, revoke or tripped; or one
                     event, by its id.
   --since WHEN      A date, a date and time, today, yesterday, or an age such as 12h or 7d.
@@ -44,7 +44,7 @@ _EVENT_NAMES = (*KINDS, _CLOSE)
 def run(arguments: Arguments, console: Console) -> int:
     """Print the selected events."""
     budget, store = open_history(arguments, console)
-    wanted = _narrowed(selected_events(arguments, budget), arguments["event"])
+    wanted = _narrowed(selected_events(arguments, budget, store), arguments["event"])
     last = None if arguments["last"] is None else parse_count(arguments["last"], "--last")
     printer = _Printer(console, budget.config, as_json=arguments["json"])
     feed = store.feed(wanted)

@@ -20,7 +20,7 @@ CUT_OFF = "was cut off by the budget, and its work is unfinished"
 _MOST_CHARACTERS = 400
 _MOST_TITLE_CHARACTERS = 48
 #: This much of a session's id is enough to find it again.
-_ID_CHARACTERS = 13
+ID_CHARACTERS = 13
 
 
 def ledger_line(judgement: Judgement) -> str:
@@ -61,7 +61,7 @@ def bucket_title(bucket: Bucket, *, personal: bool) -> str:
     elif bucket.period:
         title = f"{owner} {'today' if scope.noun == DAILY.noun else f'this {scope.noun}'}".strip()
     else:
-        title = f"{scope.noun} {owner if scope is CHANGE else owner[:_ID_CHARACTERS]}"
+        title = f"{scope.noun} {owner if scope is CHANGE else owner[:ID_CHARACTERS]}"
     return f"{title} (personal)" if personal else title
 
 

@@ -1,17 +1,20 @@
 """Adds up what was spent, by any fields. Voids are subtracted; resets are not."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from datetime import date, tzinfo
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from datetime import datetime, tzinfo
+from functools import cached_property, lru_cache
 from operator import add
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from forge.core import clock
 from forge.core.amounts import format_usd, usd_number
 from forge.core.clock import DAY, after_period, period_at
 from forge.core.events import Event, EventFilter
-from forge.core.scopes import GROUPINGS, Span
+from forge.core.scopes import GROUPINGS, Grouping, Span
+from forge.reports.names import ProjectNames, SessionFacts, session_facts
 from forge.store.base import Store
 from forge.store.tables import AMOUNTS
 from forge.store.totals import KINDS, amounts_of
@@ -31,6 +34,11 @@ class Amounts(NamedTuple):
     #: The part of the dollars that a subscription covered.
     plan_usd_nanos: int = 0
 
+    @property
+    def paid_usd_nanos(self) -> int:
+        """The dollars that no subscription covered."""
+        return self.usd_nanos - self.plan_usd_nanos
+
     def as_json(self) -> dict[str, Any]:
         """Return the amounts as JSON fields."""
         return self._fields_with(usd_number)
@@ -49,16 +57,19 @@ class Amounts(NamedTuple):
 
 
 FIELDS = (
-    *("change", "day", "week", "month", "model", "tool"),
+    *("change", "hour", "day", "week", "month", "model", "tool"),
     *("session", "agent", "actor", "project", "host", "billing"),
 )
-#: The fields that are stretches of time, and the name that each gives to a local date.
-PERIODS: dict[str, Callable[[date], str]] = {
-    "day": date.isoformat,
-    "week": lambda day: "{:04}-W{:02}".format(*day.isocalendar()),
-    "month": lambda day: day.isoformat()[:7],
+#: The fields that are stretches of time, and the name that each gives to a local time.
+PERIODS: dict[str, Callable[[datetime], str]] = {
+    "hour": lambda moment: f"{moment.isoformat()[:13]}:00",
+    "day": lambda moment: moment.isoformat()[:10],
+    "week": lambda moment: "{:04}-W{:02}".format(*moment.isocalendar()),
+    "month": lambda moment: moment.isoformat()[:7],
 }
 _NOTHING = (0,) * len(AMOUNTS)
+_MIDNIGHT = "0000-00-00T00:00:00.000000Z"
+_ALWAYS = EventFilter()
 
 #: The fields by which one table is broken down.
 Fields = tuple[str, ...]
@@ -68,31 +79,38 @@ Row = tuple[Names, Amounts]
 
 
 class Breakdown:
-    """Adds up spend for one or more tables."""
+    """The selected spend, added up for one or more tables."""
 
-    def __init__(self, tables: Sequence[Fields], zone: tzinfo) -> None:
-        self.tables, self._zone = tables, zone
+    def __init__(
+        self,
+        store: Store,
+        tables: Sequence[Fields],
+        zone: tzinfo,
+        wanted: EventFilter,
+        project: str | None = None,
+    ) -> None:
+        self.tables, self.zone, self.wanted = tables, zone, wanted._replace(kinds=KINDS)
+        self._store, self._projects = store, ProjectNames(store)
+        project = project and self._projects.chosen(project)
+        given = {"project": project, "change": wanted.change, "session": wanted.session}
+        #: The value that the selected spend has for some fields.
+        self.chosen = {field: value for field, value in given.items() if value is not None}
         self._totals: dict[Fields, dict[Names, Sequence[int]]] = {each: {} for each in tables}
-        self._has_periods = any(field in PERIODS for fields in tables for field in fields)
+        self._project_of_session: dict[str, str | None] = {}
+        self._gather()
 
     @property
     def has_adoptions(self) -> bool:
         """Whether some totals come from a ledger file, and so have no records behind them."""
         return self._sum()[-1] > 0
 
-    def add_all(self, stream: Iterable[Event]) -> None:
-        """Add the spend in a stream of events."""
-        for event in stream:
-            if event["event"] in KINDS:
-                self.add(event, event.get("spent_at") or event["timestamp"], amounts_of(event))
-
-    def add(self, labels: Event, spent_at: str, amounts: Sequence[int]) -> None:
-        """Add a store's `AMOUNTS` under some labels, to which this adds the periods."""
-        if self._has_periods:
-            labels.update(_periods_at(spent_at[:16], self._zone))
-        for fields, totals in self._totals.items():
-            names = tuple(map(labels.get, fields))
-            totals[names] = [*map(add, totals.get(names, _NOTHING), amounts)]
+    @cached_property
+    def sessions(self) -> dict[str, SessionFacts]:
+        """The facts about each session that has a row."""
+        found = session_facts(self._store, self._project_of_session)
+        if change := self.wanted.change:
+            return {session: facts._replace(change=change) for session, facts in found.items()}
+        return found
 
     def rows(self, fields: Fields) -> list[Row]:
         """Return one table's rows, sorted by each field in turn.
@@ -112,6 +130,49 @@ class Breakdown:
     def _sum(self) -> list[int]:
         return [*map(sum, zip(_NOTHING, *self._totals[self.tables[0]].values(), strict=True))]
 
+    def _gather(self) -> None:
+        """Take whole periods from the stored totals, and the rest from the events."""
+        wanted, by_grouping = self.wanted, defaultdict(list)
+        for fields in self.tables:
+            by_grouping[_grouping_for({*fields, *self.chosen})].append(fields)
+        fitting = {grouping: tables for grouping, tables in by_grouping.items() if grouping}
+        # All tables share the longest periods, so that the events are searched only once.
+        since, until = _whole_periods(wanted, max((each.grain for each in fitting), default=DAY))
+        if None in by_grouping or since >= until:
+            self._add_events(wanted)
+            return
+        for grouping, tables in fitting.items():
+            span = Span(grouping, since, until, self.chosen.get(grouping.owner or ""))
+            by_period = any(field in PERIODS for fields in tables for field in fields)
+            for each in self._store.sums(span, by_period=by_period, in_timeline=True):
+                self._add(tables, each.labels, each.period, each.amounts)
+        for start, end in ((wanted.since, since), (until, wanted.until)):
+            if start < end and not _begins(end, start):
+                self._add_events(wanted._replace(since=start, until=end))
+
+    def _add_events(self, wanted: EventFilter) -> None:
+        # A text that every selected line has lets the store pass over the others without parsing.
+        plain = (x for x in (wanted.session, wanted.change) if x and re.fullmatch(r"[-\w]+", x, re.A))
+        shared = max([commonprefix([wanted.since, wanted.until]), *plain], key=len)
+        for event in self._store.events(wanted, shared):
+            spent_at = event.get("spent_at") or event["timestamp"]
+            self._add(self.tables, event, spent_at, amounts_of(event))
+
+    def _add(
+        self, tables: Sequence[Fields], labels: Event, spent_at: str, amounts: Sequence[int]
+    ) -> None:
+        labels["project"] = self._projects.of(labels)
+        if not self.chosen.items() <= labels.items():
+            return
+        if spent_at:
+            labels.update(_periods_at(spent_at[:16], self.zone))
+        for fields in tables:
+            totals, names = self._totals[fields], tuple(map(labels.get, fields))
+            before = totals.get(names)
+            totals[names] = [*map(add, before, amounts)] if before else amounts
+            if "session" in fields and labels.get("session"):
+                self._project_of_session[labels["session"]] = labels["project"]
+
 
 def _sort(rows: list[Row], column: int, *, by_cost: bool) -> None:
     """Sort by one column. Rows that agree up to it stay together, and rank by their joint cost."""
@@ -124,58 +185,32 @@ def _sort(rows: list[Row], column: int, *, by_cost: bool) -> None:
 
 @lru_cache(maxsize=1024)
 def _periods_at(minute: str, zone: tzinfo) -> dict[str, str]:
-    return _periods_on(clock.local(minute + "Z", zone)[:10])
+    return _periods_in(clock.local(minute + "Z", zone, "hours"))
 
 
 @lru_cache(maxsize=1024)
-def _periods_on(day: str) -> dict[str, str]:
-    return {field: name(date.fromisoformat(day)) for field, name in PERIODS.items()}
+def _periods_in(hour: str) -> dict[str, str]:
+    return {field: name(datetime.fromisoformat(hour)) for field, name in PERIODS.items()}
 
 
-_MIDNIGHT = "0000-00-00T00:00:00.000000Z"
-_DATE, _HOUR = len("2026-01-31"), len("2026-01-31T23")
-_ALWAYS = EventFilter()
-
-
-def gather(store: Store, wanted: EventFilter, breakdown: Breakdown) -> None:
-    """Add the selected spend to a breakdown that has one table."""
-    (fields,) = breakdown.tables
-    wanted = wanted._replace(kinds=KINDS)
-    given = {"change": wanted.change, "session": wanted.session}
-    chosen = {field: value for field, value in given.items() if value is not None}
-    span = _span((*fields, *chosen), wanted)
-    if span is None:
-        breakdown.add_all(store.events(wanted))
-        return
-    span = span._replace(owner=chosen.get(span.grouping.owner or ""))
-    by_period = any(field in PERIODS for field in fields)
-    for period, labels, amounts in store.sums(span, by_period=by_period, in_timeline=True):
-        if chosen.items() <= labels.items():
-            breakdown.add(labels, period, amounts)
-    # A bound may cut a period in two. The day or the hour picks out its lines without parsing.
-    for since, until in ((wanted.since, span.since), (span.until, wanted.until)):
-        if since < until and not _begins(until, since):
-            shared = since[: _DATE if span.grouping.grain == DAY else _HOUR]
-            breakdown.add_all(store.events(wanted._replace(since=since, until=until), shared))
-
-
-def _span(fields: Fields, wanted: EventFilter) -> Span | None:
-    """Return the whole periods within `wanted`, or None if no grouping fits."""
-    labels = set(fields) - PERIODS.keys()
-    # Local days are made of whole quarter-hours in every time zone, but not of UTC days.
-    by_period = any(field in PERIODS for field in fields)
+def _grouping_for(fields: set[str]) -> Grouping | None:
+    """Return the smallest grouping that tells all of some fields apart, if any does."""
+    labels = fields - PERIODS.keys()
     for grouping in GROUPINGS:
-        is_unfit = grouping.only_recent or (by_period and grouping.grain == DAY)
+        # Local hours and days are made of whole quarter-hours in every zone, but not of UTC days.
+        is_unfit = grouping.only_recent or (labels != fields and grouping.grain == DAY)
         if labels <= set(grouping.fields) and not is_unfit:
-            since, until = wanted.since, wanted.until
-            if since != _ALWAYS.since:
-                first = period_at(since, grouping.grain)
-                since = first if _begins(since, first) else after_period(first, grouping.grain)
-            if until != _ALWAYS.until:
-                until = period_at(until, grouping.grain)
-            if since < until:
-                return Span(grouping, since, until)
+            return grouping
     return None
+
+
+def _whole_periods(wanted: EventFilter, grain: int) -> tuple[str, str]:
+    """Return the bounds of the stored periods that lie wholly within the selected time."""
+    since, until = wanted.since, wanted.until
+    if since != _ALWAYS.since:
+        first = period_at(since, grain)
+        since = first if _begins(since, first) else after_period(first, grain)
+    return since, until if until == _ALWAYS.until else period_at(until, grain)
 
 
 def _begins(timestamp: str, period: str) -> bool:

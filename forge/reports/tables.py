@@ -4,8 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterable, Sequence
+from unicodedata import category, east_asian_width
 
-from forge.core.text import printable
+from forge.core.text import printable, shortened
 
 Rows = Iterable[Sequence[str]]
 
@@ -16,16 +17,27 @@ _FORMULA_START = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 def text_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
     """Return a table for a terminal. `numbers` names the columns that align right."""
     cells = [[printable(cell).strip() for cell in row] for row in rows]
-    widths = [
-        max([len(header) + 2, *map(len, column)])
-        for header, *column in zip(headers, *cells, strict=True)
-    ]
-    layout = "  ".join(
-        f"{{:{'>' if header in numbers and cells else '<'}{width}}}"
-        for header, width in zip(headers, widths, strict=True)
-    )
-    rule = ["-" * width for width in widths]
-    return "\n".join(layout.format(*line).rstrip() for line in (headers, rule, *cells))
+    columns = []
+    for header, *column in zip(headers, *cells, strict=True):
+        pad = str.rjust if header in numbers and cells else str.ljust
+        size = max(map(width, [header, *column]))
+        texts = [header, "-" * size, *column]
+        columns.append([pad(text, size + len(text) - width(text)) for text in texts])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def width(text: str) -> int:
+    """Return how many of a terminal's columns a text takes up."""
+    if text.isascii():
+        return len(text)
+    seen = (each for each in text if category(each) not in ("Mn", "Me", "Cf"))
+    return sum(2 if east_asian_width(each) in "WF" else 1 for each in seen)
+
+
+def fitted(text: str, columns: int) -> str:
+    """Return a text that takes up at most so many columns, with its middle left out if need be."""
+    tries = (shortened(printable(text), most) for most in range(columns, 0, -1))
+    return next((each for each in tries if width(each) <= columns), "")
 
 
 def markdown_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
