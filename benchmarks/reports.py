@@ -1,4 +1,4 @@
-"""Reports as history grows, on both stores, and rebuilding a lost index.
+"""Reports and the status as history grows, on both stores, and rebuilding a lost index.
 
 Usage:
   reports [--quick] [--only STORE]
@@ -30,12 +30,16 @@ _REPLAY = (
     "TRUNCATE forge.totals, forge.counted;"
     "UPDATE forge.version SET replayed_project = '', replayed_position = 0"
 )
-#: Each report's flags, and the ratio that it aims for.
+#: Each command, and what it aims for.
 _REPORTS = {
-    **{f"--by {field}": "3x" for field in FIELDS},
-    "--by actor,month": "",
-    "--by model --since yesterday": "",
-    "--by model --since 7d": "",
+    **{f"report --by {field}": "3x" for field in FIELDS},
+    "report --by actor,month": "",
+    "report --by model --since yesterday": "",
+    "report --by model --since 7d": "",
+    "report --format html": "2,000 ms",
+    "report --format html --since 7d": "2,000 ms",
+    "status": "3x",
+    "statusline": "3x",
 }
 
 
@@ -72,14 +76,14 @@ def _rebuilding(size: int, folder: Path) -> None:
 def _reports(title: str, starts: Mapping[int, Case]) -> None:
     """Compare two histories. The command of each of `starts` goes before that of the report."""
     rows = []
-    for flags, aim in _REPORTS.items():
-        command = f"forge budget report {flags}".split()
+    for line, aim in _REPORTS.items():
+        command = f"forge {line}".split()
         cases = {
             str(size): Case([*start.command, *command], start.folder)
             for size, start in starts.items()
         }
         small, large = interleaved(cases, 7).values()
-        rows.append([f"`{flags}`", small.cells()[0], *large.cells(), aim, large.ratio_to(small)])
+        rows.append([f"`{line}`", small.cells()[0], *large.cells(), aim, large.ratio_to(small)])
     sizes = [f"ms at {size:,}" for size in starts]
     print_table(title, ["", *sizes, "peak MB", "aim", "result"], rows)
 

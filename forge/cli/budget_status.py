@@ -29,6 +29,7 @@ from forge.cli.common import (
 from forge.cli.console import Console, Exit
 from forge.cli.hints import note_other_worktrees
 from forge.hooks.unwatched import tell_of_unwatched
+from forge.project.changes import find_change
 from forge.reports.metrics import as_prometheus
 from forge.reports.status import Status, gather
 from forge.reports.status_json import as_json
@@ -45,7 +46,8 @@ def run(arguments: Arguments, console: Console) -> int:
     if style == "table":
         blocks = BLOCKS if console.can_print(BLOCKS) else ASCII_BLOCKS
         whole, colour = arguments["all"], console.wants_colour()
-        console.out(as_table(statuses, blocks, colour=colour, whole=whole))
+        change = only or find_change(budgets.main.project, budgets.context)
+        console.out(as_table(statuses, blocks, change, colour=colour, whole=whole))
     elif style == "json":
         # Programs find the personal budget under its own key, also where it is the only one.
         console.out_json(as_json(statuses if in_use is budgets else statuses * 2))

@@ -66,12 +66,12 @@ def dollars(nanos: int) -> str:
 
 def short_count(count: int) -> str:
     """Return a count for a person to read, such as "950", "12.3k" or "2.5B"."""
-    for size, letter in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k")):
-        if abs(count) >= max(size, 10_000):
-            tenths = abs(count) * 10 // size
-            figure = f"{tenths // 10}.{tenths % 10}".removesuffix(".0")
-            return f"{'-' if count < 0 else ''}{figure}{letter}"
-    return f"{count:,}"
+    if abs(count) < 10_000:
+        return f"{count:,}"
+    thousands = min(4, (len(str(abs(count))) - 1) // 3)
+    tenths = abs(count) * 10 // 1000**thousands
+    figure = f"{tenths // 10}.{tenths % 10}".removesuffix(".0")
+    return f"{'-' if count < 0 else ''}{figure}{'kMBT'[thousands - 1]}"
 
 
 def usd_number(nanos: int) -> float:

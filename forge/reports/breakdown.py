@@ -152,8 +152,11 @@ class Breakdown:
 
     def _add_events(self, wanted: EventFilter) -> None:
         # A text that every selected line has lets the store pass over the others without parsing.
-        plain = (x for x in (wanted.session, wanted.change) if x and re.fullmatch(r"[-\w]+", x, re.A))
-        shared = max([commonprefix([wanted.since, wanted.until]), *plain], key=len)
+        plain = (
+            x for x in (wanted.session, wanted.change) if x and re.fullmatch(r"[-\w]+", x, re.A)
+        )
+        time = commonprefix([wanted.since, wanted.until])  # noqa: RUF071
+        shared = max([time, *plain], key=len)
         for event in self._store.events(wanted, shared):
             spent_at = event.get("spent_at") or event["timestamp"]
             self._add(self.tables, event, spent_at, amounts_of(event))

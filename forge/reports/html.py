@@ -19,8 +19,9 @@ from forge.reports.status import Status
 
 _USUAL_FIELDS = ("project", "actor", "change", "session", "model", "host", "tool", "day")
 _HOURS = ("hour",)
-#: The most days that a chart covers with a bar for each of these periods.
+#: The most days that a chart covers with a bar for each of these periods, and a bar's label.
 _BAR_PERIODS = {"hour": 2, "day": 92, "week": 730, "month": 3650}
+_BAR_LABELS = {"hour": "%H:00", "day": "%d %b", "week": "W%V", "month": "%b %Y"}
 _SHOWN_CEILINGS = 6
 _SHOWN_ROWS, _MOST_ROWS = 8, 200
 #: A table has room for the first few kinds of figure. The tiles have them all.
@@ -58,8 +59,8 @@ def render(breakdown: Breakdown, asked: Fields | None, status: Status, config: C
         tiles=dict(zip(tiles, formats.figures_of(total, tiles), strict=True)),
         on_plan=formats.ON_PLAN if total.plan_usd_nanos else "",
         chart=hours and _chart(hours, measure, daily),
-        ceilings=ceilings[:_SHOWN_CEILINGS],
-        forecast=is_current and status_table.month_in_words(status),
+        ceilings=status_table.foremost(ceilings, None)[:_SHOWN_CEILINGS],
+        forecast=is_current and " ".join(status_table.month_in_words(status)),
         tables=_sections(breakdown, asked, measure),
         shown_rows=_SHOWN_ROWS,
     )
@@ -76,7 +77,8 @@ def _chart(hours: Sequence[Row], measure: Measure, daily: int | None) -> dict[st
         whole[name(moment)] += measure.of(amounts)
         covered[name(moment)] += amounts.plan_usd_nanos
     steps = range(-24 * (days - 1), 24, 1 if period == "hour" else 24)
-    names = dict.fromkeys(name(last + timedelta(hours=step)) for step in steps)
+    moments = (last + timedelta(hours=step) for step in steps)
+    labels = {name(moment): moment.strftime(_BAR_LABELS[period]) for moment in moments}
     peak = max(1, *whole.values())
     # A ceiling far above the bars would flatten them.
     ceiling = daily if daily and period == "day" and daily <= 2 * peak else 0
@@ -84,7 +86,7 @@ def _chart(hours: Sequence[Row], measure: Measure, daily: int | None) -> dict[st
         "measure": measure,
         "period": period,
         "days": sorted({first.date(), last.date()}),
-        "bars": [(each.replace("T", " "), whole[each], covered[each]) for each in names],
+        "bars": [(x.replace("T", " "), label, whole[x], covered[x]) for x, label in labels.items()],
         "top": _round_figure(max(peak, ceiling)),
         "ceiling": ceiling,
     }
@@ -101,18 +103,13 @@ def _sections(
 ) -> Iterator[dict[str, Any]]:
     """Yield each table that tells something, with each row's share of the largest."""
     for fields in breakdown.tables:
-        rows, own_measure = breakdown.rows(fields), measure
-        if fields != asked:
-            # Hosts bill responses and not tools, so a tool has no model, and a response no tool.
-            if fields in (("tool",), ("model",)):
-                rows = [row for row in rows if row[0][0] or (fields != ("tool",) and row[1].usd_nanos)]
-            is_named = any(names[0] for names, _ in rows)
-            is_dull = len(rows) == 1 and fields[0] in ("project", "actor", "host", "day")
-            if fields == _HOURS or is_dull or not is_named:
-                continue
-        if not any(measure.of(amounts) for _, amounts in rows):
-            own_measure = TOOL_CALLS
-        listed = (rows[::-1] if fields == ("day",) else rows)[:_MOST_ROWS]
+        rows = (
+            breakdown.rows(fields) if fields == asked else _telling_rows(breakdown, fields, measure)
+        )
+        if not rows:
+            continue
+        own_measure = measure if any(measure.of(amounts) for _, amounts in rows) else TOOL_CALLS
+        listed = rows[:_MOST_ROWS]
         table = formats.readable(breakdown, fields, listed)
         sizes = [max(0, own_measure.of(amounts)) for _, amounts in listed]
         yield {
@@ -123,3 +120,15 @@ def _sections(
             "shares": [round(100 * size / max(1, *sizes), 1) for size in sizes],
             "left_out": len(rows) - len(listed),
         }
+
+
+def _telling_rows(breakdown: Breakdown, fields: Fields, measure: Measure) -> list[Row]:
+    """Return the rows of a table that nobody asked for, or none if it would add nothing."""
+    rows, field = breakdown.rows(fields), fields[0]
+    # Hosts bill responses and not tools, so a tool call has no model, and a response no tool.
+    if field in ("tool", "model"):
+        rows = [row for row in rows if row[0][0] or (field == "model" and row[1].usd_nanos)]
+    is_total = len(rows) == 1 and field in ("project", "actor", "host", "day")
+    if fields == _HOURS or is_total or not any(names[0] for names, _ in rows):
+        return []
+    return rows[::-1] if field == "day" else sorted(rows, key=lambda row: -measure.of(row[1]))

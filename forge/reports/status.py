@@ -1,7 +1,7 @@
 """Where changes, sessions, periods and plans stand, and how fast they are moving."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta, tzinfo
 from typing import NamedTuple
 
@@ -10,7 +10,9 @@ from forge.core.clock import DAY, after_period, month_at, period_at
 from forge.core.context import Context
 from forge.core.events import CLOSED
 from forge.core.scopes import (
+    BY_DAY,
     BY_RECENT_WORK,
+    BY_SESSION,
     BY_USE,
     CHANGE,
     PERIOD_SCOPES,
@@ -23,6 +25,8 @@ from forge.core.spend import MEASURES, Ledger, Measure, Spend, total_spend
 from forge.core.verdict import Limit, Standing, Tally, judge, worst
 from forge.policy.config import Config
 from forge.policy.layers import actor_limits, plan_limits, resolve, shared_limits
+from forge.reports.breakdown import Amounts
+from forge.reports.names import ProjectNames, SessionFacts, session_facts
 from forge.store.base import AllLedgers, Store, Sum, change_tally
 from forge.store.windows import with_room_times
 
@@ -103,6 +107,9 @@ class Status(NamedTuple):
     #: The project's name. The personal budget has none.
     project: str | None
     paused_until: str | None
+    sessions: Mapping[str, SessionFacts]
+    #: The dollars paid in a day, going by the last week. With too little history it is None.
+    paid_per_day: int | None
 
     def of(self, *names: str) -> list[StatusRow]:
         """Return the rows of some scopes, or of all the scopes under a table such as "actors"."""
@@ -149,7 +156,32 @@ def gather(
     # Periods and people keep the policy's order.
     rows.sort(key=lambda row: () if row.tally.bucket.period else _tightest_first(row))
     faults = [fault for change, fault in damaged.items() if only in (None, change)]
-    return Status(rows, now, zone, faults, project, paused_until)
+    sessions = _sessions(
+        store, {row.name for row in rows if row.scope.owner_field == "session"}, now
+    )
+    return Status(
+        rows, now, zone, faults, project, paused_until, sessions, _paid_per_day(store, now)
+    )
+
+
+def _sessions(store: Store, wanted: set[str], now: datetime) -> dict[str, SessionFacts]:
+    if not wanted:
+        return {}
+    names, since = ProjectNames(store), period_at(clock.stamp(now - RECENT), DAY)
+    recent = (each.labels for each in store.sums(Span(BY_SESSION, since), by_period=False))
+    projects = {each["session"]: names.of(each) for each in recent}
+    return session_facts(store, {session: projects.get(session) for session in wanted})
+
+
+def _paid_per_day(store: Store, now: datetime) -> int | None:
+    """Go by a whole week, which has its weekend, or else by the time since the first spend."""
+    today, week_ago, month_ago = (str(now.date() - timedelta(days=n)) for n in (0, 7, 31))
+    days = [each for each in store.sums(Span(BY_DAY, month_ago, f"{today}~")) if any(each.spend)]
+    since = max(week_ago, min((each.period for each in days), default=today))
+    if since == today:  # One busy hour would give a wild forecast.
+        return None
+    paid = (Amounts(*each.amounts[:-1]).paid_usd_nanos for each in days if each.period >= since)
+    return round(sum(paid) * (timedelta(days=1) / (now - datetime.fromisoformat(f"{since}T00Z"))))
 
 
 def _shared_buckets(

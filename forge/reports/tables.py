@@ -16,13 +16,13 @@ _FORMULA_START = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 def text_table(headers: Sequence[str], rows: Rows, numbers: Collection[str] = ()) -> str:
     """Return a table for a terminal. `numbers` names the columns that align right."""
-    cells = [[printable(cell).strip() for cell in row] for row in rows]
     columns = []
-    for header, *column in zip(headers, *cells, strict=True):
-        pad = str.rjust if header in numbers and cells else str.ljust
-        size = max(map(width, [header, *column]))
-        texts = [header, "-" * size, *column]
-        columns.append([pad(text, size + len(text) - width(text)) for text in texts])
+    for header, *cells in zip(headers, *rows, strict=True):
+        texts = [header, *(cells if header in numbers else (printable(x).strip() for x in cells))]
+        widths = [*map(width, texts)]
+        pad, size = str.rjust if header in numbers and cells else str.ljust, max(widths)
+        first, *rest = (pad(x, size + len(x) - own) for x, own in zip(texts, widths, strict=True))
+        columns.append([first, "-" * size, *rest])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 

@@ -5,13 +5,11 @@ import io
 import os
 import pty
 import subprocess
-from html.parser import HTMLParser
 
 import pytest
 
-from forge import Budget
 from forge.reports.breakdown import FIELDS
-from forge.reports.html import TABLES
+from tests.reports.pages import Page
 from tests.support import REPOSITORY, configure, events, forge, program, record, write
 from tests.support.agents import ClaudeSession
 
@@ -20,22 +18,6 @@ HOSTILE = '=1+1|<script>alert("x")</script>\n\x1b[31m[a](http://b) @team \\'
 
 def report(flags):
     return forge(f"budget report --json {flags}").json
-
-
-class Page(HTMLParser):
-    def __init__(self, flags=""):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(forge(f"budget report --format html {flags}").out)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
-
-    def count(self, css_class):
-        return sum(attributes.get("class") == css_class for _, attributes in self.tags)
 
 
 def test_status_shows_ceilings_burn_rate_and_time_left(either_store, set_clock):
@@ -159,17 +141,17 @@ def test_several_fields_make_a_column_each_in_every_format(either_store, set_clo
         record(f"--usd {usd} --actor {actor}")
     expected = [["ada", "2027-01", "3.00"], ["ada", "2027-02", "2.00"], ["bob", "2027-02", "4.00"]]
     line = "budget report --by actor,month --format"
-    assert [row.split()[:3] for row in forge(f"{line} table").out.splitlines()[2:]] == [
-        *expected,
-        ["(total)", "9.00", "0"],
+    assert [row.split() for row in forge(f"{line} table").out.splitlines()[2:]] == [
+        *([actor, month, f"${usd}"] for actor, month, usd in expected),
+        ["(total)", "$9.00"],
     ]
     rows = csv.DictReader(io.StringIO(forge(f"{line} csv").out))
     assert [[row["actor"], row["month"], row["usd"]] for row in rows] == expected
-    assert "| bob | 2027-02 | 4.00 |" in forge(f"{line} markdown").out
-    assert "| (total) |  | 9.00 |" in forge(f"{line} markdown").out
+    assert "| bob | 2027-02 | \\$4.00 |" in forge(f"{line} markdown").out
+    assert "| (total) |  | \\$9.00 |" in forge(f"{line} markdown").out
     page = Page("--by actor,month").text
     assert "By actor, month" in page
-    assert "bob2027-024.00" in page
+    assert "bob2027-02$4.00" in page
     assert [(row["month"], row["actor"]) for row in report("--by Month,actor")] == [
         ("2027-01", "ada"),
         ("2027-02", "bob"),
@@ -268,7 +250,7 @@ def test_dates_are_whole_days_in_the_configured_zone(set_clock):
 @pytest.mark.parametrize(
     ("line", "accepted"),
     [
-        ("budget report --by colour", "no field 'colour'. Give one of change, day, week, month"),
+        ("budget report --by colour", "no field 'colour'. Give one of change, hour, day, week"),
         ("budget report --by actor,mnth", "no field 'mnth'; the nearest is month"),
         ("budget report --by actor,", "'actor,' lacks a field"),
         ("budget report --by day,Day", "day twice"),
@@ -320,30 +302,6 @@ def test_users_text_stays_text_in_every_format():
     assert not [
         tag for tag, attributes in page.tags if tag == "script" or {"src", "href"} & {*attributes}
     ]
-
-
-@pytest.mark.slow
-def test_the_html_report_marks_crossings_resets_and_ceilings():
-    assert "Nothing was spent" in Page().text
-    budget = Budget("c", max_usd=5)
-    for number in range(400):
-        budget.record(usd="0.02")
-        if number == 300:
-            forge("budget reset --change c")
-    page = Page()
-    # The legend has one of each.
-    assert [page.count(name) for name in ("crossing", "reset", "ceiling")] == [2, 2, 2]
-    assert "$1.98 of $5.00" in page.text
-    assert all(f"By {field}" in page.text for (field,) in TABLES)
-
-
-@pytest.mark.slow
-def test_the_html_report_stays_short_with_500_changes():
-    for number in range(500):
-        Budget(f"change-{number}").record(tokens=number + 1)
-    page = Page()
-    assert "490 more" in page.text
-    assert page.count("plot") == 7
 
 
 @pytest.mark.parametrize("style", ["table", "json", "csv", "markdown"])

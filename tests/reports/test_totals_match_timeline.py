@@ -11,7 +11,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from forge.core import clock
-from forge.reports.breakdown import FIELDS, Breakdown
+from forge.reports.breakdown import FIELDS
+from forge.store.totals import amounts_of
 from tests.support import (
     events,
     forge,
@@ -34,12 +35,13 @@ EXTRA = ("records", "subagent_tokens", "subagent_usd_nanos", "estimated_usd_nano
 @pytest.fixture
 def events_read(monkeypatch):
     """The events that reports have had to read one by one."""
-    read, add_all = [], Breakdown.add_all
+    read = []
 
-    def noting(self, stream):
-        add_all(self, (read.append(event) or event for event in stream))
+    def noting(event):
+        read.append(event)
+        return amounts_of(event)
 
-    monkeypatch.setattr(Breakdown, "add_all", noting)
+    monkeypatch.setattr("forge.reports.breakdown.amounts_of", noting)
     return read
 
 
@@ -71,7 +73,7 @@ def plain_pass(history, fields, zone, chosen):
             continue
         if any(event.get(name) != chosen[name] for name in {"change", "session"} & chosen.keys()):
             continue
-        periods = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
+        periods = {"hour": "%Y-%m-%dT%H:00", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
         labels = event | {name: f"{moment.astimezone(zone):{at}}" for name, at in periods.items()}
         rows[tuple(map(labels.get, fields))].update(
             {name: event.get(name, 0) for name in SUMMED},
@@ -161,6 +163,9 @@ def test_any_report_equals_a_plain_pass(either_store, short_pages, set_clock, se
 def test_a_report_reads_no_event(either_store, events_read):
     for number in range(30):
         record(f"--tokens 1 --session s{number % 2}")
+    for flags in ("", "--since 2020-01-01", "--project shop"):
+        assert "By session" in forge(f"report --format html {flags}").out
+        assert events_read == [], flags
     for fields in (*FIELDS, "actor,month", "project,change"):
         events_read.clear()
         assert sum(row[0] for row in report(fields, "--since=2020-01-01").values()) == 30
