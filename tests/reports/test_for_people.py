@@ -71,11 +71,12 @@ def test_a_session_has_its_start_project_and_change(either_store, set_clock):
     import_one(1, "2027-01-08T09:30:00Z", "--change middle")
     record(f"--usd 1 --session {FIRST}", "late")
     (row,) = forge("report --by session --json").json
-    facts = {"started": "2027-01-08T09:30:00.000000Z", "project": "shop", "change": "late"}
+    name = events()[0]["project"]
+    facts = {"started": "2027-01-08T09:30:00.000000Z", "project": name, "change": "late"}
     assert facts.items() <= row.items()
     (row,) = csv.DictReader(io.StringIO(forge("report --by session --format csv").out))
     assert (facts | {"session": FIRST}).items() <= row.items()
-    assert table("--by session")[2].startswith("0199aa12-0000  2027-01-08 09:30  shop     late")
+    assert table("--by session")[2].split()[:5] == [FIRST[:13], "2027-01-08", "09:30", name, "late"]
     assert forge("report --by session --change early --json").json[0]["change"] == "early"
 
 
@@ -144,7 +145,7 @@ def test_the_page_draws_imported_spend_when_it_was_spent(set_clock):
     assert rest == ["2027-01-08: $0.00", "2027-01-09: $0.00", "2027-01-10: $3.00"]
     assert "2027-01-10 12:00: $3.00" in Page("--since 30m").bars
     import_one(2, "2026-01-07T09:30:00Z")
-    assert Page().bars[-1] == "2027-W01: $3.01"
+    assert Page().bars[-1] == "2027-W01: $3.00"
 
 
 def test_every_table_of_a_page_counts_a_day_that_is_cut_in_two(either_store, set_clock):

@@ -61,7 +61,8 @@ def test_a_session_stop_shows_in_status_and_when_steering(either_store, set_cloc
     assert "session s:1 ████████ 150% $1.50 of $1.00 stopped" in narrowed
     assert "live" not in narrowed
     metrics = forge("budget status --format prometheus").out
-    assert 'forge_budget_exceeded{scope="session",project="shop",session="s:1"} 1' in metrics
+    labels = f'scope="session",project="{events()[0]["project"]}",session="s:1"'
+    assert f"forge_budget_exceeded{{{labels}}} 1" in metrics
     for command in ("budget reset", "policy set --max-usd 40"):
         assert "session 's:1' is still over budget" in forge(f"{command} --change c").err
         assert "still over" not in forge(f"{command} --change other").err

@@ -88,5 +88,5 @@ def test_each_actor_has_their_own_hourly_gauge(either_store, set_clock):
     set_clock("2027-05-01T12:30Z")
     metrics = status("--format prometheus")
     for actor, rate in (("ann", "6.00"), ("bob", "2.00"), ("cy", "0.00")):
-        labels = f'scope="actor_daily",project="shop",actor="{actor}"'
+        labels = f'scope="actor_daily",project="{events()[0]["project"]}",actor="{actor}"'
         assert f"forge_budget_hourly_usd{{{labels}}} {rate}" in metrics

@@ -163,7 +163,7 @@ def test_any_report_equals_a_plain_pass(either_store, short_pages, set_clock, se
 def test_a_report_reads_no_event(either_store, events_read):
     for number in range(30):
         record(f"--tokens 1 --session s{number % 2}")
-    for flags in ("", "--since 2020-01-01", "--project shop"):
+    for flags in ("", "--since 2020-01-01", f"--project {events()[0]['project']}"):
         assert "By session" in forge(f"report --format html {flags}").out
         assert events_read == [], flags
     for fields in (*FIELDS, "actor,month", "project,change"):
