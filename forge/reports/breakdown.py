@@ -134,10 +134,14 @@ class Breakdown:
         """Take whole periods from the stored totals, and the rest from the events."""
         wanted, by_grouping = self.wanted, defaultdict(list)
         for fields in self.tables:
-            by_grouping[_grouping_for({*fields, *self.chosen})].append(fields)
+            choices = _groupings_for({*fields, *self.chosen})
+            if not self.tables[1:]:  # Shorter periods may spare a search of the events.
+                choices.sort(key=lambda each: bool(_cut_parts(wanted, each.grain)))
+            by_grouping[next(iter(choices), None)].append(fields)
         fitting = {grouping: tables for grouping, tables in by_grouping.items() if grouping}
         # All tables share the longest periods, so that the events are searched only once.
-        since, until = _whole_periods(wanted, max((each.grain for each in fitting), default=DAY))
+        grain = max((each.grain for each in fitting), default=DAY)
+        since, until = _whole_periods(wanted, grain)
         if None in by_grouping or since >= until:
             self._add_events(wanted)
             return
@@ -146,9 +150,8 @@ class Breakdown:
             by_period = any(field in PERIODS for fields in tables for field in fields)
             for each in self._store.sums(span, by_period=by_period, in_timeline=True):
                 self._add(tables, each.labels, each.period, each.amounts)
-        for start, end in ((wanted.since, since), (until, wanted.until)):
-            if start < end and not _begins(end, start):
-                self._add_events(wanted._replace(since=start, until=end))
+        for start, end in _cut_parts(wanted, grain):
+            self._add_events(wanted._replace(since=start, until=end))
 
     def _add_events(self, wanted: EventFilter) -> None:
         # A text that every selected line has lets the store pass over the others without parsing.
@@ -196,15 +199,12 @@ def _periods_in(hour: str) -> dict[str, str]:
     return {field: name(datetime.fromisoformat(hour)) for field, name in PERIODS.items()}
 
 
-def _grouping_for(fields: set[str]) -> Grouping | None:
-    """Return the smallest grouping that tells all of some fields apart, if any does."""
+def _groupings_for(fields: set[str]) -> list[Grouping]:
+    """Return the groupings that tell all of some fields apart, smallest first."""
     labels = fields - PERIODS.keys()
-    for grouping in GROUPINGS:
-        # Local hours and days are made of whole quarter-hours in every zone, but not of UTC days.
-        is_unfit = grouping.only_recent or (labels != fields and grouping.grain == DAY)
-        if labels <= set(grouping.fields) and not is_unfit:
-            return grouping
-    return None
+    able = (each for each in GROUPINGS if labels <= {*each.fields} and not each.only_recent)
+    # Local hours and days are made of whole quarter-hours in every zone, but not of UTC days.
+    return [each for each in able if labels == fields or each.grain < DAY]
 
 
 def _whole_periods(wanted: EventFilter, grain: int) -> tuple[str, str]:
@@ -214,6 +214,13 @@ def _whole_periods(wanted: EventFilter, grain: int) -> tuple[str, str]:
         first = period_at(since, grain)
         since = first if _begins(since, first) else after_period(first, grain)
     return since, until if until == _ALWAYS.until else period_at(until, grain)
+
+
+def _cut_parts(wanted: EventFilter, grain: int) -> list[tuple[str, str]]:
+    """Return the selected time before and after those whole periods."""
+    since, until = _whole_periods(wanted, grain)
+    parts = (wanted.since, since), (until, wanted.until)
+    return [(start, end) for start, end in parts if start < end and not _begins(end, start)]
 
 
 def _begins(timestamp: str, period: str) -> bool:

@@ -131,7 +131,7 @@ def test_spend_that_was_stored_without_a_root_stays_with_its_project():
 
 def test_a_person_s_page_has_their_title_and_projects(two_apis):
     page = Page("--global").text
-    assert all(text in page for text in ("Your spend", "By project", "work/api$1.00", "mainshop"))
+    assert all(text in page for text in ("Your spend", "By project", "work/api $1.00", "main shop"))
     assert "Spend in shop" in Page().text
     assert not [text for text in ("By project", "By actor", "By tool") if text in Page().text]
 

@@ -152,7 +152,7 @@ def test_several_fields_make_a_column_each_in_every_format(either_store, set_clo
     assert "| (total) |  | \\$9.00 |" in forge(f"{line} markdown").out
     page = Page("--by actor,month").text
     assert "By actor, month" in page
-    assert "bob2027-02$4.00" in page
+    assert "bob 2027-02$4.00" in page
     assert [(row["month"], row["actor"]) for row in report("--by Month,actor")] == [
         ("2027-01", "ada"),
         ("2027-02", "bob"),

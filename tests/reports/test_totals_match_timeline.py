@@ -172,6 +172,13 @@ def test_a_report_reads_no_event(either_store, events_read):
         assert events_read == [], fields
 
 
+def test_a_local_day_needs_no_event_either(set_clock, events_read):
+    write("forge.toml", '[settings]\ntimezone = "Asia/Kolkata"')
+    set_clock("2027-01-10T19:00Z")
+    record("--tokens 1 --actor ada")
+    assert (report("actor", "--since=today")["ada",][0], events_read) == (1, [])
+
+
 def test_a_deleted_month_leaves_reports_and_a_restored_one_returns(set_clock, events_read):
     for tokens, month in ((1, "01"), (10, "02"), (100, "03")):
         set_clock(f"2027-{month}-15T12:00Z")
