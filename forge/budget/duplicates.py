@@ -58,7 +58,9 @@ class Duplicates:
         if not key:
             return
         name = self._name(entry, key)
-        earlier, added = self._seen.get(name), added._replace(origin=_origin(entry))
+        earlier = self._seen.get(name)
+        if entry.response:
+            added = Counted(added.spend, added.usage, _origin(entry))
         self._seen[name] = earlier.plus(added) if earlier else added
         for mark in self._model_marks(entry):
             self._seen[mark] = added

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
-_UTC_MILLISECONDS = re.compile(r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d\.\d{3}Z")
+_UTC_FRACTION = re.compile(r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d\.(?:\d{3}){1,2}Z")
 
 
 def now() -> datetime:
@@ -33,8 +33,8 @@ def restamp(text: object) -> str | None:
         return None
     try:
         moment = datetime.fromisoformat(text)
-        if _UTC_MILLISECONDS.fullmatch(text):  # Most hosts write this, and `stamp` is slow.
-            return f"{text[:-1]}000Z"
+        if _UTC_FRACTION.fullmatch(text):  # Most hosts write this, and `stamp` is slow.
+            return f"{text[:-1]:0<26}Z"
         return stamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     except (ValueError, OverflowError):
         return None

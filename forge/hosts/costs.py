@@ -39,5 +39,6 @@ def _is_local_server(provider: str) -> bool:
     return bool(re.fullmatch(_LOCAL_PROVIDER, provider.lower()))
 
 
+@lru_cache(maxsize=64)
 def _is_remote(model: str) -> bool:
     return bool(re.search(_REMOTE_MODEL, model.lower()))

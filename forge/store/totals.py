@@ -40,9 +40,9 @@ KINDS = (events.RECORD, events.VOID, events.ADOPTED)
 Additions = dict[str, Rows]
 
 _FIELDS = tuple(dict.fromkeys(field for grouping in GROUPINGS for field in grouping.fields))
-_NO_USAGE = tuple(Usage())
+_NO_USAGE, _NO_ORIGIN = tuple(Usage()), Origin()
 #: What a key has counted if it only tells that something has happened.
-_MARK = (0, 0, 0, 1, *_NO_USAGE, *Origin())
+_MARK = (0, 0, 0, 1, *_NO_USAGE, *_NO_ORIGIN)
 _as_json = lru_cache(maxsize=256)(render_json)
 
 
@@ -141,7 +141,7 @@ class _Adding:
             return
         name = events.record_key(record["change"], key, host)
         logged_at = record.get("logged_at") or record.get("spent_at")
-        origin = Origin.of(record.get("session"), logged_at)
+        origin = Origin.of(record.get("session"), logged_at) if model else _NO_ORIGIN
         self._put(COUNTED, (name,), (*spend, *map(record.get, Usage._fields, _NO_USAGE), *origin))
         if host is None and model is not None:
             self._mark(events.model_mark(name, model))

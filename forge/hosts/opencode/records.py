@@ -7,7 +7,7 @@ from forge.core import clock
 from forge.core.responses import Response, Usage
 from forge.hosts.base import UNKNOWN_MODEL, Logged, tool_key, was_refused
 from forge.hosts.costs import with_cost
-from forge.hosts.identity import marked
+from forge.hosts.identity import may_name_others
 from forge.usage.counts import count
 
 EPOCH = datetime.fromtimestamp(0, UTC)
@@ -26,11 +26,11 @@ class Origin(NamedTuple):
     top: str
     folder: object
 
-    def item(self, milliseconds: int) -> Logged:
-        """Return the item with nothing in it yet."""
+    def item(self, key: str, milliseconds: int, **fields: Any) -> Logged:
+        """Return the item for one of its records."""
         spent_at = clock.stamp(EPOCH + timedelta(milliseconds=milliseconds))
         agent = None if self.session == self.top else self.session
-        return Logged(self.id, spent_at, self.top, agent, folder=self.folder)
+        return Logged(key, spent_at, self.top, agent, folder=self.folder, **fields)
 
 
 class Message(NamedTuple):
@@ -48,8 +48,8 @@ class Message(NamedTuple):
         return min(stored_at, self.completed or stored_at)
 
 
-def response_in(item: Logged, message: Message, tokens: Any, cost: object) -> Logged:
-    """Return an item with the response that some figures describe."""
+def response_in(origin: Origin, at: int, message: Message, tokens: Any, cost: object) -> Logged:
+    """Return the item for the response that some figures describe."""
     model, provider = (name if isinstance(name, str) else None for name in message[:2])
     cache, reasoning = tokens.get("cache") or {}, count(tokens, "reasoning")
     usage = Usage(
@@ -61,25 +61,33 @@ def response_in(item: Logged, message: Message, tokens: Any, cost: object) -> Lo
     else:
         is_inside = message.created < _TOTALS_FROM and "gemini" not in (model or "")
     is_inside &= 0 < reasoning <= usage.output_tokens
-    if not is_inside:
+    if reasoning and not is_inside:
         usage = usage._replace(output_tokens=usage.output_tokens + reasoning)
     response = with_cost(Response(model or UNKNOWN_MODEL, usage, provider=provider), cost)
     if is_inside and response.reported_usd_nanos:  # Those versions charged for it a second time.
         response = response._replace(reported_as="too high")
-    return item._replace(response=response, final=True)
+    return origin.item(origin.id, at, response=response, final=True)
 
 
 def call_in(
-    item: Logged, tool: object, call_id: object, error: object, exit_code: object, output: object
+    origin: Origin,
+    at: int,
+    tool: object,
+    call_id: object,
+    error: object,
+    exit_code: object,
+    output: object,
 ) -> Logged:
-    """Return an item with a call that has ended. It has an `error` if the tool itself failed."""
+    """Return the item for a call that has ended. It has an `error` if the tool itself failed."""
     # A command that was ended for taking too long has no exit code.
     failed = error is not None or (tool in ("bash", "shell") and exit_code != 0)
-    call = item._replace(
-        key=tool_key(str(call_id or item.key)),
+    key = tool_key(str(call_id or origin.id))
+    return origin.item(
+        key,
+        at,
+        shares_key=may_name_others(key),
         tool=str(tool or "unknown"),
         ended=not (error and was_refused(error)),
         failed=failed,
         output=error or output,
     )
-    return marked(call)

@@ -82,11 +82,13 @@ def chunks(path: Path) -> Iterator[LogChunk]:
 def _items(part: Any, origin: Origin, message: Message) -> Iterator[Logged]:
     spent_at, state = message.completed or message.created, part.get("state") or {}
     if part["type"] == "step-finish":
-        yield response_in(origin.item(spent_at), message, part["tokens"], part.get("cost"))
+        yield response_in(origin, spent_at, message, part["tokens"], part.get("cost"))
     elif part["type"] == "tool" and state.get("status") in ("completed", "error"):
-        item = origin.item((state.get("time") or {}).get("end") or spent_at)
+        at = (state.get("time") or {}).get("end") or spent_at
         exit_code = (state.get("metadata") or {}).get("exit")
-        yield call_in(item, part["tool"], part.get("callID"), state.get("error"), exit_code, None)
+        yield call_in(
+            origin, at, part["tool"], part.get("callID"), state.get("error"), exit_code, None
+        )
 
 
 def _read(path: Path) -> Any:

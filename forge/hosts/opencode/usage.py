@@ -130,11 +130,11 @@ def _item(row: sqlite3.Row) -> Logged:
         case [tokens, cost]:
             model, provider, completed = json.loads(row["model"])
             message = Message(model, provider, row["asked"], completed)
-            return response_in(origin.item(message.time_of(row["created"])), message, tokens, cost)
+            return response_in(origin, message.time_of(row["created"]), message, tokens, cost)
         case fields:
             tool, call_id, error, exit_code, end = fields
-            item = origin.item(end or row["created"])
-            return call_in(item, tool, call_id, error, exit_code, row["output"])
+            at = end or row["created"]
+            return call_in(origin, at, tool, call_id, error, exit_code, row["output"])
 
 
 USAGE = OpenCodeUsage()
