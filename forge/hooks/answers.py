@@ -56,13 +56,15 @@ class Answering:
         )
         if not call.can_stop:
             # A subagent that is over when it ends by itself has finished its work.
-            is_news = stop != session.state.last_stop or call.event != "Stop"
+            is_news = stop != session.state.last_words
             return Answer(to_person=stop if is_news and not call.agent else None, over_budget=True)
         if call.agent:
             self._agents.cut_off()
         now = self._budgets.context.timestamp()
         session.state = session.state._replace(
-            stopped_at=now, stopped_model=self._agents.model, last_stop=stop
+            stopped_at=now,
+            stopped_model=self._agents.model,
+            last_words=stop if call.can_wait else "",
         )
         is_mid_turn = not call.can_wait and (call.gates_tool or call.awaits_log)
         if is_mid_turn and self._agents.caller.is_asked_for:

@@ -75,10 +75,11 @@ class SessionState(NamedTuple):
     plan_windows: str = ""
     #: The percent of each of its windows at which the run that it is inside stops it.
     run_ceilings: Mapping[str, int] = {}
-    #: When a ceiling last stopped it, the model that it was using then, and what Forge said.
+    #: When a ceiling last stopped it, and the model that it was using then.
     stopped_at: str = ""
     stopped_model: str | None = None
-    last_stop: str = ""
+    #: That stop, if it took the place of a response. Later hooks need not repeat it.
+    last_words: str = ""
 
     def plan(self, budgets: Budgets) -> Plan:
         """Return the subscription that the session is on."""

@@ -153,8 +153,7 @@ def gather(
             standings = tuple(each._replace(status="ok") for each in standings)
         standings = with_room_times(store, standings, zone)
         rows.append(StatusRow(tally, standings, rates.of(tally.bucket)))
-    # Periods and people keep the policy's order.
-    rows.sort(key=lambda row: () if row.tally.bucket.period else _tightest_first(row))
+    rows.sort(key=_place)
     faults = [fault for change, fault in damaged.items() if only in (None, change)]
     sessions = _sessions(
         store, {row.name for row in rows if row.scope.owner_field == "session"}, now
@@ -229,8 +228,11 @@ def _last(window: timedelta, now: datetime) -> Span:
     return Span(BY_RECENT_WORK, first, after_period(last, grain))
 
 
-def _tightest_first(row: StatusRow) -> tuple[float, int, str]:
-    return -(row.share() or 0), -row.tally.spend.usd_nanos, row.name
+def _place(row: StatusRow) -> tuple[int, float, int, str]:
+    """Changes and then sessions come tightest first. Periods and people keep the policy's order."""
+    if row.tally.bucket.period:
+        return 2, 0, 0, ""
+    return row.scope is not CHANGE, -(row.share() or 0), -row.tally.spend.usd_nanos, row.name
 
 
 class _Rates:

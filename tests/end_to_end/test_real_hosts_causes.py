@@ -181,8 +181,8 @@ def test_a_host_whose_forge_has_gone_is_stopped_and_names_the_file(drive, host):
 @pytest.mark.parametrize("host", ["claude", "gemini"])
 def test_a_stop_shows_no_shell_script(drive, host):
     run = drive(host)
-    assert "BUDGET EXCEEDED" in run.err
-    assert "launch.py" not in run.out + run.err
+    assert "BUDGET EXCEEDED" in run.out + run.err
+    assert "hooks run" not in run.out + run.err
 
 
 def test_codexs_own_switch_is_named(drive):

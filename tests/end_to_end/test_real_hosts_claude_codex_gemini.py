@@ -50,7 +50,7 @@ def test_claude_runs_exactly_four_of_its_parallel_calls(drive):
     run = drive("claude", "[budget]\nmax_tool_calls = 4", parallel=3)
     assert (run.tools, len(run.requests)) == (4, 2)
     assert totals("main").only("tokens", "tool_calls") == (run.tokens, 5)
-    assert "BUDGET EXCEEDED" in run.err
+    assert (json.loads(run.out)["result"].startswith("BUDGET EXCEEDED"), run.err) == (True, "")
 
 
 def test_claude_makes_the_fewest_possible_requests_on_a_slow_stream(drive):
@@ -353,7 +353,7 @@ def test_one_personal_day_stops_claude_everywhere_until_the_printed_grant(reposi
     runs = [claude_in(repository, 2), claude_in(other, 2), claude_in(plain, 9)]
     assert [run.tools for run in runs] == [2, 2, 1]
     assert (os.listdir(plain), claude_in(repository, 9).requests) == ([".marks"], [])
-    words = shlex.split(printed_command(runs[-1].err, "forge grant"))
+    words = shlex.split(printed_command(json.loads(runs[-1].out)["result"], "forge grant"))
     assert forge_process("", *words[1:], cwd=plain).code == 0
     assert claude_in(plain, 9).tools == int(words[words.index("--tool-calls") + 1])
 

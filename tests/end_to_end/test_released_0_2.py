@@ -104,6 +104,9 @@ class Machine:
     def assert_prints_as_released(self, name, when):
         self.enter(name)
         for line, expected in self._printed[when][name].items():
+            for actor in expected["actors"] if line == "budget status" else ():
+                actor.pop("per_hour", None)  # That version always gave 0 here.
+                actor.pop("seconds_left", None)
             assert known_part(forge(f"{line} --json").json, expected) == expected, line
 
     def _restore_database(self):
@@ -261,7 +264,7 @@ def test_a_live_session_remembers_its_last_good_policy(machine, monkeypatch):
     write("forge.toml", "<<<<<<< HEAD\n")
     assert not agents.is_refused(session.tool())
     session.log(agents.claude_row("msg_after_the_upgrade", 10**7))
-    assert "/5.00" in json.dumps(session.tool())
+    assert "of $5.00" in json.dumps(session.tool())
 
 
 @pytest.fixture
