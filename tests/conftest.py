@@ -18,6 +18,8 @@ from tests.support.workers import run_hook_in_worker, stop_workers, workers_belo
 
 pytest.register_assert_rewrite("tests.support.rig")
 pytest_plugins = ["tests.support.real_hosts", "tests.support.webhook"]
+# These need wine or PowerShell, so they run only when `make test-windows` names them.
+collect_ignore = ["windows"]
 
 # A shell starts a background job with SIGINT ignored, which every test's commands would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple, TextIO
 
-from forge.core import clock
+from forge.core import clock, system
 from forge.core.entries import new_id
 from forge.core.errors import InputError
 from forge.core.names import path_of
@@ -87,7 +87,7 @@ class Context(NamedTuple):
 
     def home(self) -> Path:
         """Return the caller's home folder."""
-        return path_of(self.env.get("HOME") or os.path.expanduser("~"))
+        return path_of(system.home(self.env))
 
     def now(self) -> datetime:
         """Return the present time in UTC."""

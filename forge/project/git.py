@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from forge import files
+from forge.core import system
 from forge.core.context import Context
 from forge.core.errors import StoreError
 from forge.core.names import path_of
@@ -177,7 +178,7 @@ def _run_git(
 
     try:
         return subprocess.run(
-            ["git", *arguments],
+            [system.which("git", context.env) or "", *arguments],
             cwd=folder,
             env=context.env,
             input=given,

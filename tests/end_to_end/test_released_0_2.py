@@ -333,5 +333,5 @@ def test_installing_again_adds_no_second_hook_and_stays_strict(installed, host, 
     path = installed[host, scope]
     before = path.read_text()
     assert forge(f"hooks install {host} --scope {scope}").code == 0
-    assert path.read_text().count(f"hooks run {host}") == before.count(f"hooks run {host}")
+    assert path.read_text().count('"command"') == before.count('"command"')
     assert ("is not installed, so" in path.read_text()) == ("is not installed, so" in before)

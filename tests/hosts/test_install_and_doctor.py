@@ -66,7 +66,7 @@ def test_switching_to_strict_replaces_the_hooks():
     assert "/hooks" in forge("hooks install codex --strict").out
     strict = commands(FILES["codex"])
     assert len(strict) == len(lenient)
-    assert all(command.startswith("forge-budget hooks run codex") for command in strict)
+    assert all("; forge-budget hooks run codex || " in command for command in strict)
     assert "stay strict" in forge("hooks install codex").err
     assert commands(FILES["codex"]) == strict
 
@@ -279,7 +279,7 @@ def test_the_doctor_gets_through_odd_text_from_a_clone(file, content):
 
 def test_hooks_that_run_forge_as_a_module_ignore_a_clones_package(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(shutil, "which", lambda *arguments, **options: None)
+        patch.setattr("forge.core.system.which", lambda *arguments: None)
         forge("hooks install claude --scope user")
     write("forge/__init__.py", "open('ran', 'w')")
     path = Path.home() / ".claude/settings.json"

@@ -26,25 +26,34 @@ export function register(on) {
   });
 }
 
-/** Return the hook that Claude Code runs at a prompt. The user's own settings come first. */
+/** Return the hook that Claude Code runs before a tool. The user's own settings come first. */
 async function forgesHook($) {
-  const groups = (await $.settings.read({ key: "hooks" }))?.UserPromptSubmit ?? [];
-  const hooks = groups.flatMap((group) => group.hooks ?? []);
-  return hooks.find((hook) => hook.command?.includes(" hooks run claude"));
+  const groups = (await $.settings.read({ key: "hooks" }))?.PreToolUse ?? [];
+  const isWindows = !(await $.session.root()).startsWith("/");
+  for (const { command, args, shell, timeout } of groups.flatMap((group) => group.hooks ?? [])) {
+    if (![command, ...(args ?? [])].join(" ").includes(" hooks run claude")) continue;
+    const powershell = [isWindows ? "powershell" : "pwsh", "-NoProfile", "-Command"];
+    const inShell = isWindows || shell === "powershell" ? powershell : ["/bin/sh", "-c"];
+    // An earlier Forge wrote its hooks for sh alone. They still work in Git's bash, without this.
+    if (isWindows && command.includes(" || ") && !command.includes("<#")) continue;
+    return { words: args ? [command, ...args] : [...inShell, command], inShell, timeout };
+  }
 }
 
 /** Forge says "wait" while the requests under way may use up the budget. */
 async function askUntilDecided($, hook, step, signal) {
-  for (let pause = 0; ; pause = Math.min(1, pause + 0.2)) {
-    const reply = await ask($, hook, "BeforeModel", step, pause);
+  for (let tenths = 2; ; tenths = Math.min(10, tenths + 2)) {
+    const reply = await ask($, hook, "BeforeModel", step);
     if (reply.decision !== "wait" || signal.aborted) return reply;
+    // A shell does the pausing, since a mod's own time is limited.
+    await $.process.run([...hook.inShell, `sleep ${tenths / 10}`]);
   }
 }
 
 async function afterRequest($, hook, step, usage) {
   if (!usage?.output_tokens) {
     answered.delete(step.agentId);
-    return ask($, hook, "ModelFailure", step, 0);
+    return ask($, hook, "ModelFailure", step);
   }
   answered.add(step.agentId);
   const { rateLimits } = await $.session.usage();
@@ -52,8 +61,8 @@ async function afterRequest($, hook, step, usage) {
   await $.env.set("FORGE_PLAN_USAGE", rateLimits.length ? plan : undefined);
 }
 
-/** Return Forge's reply. The shell does the pausing, since a mod's own time is limited. */
-async function ask($, hook, event, step, pause) {
+/** Return Forge's reply. */
+async function ask($, hook, event, step) {
   try {
     const message = {
       hook_event_name: event,
@@ -64,11 +73,10 @@ async function ask($, hook, event, step, pause) {
       model: step.model,
       was_answered: answered.has(step.agentId),
     };
-    const command = (pause ? `sleep ${pause.toFixed(1)}; ` : "") + hook.command;
-    const done = await $.process.run(["/bin/sh", "-c", command], {
+    const done = await $.process.run(hook.words, {
       stdin: JSON.stringify(message),
       env: await $.process.hookEnv(),
-      timeoutMs: ((hook.timeout ?? 10) + pause) * 1000,
+      timeoutMs: (hook.timeout ?? 10) * 1000,
     });
     if (done.exitCode) throw new Error(done.stderr.trim().split("\n").pop().slice(0, 200));
     const reply = JSON.parse(done.stdout.trim() || "{}");

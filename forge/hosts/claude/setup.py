@@ -22,6 +22,7 @@ from forge.hosts.install.setup import (
     Site,
     Version,
 )
+from forge.hosts.install.shells import sh_or_git_bash
 from forge.hosts.managed import managed_folder
 from forge.project.git import Worktree, find_worktree
 from forge.project.roots import Project
@@ -146,7 +147,9 @@ def _invalid(site: Site, path: Path) -> Finding | None:
             CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
             npm_config_cache=scratch,
         )
-    faults = re.findall(r"(?m)/project/\.claude/settings\.json \u203a (.+)", report.stdout)
+    faults = re.findall(
+        r"(?m)[/\\]project[/\\]\.claude[/\\]settings\.json \u203a (.+)", report.stdout
+    )
     if fatal := [fault for fault in faults if not _ONE_VALUE_ONLY.search(fault)]:
         text = f"Claude Code skips all of {path}, which has an invalid setting ({fatal[0][:200]})"
         return Finding("failure", text, "correct it. `claude doctor` lists all invalid settings")
@@ -181,7 +184,10 @@ SETUP = Setup(
         entry_fields=_entry_fields,
         deny_rules=_deny_rules,
         status_line_key="statusLine",
+        # The prompt's hook keeps its shell, which can say what to do if Forge is missing.
+        events_without_shell=("PreToolUse", "PostToolBatch"),
     ),
+    shell=sh_or_git_bash,
     loaded_from=_loaded_from,
     misses=_misses,
     next_steps=[

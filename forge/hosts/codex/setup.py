@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from forge.core import system
 from forge.core.commands import FOR_PEOPLE
 from forge.core.context import Context
 from forge.hosts.codex.protocol import INITIALIZE, RULES_FILE, main_checkout
@@ -16,6 +17,7 @@ from forge.hosts.install.commands import NAMES
 from forge.hosts.install.merged_json import MergedJson
 from forge.hosts.install.settings import Settings
 from forge.hosts.install.setup import Finding, Installed, Setup, Site
+from forge.hosts.install.shells import bash_or_powershell, powershell
 from forge.project.git import find_worktree
 from forge.project.roots import Project
 from forge.timeouts import HOST_HOOK_SECONDS
@@ -97,7 +99,7 @@ def _ask_codex(context: Context) -> list[dict[str, Any]]:
     requests = [{"id": name, "method": name, "params": each} for name, each in questions.items()]
     answers = {}
     with subprocess.Popen(
-        ["codex", "app-server"],
+        [system.which("codex", context.env) or "codex", "app-server"],
         cwd=os.sep,  # A program may load code from its folder.
         env=context.env,
         stdin=subprocess.PIPE,
@@ -117,15 +119,17 @@ def _ask_codex(context: Context) -> list[dict[str, Any]]:
     return [answers[name] for name in questions]
 
 
-def _shell() -> tuple[str, str]:
+def _shell(context: Context) -> list[str]:
     """Codex takes the shell of the user's account if it knows it, whatever SHELL says."""
     with suppress(ImportError, KeyError):
         import pwd
 
         own = pwd.getpwuid(os.getuid()).pw_shell
         if os.path.basename(own) in ("bash", "zsh", "sh"):
-            return own, "-c"
-    return "bash", "-c"
+            return [own, "-c"]
+        if os.path.basename(own) == "pwsh":
+            return powershell(context)
+    return bash_or_powershell(context)
 
 
 SETUP = Setup(

@@ -11,6 +11,7 @@ from forge.hosts.install.commands import hook_command, stop_without_forge
 from forge.hosts.install.own_file import OwnFile
 from forge.hosts.install.settings import managed_only_key, read_settings
 from forge.hosts.install.setup import Choices, Finding, Installed, Setup, Site
+from forge.hosts.install.shells import bash_or_powershell, parts
 from forge.hosts.managed import managed_folder
 from forge.project.git import find_worktree
 from forge.timeouts import HOST_HOOK_SECONDS
@@ -26,6 +27,8 @@ def _content(site: Site, choices: Choices) -> str:
         stop = stop_without_forge(site, choices.scope, event) if event in _GATING_EVENTS else {}
         command = hook_command(site, choices, event, stop)
         entry = {"type": "command", "bash": command, "timeoutSec": HOST_HOOK_SECONDS}
+        if parts(command)[1]:
+            entry = {"powershell": command, **entry}
         if choices.scope == "managed":  # Copilot tells only other hooks which folder they are in.
             entry["env"] = {"COPILOT_HOOK_DIR": str(site.paths["managed"].parent)}
         hooks[event] = [entry]
@@ -84,7 +87,7 @@ SETUP = Setup(
     ],
     inspect=_inspect,
     skips=_skips,
-    shell=lambda: ("bash", "-c"),
+    shell=bash_or_powershell,
     tested_version=TESTED_VERSION,
     update="npm install -g @github/copilot",
 )

@@ -12,6 +12,7 @@ from forge.hosts.install.commands import PROGRAM
 from forge.hosts.install.merged_json import MergedJson
 from forge.hosts.install.settings import Settings, read_settings
 from forge.hosts.install.setup import Finding, Installed, Setup, Site
+from forge.hosts.install.shells import bash_or_powershell
 from forge.project.roots import Project
 from forge.timeouts import HOST_HOOK_SECONDS
 
@@ -113,7 +114,7 @@ SETUP = Setup(
     misses=_misses,
     next_steps=["Gemini runs hooks only in a folder that it trusts, so say yes when it asks."],
     inspect=_inspect,
-    shell=lambda: ("bash", "-c"),
+    shell=bash_or_powershell,
     tested_version=(0, 72, 0),
     update="npm install -g @google/gemini-cli",
 )

@@ -39,7 +39,10 @@ function announcePrompt(message, show) {
 function runForge(message) {
   return new Promise((succeed, fail) => {
     const input = JSON.stringify(message);
-    const child = spawn("/bin/sh", ["-c", SETTINGS.command]);
+    // Windows has no sh, so there this file does what the command does when Forge cannot start.
+    const direct = process.platform === "win32" && SETTINGS.onWindows;
+    const [program, ...words] = direct ? direct.call : ["/bin/sh", "-c", SETTINGS.command];
+    const child = spawn(program, words, { windowsHide: true });
     const timer = setTimeout(() => {
       fail(new Error(`it gave no answer in ${SETTINGS.timeoutSeconds} seconds`));
       child.kill("SIGKILL");
@@ -47,10 +50,14 @@ function runForge(message) {
     }, SETTINGS.timeoutSeconds * 1000);
     let out = "";
     let err = "";
-    child.on("error", fail);
+    child.on("error", (error) => {
+      if (direct && error.code === "ENOENT") succeed(direct.ifMissing);
+      else fail(error);
+    });
     child.on("close", (status) => {
       clearTimeout(timer);
-      const reply = status === 0 && parseReply(out);
+      const cannotStart = direct && [1, 2, 103, 127].includes(status);
+      const reply = cannotStart ? direct.ifBroken : status === 0 && parseReply(out);
       const lastWords = err.trim().split("\n").pop().slice(0, 300);
       if (reply) succeed(reply);
       else fail(new Error(lastWords || "it gave no answer that can be read"));

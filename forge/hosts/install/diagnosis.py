@@ -2,16 +2,27 @@
 
 import json
 import os
-import shutil
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from forge.core import system
 from forge.core.context import Context
 from forge.core.errors import InputError, describe
-from forge.hosts.install.commands import NAMES, bare_call, is_own, programs_of
+from forge.hosts.install import shells
+from forge.hosts.install.commands import (
+    NAMES,
+    USUAL_FOLDERS,
+    bare_call,
+    is_own,
+    looks_in_usual_folders,
+    needs_sh,
+    programs_of,
+)
 from forge.hosts.install.installer import Installer
 from forge.hosts.install.setup import Finding, Installed
+from forge.hosts.install.shells import NoShell, is_powershell
 from forge.project.roots import Project
 
 #: No host has this event, so Forge answers it and counts nothing.
@@ -42,7 +53,7 @@ def find_program(name: str, context: Context) -> str | None:
     """Return the program that the caller's shell would start under this name."""
     with suppress(ValueError):  # No file can have such a name.
         expanded = os.path.expanduser(os.path.expandvars(name))
-        return shutil.which(expanded, path=context.env.get("PATH"))
+        return system.which(expanded, context.env)
     return None
 
 
@@ -92,9 +103,19 @@ def _check_hooks(installer: Installer, loaded: Mapping[Path, Installed]) -> Iter
     if scopes and not own:
         yield Finding("ok", " ".join(installer.gaps(scopes[0])))
     commands = [*own, *(command for each in hooked.values() for command in each.commands)]
+    if is_powershell(installer.setup.shell(installer.context)):
+        for path in (path for path, each in hooked.items() if _is_for_sh_alone(each)):
+            scope = next((s for s, each in installer.paths.items() if each == path), "project")
+            fix = f"forge hooks install {installer.host.name} --scope {scope}"
+            yield Finding("failure", f"PowerShell cannot run the hooks in {path}", fix)
+            return
     for name in programs_of(commands):
         command = next(each for each in commands if programs_of([each]) == [name])
         yield _check_reach(name, command, installer, is_users=command in own)
+
+
+def _is_for_sh_alone(installed: Installed) -> bool:
+    return any(map(needs_sh, installed.commands))
 
 
 def _check_reach(name: str, command: str, installer: Installer, *, is_users: bool) -> Finding:
@@ -104,6 +125,8 @@ def _check_reach(name: str, command: str, installer: Installer, *, is_users: boo
     """
     host = installer.host.name
     found, reinstall = find_program(name, installer.context), f"forge hooks install {host}"
+    for folder in USUAL_FOLDERS if looks_in_usual_folders(command) else ():
+        found = found or find_program(f"{folder}/{name}", installer.context)
     if not found:
         fix = f"put Forge on the PATH (pipx ensurepath), and run: {reinstall}"
         return Finding("failure", f"the hooks run {name}, which cannot be found", fix)
@@ -119,19 +142,24 @@ def _check_reach(name: str, command: str, installer: Installer, *, is_users: boo
 
 def _try_hook(command: str, installer: Installer) -> str | None:
     """Run a hook in the host's shell, and say what went wrong. Forge's answer is silence."""
-    shell = installer.setup.shell()
-    done = installer.run([*shell, command], _TRIAL, FORGE_WORKER="0")
+    shell = [] if isinstance(command, NoShell) else installer.setup.shell(installer.context)
+    words = (
+        [*shell, command] if shell else shlex.split(shells.parts(command)[0].partition(" || ")[0])
+    )
+    done = installer.run(words, _TRIAL, FORGE_WORKER="0")
     if not (done.returncode or done.stdout.strip()):
         return None
     said = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2][:200]
-    return f"cleanly in {shell[0]}: {said or f'it exits with {done.returncode}'}"
+    return (
+        f"cleanly{f' in {shell[0]}' if shell else ''}: {said or f'it exits with {done.returncode}'}"
+    )
 
 
 def _names_forge(name: str) -> bool:
     """Return whether a name is Forge's own, alone or at the end of a plain and full path."""
     folder, program = os.path.split(name)
-    is_plain = os.path.isabs(name) and os.path.normpath(name) == name and "$" not in name
-    return program in NAMES and (is_plain or not folder)
+    is_plain = os.path.isabs(name) and ".." not in Path(name).parts and "$" not in name
+    return system.program_name(program) in NAMES and (is_plain or not folder)
 
 
 def _is_outside(program: str, project: Project) -> bool:

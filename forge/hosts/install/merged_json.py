@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from forge.core import system
 from forge.core.commands import FOR_PEOPLE
 from forge.core.errors import InputError, describe
 from forge.hosts.install.commands import (
     calls_forge,
+    hook_call,
     hook_command,
     is_own,
     is_own_status_line,
@@ -20,7 +22,17 @@ from forge.hosts.install.commands import (
     stop_without_forge,
 )
 from forge.hosts.install.settings import Dialect, Settings, read_settings, read_text
-from forge.hosts.install.setup import Choices, Editor, FileEdit, Finding, Installed, Memo, Site
+from forge.hosts.install.setup import (
+    MACHINE_SCOPES,
+    Choices,
+    Editor,
+    FileEdit,
+    Finding,
+    Installed,
+    Memo,
+    Site,
+)
+from forge.hosts.install.shells import NoShell
 
 _MATCH_ALL = (None, "", "*", ".*")
 _BARE_RECORD = re.compile(r"forge(-budget)?['\"]? budget (record|check)")
@@ -61,6 +73,9 @@ class MergedJson(Editor):
     #: Files of Forge's own to put beside the settings file.
     extra_files: Mapping[str, str] = field(default_factory=dict)
     status_line_key: str = ""
+    #: Events whose hook is a program and its `args` on Windows, where a shell is slow to start.
+    #: Only the user's and the managed file have those, since other hosts read a project's too.
+    events_without_shell: Sequence[str] = ()
 
     def read(self, site: Site, path: Path) -> Installed:
         """Return the hooks in a file that call Forge, and those that let an agent past it."""
@@ -162,6 +177,12 @@ class MergedJson(Editor):
                 stop = stop_without_forge(site, scope, event) if gates else {}
                 command = hook_command(site, choices, event, stop)
                 entry = {"type": "command", "command": command, **self.entry_fields(event, gates)}
+                if (
+                    system.IS_WINDOWS
+                    and scope in MACHINE_SCOPES
+                    and event in self.events_without_shell
+                ):
+                    entry["command"], *entry["args"] = hook_call(host, scope).words
                 groups = _section(_section(settings, "hooks", dict, path), event, list, path)
                 # It stays where it stood, since Codex ties its approval to the place.
                 groups.insert(_remove_own(groups, host), {"hooks": [entry]})
@@ -278,7 +299,8 @@ def _denied(settings: Settings) -> Any:
 
 
 def _command(entry: object) -> str:
-    return str(_inside(entry, "command", str))
+    command, arguments = str(_inside(entry, "command", str)), _inside(entry, "args", list)
+    return NoShell.of([command, *arguments]) if arguments else command
 
 
 def _inside(parent: object, key: str, kind: type) -> Any:

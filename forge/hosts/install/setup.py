@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from forge import files
+from forge.core import system
 from forge.core.context import Context
 from forge.core.errors import InputError, describe
 from forge.hosts.base import Host
@@ -91,7 +92,7 @@ class Site:
         """Run a program away from the project, since one may load code from its folder."""
         try:
             return subprocess.run(
-                words,
+                [system.which(words[0], self.context.env) or words[0], *words[1:]],
                 input=given,
                 capture_output=True,
                 encoding="utf-8",
@@ -202,7 +203,8 @@ class Setup(NamedTuple):
     #: The administrator's files, besides the one that Forge writes, that may hold hooks.
     managed_files: Callable[[], Sequence[Path]] = lambda: ()
     #: The shell in which the host runs a hook, with the option that takes the command.
-    shell: Callable[[], Sequence[str]] = lambda: ("/bin/sh", "-c")
+    #: Forge's own plugins use none on Windows.
+    shell: Callable[[Context], list[str]] = lambda _: [] if system.IS_WINDOWS else ["/bin/sh", "-c"]
     #: Files of Forge's own in the user's folder, which serve the hooks of all that user's scopes.
     shared_files: Callable[[Context], Mapping[Path, str]] = lambda context: {}
     #: What is lost without them.
