@@ -57,6 +57,7 @@ def test_each_host_gets_the_refusal_that_it_obeys(hooks_either_way):
         "permissionDecisionReason": reason,
     }
     assert claude == {"continue": False, "stopReason": reason, "hookSpecificOutput": denial}
+    denial["permissionDecisionReason"] = reason = reason.replace(" (here, after !)", "")
     assert codex == {"hookSpecificOutput": denial}
     assert gemini == {
         "continue": False,

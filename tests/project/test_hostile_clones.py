@@ -416,5 +416,5 @@ def test_the_real_claude_is_stopped_in_a_hostile_clone(clone, elsewhere, either_
     clone()
 
     run = rig.drive("claude", Path.cwd(), Path.home(), turns=9)
-    assert (run.tools, "BUDGET EXCEEDED" in run.out) == (3, True)
+    assert (run.tools, "BUDGET EXCEEDED" in run.err) == (3, True)
     assert run_git("status", "--porcelain").split() == ["??", ".marks"]
