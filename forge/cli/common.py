@@ -61,12 +61,6 @@ def request_to(budgets: Budgets, arguments: Arguments, *, needs_change: bool = T
     return request
 
 
-def open_policy(arguments: Arguments, console: Console) -> tuple[OpenBudget, Policy]:
-    """Return the main budget, and its policy for `--change` and the `--max-*` flags."""
-    budgets, request = open_request(arguments, console)
-    return budgets.main, request.policy(budgets.main)
-
-
 def open_history(arguments: Arguments, console: Console) -> tuple[OpenBudget, Store]:
     """Return the budget and its store, for a command that only reads past spend."""
     budget = chosen_budgets(arguments, console).without_unused_project().main
