@@ -32,6 +32,7 @@ from tests.support import REPOSITORY, rig
 
 _PERSONAL_POLICY = "".join(f"[{scope}]\nmax_usd = 1e6\n" for scope in ("session", "daily"))
 _TURNS = 20
+_LIBRARIES = "import decimal, docopt, json, sqlite3, structlog, tomllib"
 # One process plays every client, because starting 100,000 would add half an hour.
 _MANY_CLIENTS = """
 import sys
@@ -94,6 +95,7 @@ def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[li
     with running_worker(programs, scratch):
         cases = {
             "bare": Case([str(programs / "python"), "-c", "pass"], scratch),
+            "libraries": Case([str(programs / "python"), "-c", _LIBRARIES], scratch),
             "local": installed_hook(programs, project("local"), "local"),
             "personal": installed_hook(
                 programs, project("two"), "local", f"XDG_CONFIG_HOME={config}"
@@ -119,6 +121,7 @@ def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[li
             ("Warm hook in a git repository", "", "git", "bare", bare),
             ("Warm hook, `project` scope", "", "committed", "bare", bare),
             ("Warm hook, `FORGE_WORKER=0`", "", "off", "bare", bare),
+            ("The same, beside its libraries", "1.15x", "off", "libraries", "importing them alone"),
             ("`record`", "under 1x", "record", "peer record", "subagent-budget"),
             ("`check`", "under 1x", "check", "peer check", "subagent-budget"),
         )

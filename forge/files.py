@@ -11,11 +11,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from forge.core import system
 from forge.core.errors import StoreError
+from forge.timeouts import wait_until
 
 #: A waiter tries less and less often, so that many of them do not starve the holder.
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.001, 0.02
 _CHECKSUM_BYTES = 1024
+#: How long to wait on Windows for a reader, such as a virus scanner, to close a file.
+_READER_SECONDS = 0.2
 
 # The system calls are made directly, because importing filelock adds a fifth to every write.
 if sys.platform == "win32":
@@ -139,11 +143,32 @@ def replace(path: Path, content: bytes, *, sync: bool = True, mode: int | None =
             write_all(file, content)
             if sync:
                 os.fsync(file.fileno())
-        os.replace(temporary, path)
+        move_over(temporary, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def move_over(source: str, target: Path) -> None:
+    """Put a file in another's place. Windows refuses that while anyone has the other open."""
+
+    def has_moved() -> bool:
+        with suppress(*[PermissionError] * system.IS_WINDOWS):
+            os.replace(source, target)
+            return True
+        return False
+
+    if not wait_until(has_moved, _READER_SECONDS):
+        with open(target, "r+b") as file:  # Most readers still let others write.
+            file.write(Path(source).read_bytes())
+            file.truncate()
+        os.unlink(source)
+
+
+def sqlite_address(path: Path) -> str:
+    """Return a database's URI. SQLite takes the server of a Windows share as part of the path."""
+    return f"file://{path.as_uri()[5:]}" if path.drive.startswith("\\\\") else path.as_uri()
 
 
 def checksum_before(file: BinaryIO, offset: int) -> int:

@@ -20,6 +20,8 @@ pytest.register_assert_rewrite("tests.support.rig")
 pytest_plugins = ["tests.support.real_hosts", "tests.support.webhook"]
 # These need wine or PowerShell, so they run only when `make test-windows` names them.
 collect_ignore = ["windows"]
+#: Windows cannot start a program without these.
+KEPT_ON_WINDOWS = ("SYSTEMROOT", "COMSPEC", "PATH", "TEMP", "WINE") * (sys.platform == "win32")
 
 # A shell starts a background job with SIGINT ignored, which every test's commands would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -46,15 +48,16 @@ def share_of_the_machine(request, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch, request):
     for name in list(os.environ):
-        if not name.startswith(("PYTEST_", "COVERAGE_")):
+        if not name.startswith(("PYTEST_", "COVERAGE_", *KEPT_ON_WINDOWS)):
             monkeypatch.delenv(name)
     folder, home = tmp_path.resolve() / "shop", tmp_path.resolve() / "home"
     folder.mkdir()
     home.mkdir()
     monkeypatch.setenv("HOME", str(home))
-    monkeypatch.setenv(
-        "PATH", os.pathsep.join([os.path.dirname(sys.executable), "/usr/bin", "/bin"])
-    )
+    if sys.platform == "win32":
+        monkeypatch.setenv("USERPROFILE", str(home))
+    else:
+        monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:/usr/bin:/bin")
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("FORGE_WORKER", "0")
     for name in managed.FOLDERS:  # Commands in this process never see the machine's own settings.

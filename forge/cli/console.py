@@ -1,6 +1,7 @@
 """Prints in a way that survives an ASCII terminal and a closed pipe, and names the exit codes."""
 
 import codecs
+import errno
 import io
 import json
 import os
@@ -9,7 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TextIO
 
-from forge.core import wording
+from forge.core import system, wording
 from forge.core.context import Context
 from forge.core.text import printable
 from forge.core.verdict import Judgement
@@ -125,9 +126,11 @@ def _write(stream: TextIO | None, text: str, *, flush: bool) -> None:
         stream.write(text + "\n" if text else "")
         if flush:
             stream.flush()
-    except OSError:
+    except OSError as error:
         # Otherwise Python flushes again at exit, fails, and changes the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if system.IS_WINDOWS and error.errno == errno.EINVAL:  # That is its word for a closed pipe.
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
         raise
 
 

@@ -14,6 +14,7 @@ Example:
 """
 
 import os
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -126,8 +127,12 @@ def _connect_hosts(console: Console, *, status_line: bool) -> int:
 
 def _local_zone(context: Context) -> str:
     """Return the name of this machine's time zone, so that a day ends at the user's midnight."""
-    name = context.env.get("TZ") or os.path.realpath("/etc/localtime")
-    try:
+    import tzlocal
+
+    with (
+        warnings.catch_warnings(action="ignore"),
+        suppress(InputError, LookupError, OSError, ValueError),
+    ):
+        name = context.env.get("TZ") or tzlocal.get_localzone_name() or "UTC"
         return str(parse_zone(name.lstrip(":").rpartition("zoneinfo/")[2], "TZ"))
-    except InputError:
-        return "UTC"
+    return "UTC"

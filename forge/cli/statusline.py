@@ -17,6 +17,7 @@ from forge.budget.budgets import Request
 from forge.budget.check import try_check
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit, is_terminal
+from forge.core import system
 from forge.core.entries import labels
 from forge.core.plans import COVERED
 from forge.hooks.session import Session
@@ -30,6 +31,8 @@ _UNCHECKED = "budget not checked (run: forge doctor)"
 
 def run(arguments: Arguments, console: Console) -> int:
     """Print the line. A status bar must never break, so a fault is only mentioned on it."""
+    if system.IS_WINDOWS:  # A pipe gets the old code page there, but hosts read UTF-8.
+        console.use_utf8()
     try:
         line = _line(_status_json(console), console)
     except Exception:

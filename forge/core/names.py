@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
+from forge.core.text import checksum
+
 PROJECT_FILE = "forge.toml"
 MAX_POLICY_BYTES = 256 * 1024
 #: Forge's files in `.forge/`. They are listed one by one, because other tools keep files there too.
@@ -37,6 +39,12 @@ def policy_file_name(change: str) -> str:
     """Return a change's policy file, so that `feat/login` becomes `feat/login.toml`."""
     parts = (_portable(part, _NOT_IN_POLICY_NAMES, 200) or "%2F" for part in change.split("/"))
     return "/".join(parts) + ".toml"
+
+
+def apart(name: str) -> str:
+    """Return the name that `fix` gets on a disk that ignores case, if `Fix` was there first."""
+    stem = name.removesuffix(".toml")
+    return f"{stem}~{checksum(stem)}{name.removeprefix(stem)}"
 
 
 def _portable(name: str, forbidden: re.Pattern[str], limit_bytes: int) -> str:

@@ -5,12 +5,31 @@ import sys
 from collections.abc import Mapping
 
 IS_WINDOWS = sys.platform == "win32"
+IS_MACOS = sys.platform == "darwin"
 _WINDOWS_ENDINGS = (".com", ".exe", ".bat", ".cmd")
 
 
 def home(env: Mapping[str, str]) -> str:
     """Return the home folder that hosts use. On Windows, they ignore a shell's own HOME."""
     return env.get("USERPROFILE" if IS_WINDOWS else "HOME") or os.path.expanduser("~")
+
+
+def ignores_case(path: str | os.PathLike[str]) -> bool:
+    """Return whether a file exists on a disk that takes `a` and `A` for the same name."""
+    folder, name = os.path.split(path)
+    other = name.swapcase()
+    # Some of those disks give each spelling a file number of its own, so only a listing tells.
+    is_found = other != name and os.path.lexists(os.path.join(folder, other))
+    return is_found and os.path.lexists(path) and not {name, other} <= {*os.listdir(folder)}
+
+
+def is_spelled_otherwise(path: str | os.PathLike[str]) -> bool:
+    """Return whether a path leads to a file whose name differs in case, as `fix` may to `Fix`."""
+    folder, name = os.path.split(path)
+    if not ignores_case(path):
+        return False
+    # A Mac may list an accented letter in another form, which is no difference of case.
+    return any(each != name and each.lower() == name.lower() for each in os.listdir(folder))
 
 
 def program_name(path: str) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from forge.core import system
 from forge.guard.calls import Refused
 from forge.guard.limits import Limits, PastLimit
-from forge.guard.paths import Files, Protected, absolute
+from forge.guard.paths import Files, Protected, absolute, with_slashes
 
 __all__ = ["Protected", "refusal"]
 
@@ -36,15 +37,18 @@ def refusal(
     cwd = absolute("/", cwd)
     try:
         for name in edits:
-            if name.startswith("~/") and "HOME" in env:
-                name = env["HOME"] + name[1:]
+            if with_slashes(name).startswith("~/"):
+                name = system.home(env) + name[1:]
             if files.is_written_through(absolute(cwd, name)):
                 return _FOR_PEOPLE
         if command:
             # Most tool calls have no command, and need not pay for loading the parser.
             from forge.guard.shell import Shell
+            from forge.guard.windows import readings
 
-            Shell(files, {**env, "PWD": cwd}, {}).run_script(command, "")
+            for text in readings(command) if system.IS_WINDOWS else [command]:
+                variables = {"HOME": system.home(env), **env, "PWD": cwd}
+                Shell(files, variables, {}).run_script(text, "")
     except Refused as refused:
         return f"{_FOR_PEOPLE} {refused}".strip()
     except PastLimit as limit:

@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 
 from tree_sitter import Node
 
+from forge.core.system import program_name
 from forge.guard.calls import ProgramCall, Refused, Rule
 from forge.guard.launchers import LAUNCHERS
 from forge.guard.parsing import Command, Heredoc, Respeller, Word, commands, parse
 from forge.guard.paths import UNKNOWN, Files, absolute
+from forge.guard.windows import VERBS
 from forge.guard.words import BETWEEN_ITEMS, Expander, unescape, unquote
 from forge.guard.writers import WRITERS
 
@@ -166,8 +168,8 @@ class Shell:
 
     def _rule(self, program: str) -> Rule | None:
         # A version is no part of the name, as in `python3.12` or `uvx forge-budget@latest`.
-        name = os.path.basename(program).partition("@")[0].partition("==")[0]
-        name = "python" if name.rstrip("0123456789.") in ("python", "pypy") else name
+        name = program_name(program).lower().partition("@")[0].partition("==")[0]
+        name = "python" if name.rstrip("0123456789.") in ("python", "pypy", "py") else name
         if name in _BUILT_IN:
             return lambda call: _BUILT_IN[name](self, call)
         if "/" in program and self._path(program.removeprefix("./")) in self._texts:
@@ -247,6 +249,7 @@ def _echo(call: ProgramCall) -> str:
 _RULES: dict[str, Rule] = {
     **WRITERS,
     **LAUNCHERS,
+    **VERBS,
     # What these print can become another command, or its arguments.
     "echo": _echo,
     "cat": lambda call: call.stdin if call.arguments().operands in ([], ["-"]) else None,
@@ -254,9 +257,9 @@ _RULES: dict[str, Rule] = {
     "which": lambda call: "".join(call.arguments().operands[-1:]),
 }
 _BUILT_IN: dict[str, Callable[[Shell, ProgramCall], str]] = {
-    "cd": Shell._cd,
-    "pushd": Shell._pushd,
-    "popd": Shell._popd,
+    **dict.fromkeys(("cd", "chdir", "set-location", "sl"), Shell._cd),
+    **dict.fromkeys(("pushd", "push-location"), Shell._pushd),
+    **dict.fromkeys(("popd", "pop-location"), Shell._popd),
     "unset": Shell._forget,
     "read": Shell._forget,
     "eval": Shell._eval,

@@ -65,4 +65,4 @@ def _listed(call: ProgramCall, command: Sequence[str], paths: Sequence[str]) -> 
     options = ["-c", "core.fsmonitor=false", "--literal-pathspecs"]
     output = git_bytes(context, worktree.top, *options, *command, "--", *inside) or b""
     names = filter(None, os.fsdecode(output).split("\0"))
-    return [str(worktree.top / name.removeprefix("HEAD:")) for name in names]
+    return [(worktree.top / name.removeprefix("HEAD:")).as_posix() for name in names]

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from forge.core.commands import PATCHED_FILE
 from forge.guard.calls import ProgramCall, Refused, Rule
+from forge.guard.paths import is_top, with_slashes
 from forge.guard.uncommitted import keep_edited_hooks, keep_untracked
 
 
@@ -167,7 +168,7 @@ def _git(call: ProgramCall) -> str | None:
 def _git_top(call: ProgramCall) -> str:
     folder = call.files.real(call.cwd)
     while not os.path.lexists(os.path.join(folder, ".git")):
-        if not folder.strip("/"):
+        if is_top(folder):
             return call.cwd
         folder = os.path.dirname(folder)
     return folder
@@ -184,7 +185,7 @@ def _git_paths(call: ProgramCall, pathspecs: Sequence[str]) -> list[str]:
             paths.append(folder)
         elif any(sign in name for sign in "*?") and len(name) < 256:
             for path in call.files.below(folder):
-                relative = os.path.relpath(path, folder)
+                relative = with_slashes(os.path.relpath(path, folder))
                 if fnmatchcase(relative, name.removeprefix("./")) and not _is_untracked(relative):
                     paths.append(path)
         else:
@@ -247,7 +248,7 @@ def _git_clean(call: ProgramCall) -> None:
         return
     for path in paths:
         for file in call.files.below(path):
-            names = os.path.relpath(file, call.files.real(_git_top(call))).split("/")
+            names = with_slashes(os.path.relpath(file, call.files.real(_git_top(call)))).split("/")
             is_spared = any(fnmatchcase(name, each[:255]) for name in names for each in spared)
             # A policy is normally committed, and git never cleans its own folder.
             if not (is_spared or file.endswith(".toml") or ".git" in names):

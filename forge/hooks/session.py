@@ -34,7 +34,7 @@ from forge.policy.config import GoodFile, PolicyMemory
 from forge.project.git import find_worktree
 from forge.project.roots import Project, find_project
 from forge.project.supplied import file_that_sets
-from forge.project.user import is_personal, state_folder
+from forge.project.user import is_personal, sandbox_folder, state_folder
 from forge.timeouts import LOCK_SECONDS
 
 _DAYS_KEPT = 30
@@ -219,6 +219,8 @@ class Session:
         is_named = self.name != UNKNOWN_SESSION
         if is_named:
             yield path_of(state_folder(self._context), "sessions")
+        if is_named and (refuge := sandbox_folder(self._context)):
+            yield refuge / "sessions"
         project = budget.project if budget else self._project_here
         if is_named and project.worktree:
             yield project.worktree.forge_dir / "sessions"

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 
+from forge import files
 from forge.core.context import Context
 from forge.core.errors import InputError
 from forge.core.text import counted
@@ -24,7 +25,9 @@ def opened(path: Path, owner: str) -> Iterator[sqlite3.Connection]:
     """Give the block a read-only connection to the database of the host that `owner` names."""
     # SQLite needs to make files beside a database to follow its log, unless it is told not to.
     is_frozen = not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal")
-    address = f"{path.absolute().as_uri()}?mode=ro{'&immutable=1' if is_frozen else ''}"
+    address = (
+        f"{files.sqlite_address(path.absolute())}?mode=ro{'&immutable=1' if is_frozen else ''}"
+    )
     try:
         with closing(sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS)) as database:
             database.row_factory = sqlite3.Row

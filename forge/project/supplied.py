@@ -180,7 +180,7 @@ def _links_in(folder: Path, tracked: frozenset[str]) -> Iterator[str]:
 def _linked_ledgers(folder: str, *versions: object) -> list[str]:
     """`versions` is only part of the key, so that the worker need not look at every change."""
     paths = (
-        entry.path if entry.is_symlink() else os.path.join(entry, "budget.yaml")
+        entry.path if entry.is_symlink() else f"{entry.path}/budget.yaml"
         for entry in _entries(folder)
     )
     start = os.path.dirname(folder)

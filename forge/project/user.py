@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from forge import files
+from forge.core import system
 from forge.core.context import Context
 from forge.core.names import PROJECT_FILE, path_of
 
@@ -15,6 +16,11 @@ def state_folder(context: Context) -> Path:
     """Return the folder in which Forge keeps what it remembers for this user."""
     folder = context.env.get("XDG_STATE_HOME") or path_of(context.home(), ".local/state")
     return path_of(folder, "forge-budget")
+
+
+def sandbox_folder(context: Context) -> Path | None:
+    """Return where things wait that a sandbox on macOS keeps out of the state folder."""
+    return path_of(context.home(), ".cache/forge-budget") if system.IS_MACOS else None
 
 
 def personal_policy_path(context: Context) -> Path:

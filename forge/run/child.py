@@ -15,6 +15,7 @@ from typing import Any
 from forge.core.errors import InputError
 from forge.core.text import shown
 from forge.run.lifeline import Lifeline
+from forge.run.processes import Family, startable
 from forge.timeouts import wait_until
 
 POLITE_SECONDS = 5.0
@@ -111,7 +112,9 @@ class Child:
             terminal.save_modes()
         try:
             self._process = subprocess.Popen(
-                command, env=environment, preexec_fn=self._lead_a_group if _POSIX else None
+                startable(command, environment),
+                env=environment,
+                preexec_fn=self._lead_a_group if _POSIX else None,
             )
         except OSError as error:
             if terminal and self._starts_in_front:
@@ -119,11 +122,7 @@ class Child:
             raise InputError(
                 f"{shown(command[0])} cannot be started ({error.strerror}). Check its name and PATH"
             ) from None
-
-    @property
-    def group(self) -> int:
-        """The id of its process group."""
-        return self._process.pid
+        self.family = Family(self._process.pid)
 
     def status(self) -> int | None:
         """Return its exit status, which is negative after a signal, or None while it runs.
@@ -168,7 +167,7 @@ class Child:
     def end(self) -> None:
         """Ask the group to end, and kill it if it does not."""
         if not _POSIX:
-            self._process.terminate()
+            self.family.kill()
             self._process.wait()
             return
         self.send(signal.SIGTERM)

@@ -1,14 +1,13 @@
 """Keeps a run from going on while its host's hooks say nothing."""
 
 import os
-import subprocess
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from forge.core import clock
+from forge.core import clock, system
 from forge.core.context import Context
 from forge.core.errors import InputError, StoreError
 from forge.hooks.session import Session
@@ -19,13 +18,14 @@ from forge.hosts.install.installer import Installer
 from forge.hosts.launching import LAUNCHES
 from forge.importing.sessions import LoggedSession, changed_logs, sessions_in
 from forge.project.roots import Project
+from forge.run.processes import Family
 
 _LONGEST_REST_SECONDS = 3.0
 
 
 def refuse_unhooked(command: Sequence[str], project: Project, context: Context) -> None:
     """Raise an error if the command is a host that would start without Forge's hooks."""
-    name, flags = os.path.basename(command[0]), {word.partition("=")[0] for word in command}
+    name, flags = system.program_name(command[0]), {word.partition("=")[0] for word in command}
     if name not in HOSTS or not find_program(command[0], context):
         return
     launch, installer = LAUNCHES[name], Installer(host_named(name), project, context)
@@ -56,24 +56,14 @@ class Silence:
         self._cursors: dict[LoggedSession, Cursor] = {}
         self._rests_until = 0.0
 
-    def finds_spend(self, group: int, reported: Collection[str]) -> bool:
-        """Return whether a process group spends unseen. With many logs, not every call looks."""
+    def finds_spend(self, family: Family, reported: Collection[str]) -> bool:
+        """Return whether a command spends unseen. With many logs, not every call looks."""
         if (began := time.monotonic()) < self._rests_until:
             return False
-        self._note_processes(group)
+        self.hosts |= _hosts_among(family.first_words())  # A script may start any host.
         found = self.spenders(reported)
         self._rests_until = began + min(_LONGEST_REST_SECONDS, 10 * (time.monotonic() - began))
         return bool(found)
-
-    def _note_processes(self, group: int) -> None:
-        """Learn which hosts are running in a process group, since a script may start any."""
-        with suppress(OSError):
-            listing = subprocess.run(
-                ["ps", "-Aww", "-o", "pgid=", "-o", "args="], capture_output=True
-            )
-            for words in map(str.split, os.fsdecode(listing.stdout).splitlines()):
-                if words[:1] == [str(group)]:
-                    self.hosts |= _hosts_among(words[1:3])  # The first word may be `node`.
 
     def spenders(self, reported: Collection[str]) -> list[LoggedSession]:
         """Return the sessions that have spent unseen, of the hosts that have not reported."""
@@ -104,4 +94,4 @@ class Silence:
 
 
 def _hosts_among(words: Sequence[str]) -> set[str]:
-    return {os.path.basename(word) for word in words}.intersection(HOSTS)
+    return {system.program_name(word).removesuffix(".js") for word in words}.intersection(HOSTS)

@@ -190,7 +190,7 @@ class Run:
             if self._fault:
                 return
             is_due = now - surveyed >= _SURVEY_SECONDS
-            if is_due and silence.finds_spend(child.group, self._reporting_hosts()):
+            if is_due and silence.finds_spend(child.family, self._reporting_hosts()):
                 self._fault = "an agent spent while no hook reported"
                 return
             previous, signature = signature, _sizes_in(timeline)

@@ -291,7 +291,7 @@ def test_a_command_imports_only_what_it_uses(line, unwanted):
 
 def test_nothing_on_the_import_path_needs_posix():
     program = (
-        "import sys, pkgutil, importlib, subprocess, forge\n"
+        "import sys, pkgutil, importlib, subprocess, psutil, forge\n"
         "sys.modules.update(dict.fromkeys(['fcntl', 'termios', 'pwd', 'grp', 'pty', 'resource']))\n"
         "for module in pkgutil.walk_packages(forge.__path__, 'forge.'):\n"
         "    if module.name != 'forge.__main__': print(importlib.import_module(module.name))"

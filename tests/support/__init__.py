@@ -20,7 +20,7 @@ REPOSITORY = Path(__file__).parents[2]
 SCHEMA = json.loads((REPOSITORY / "forge/event.schema.json").read_text())
 # Read now, because each test's own environment is cleared.
 UNDER_CI = os.environ.get("CI", "").lower() in ("true", "1")
-CALLERS_PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
+CALLERS_PATH = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
 
 
 class Result(NamedTuple):

@@ -7,6 +7,7 @@ session that uses OpenAI's own provider with a ChatGPT login.
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+from forge.core import system
 from forge.core.context import Context
 from forge.core.plans import PlanWindow, windows_text
 from forge.hosts.base import BAD_ROW, Baseline, Cursor, HookCall, Reading
@@ -63,7 +64,7 @@ def _has_chatgpt_login(context: Context) -> bool:
     import subprocess
 
     with suppress(OSError, subprocess.TimeoutExpired):
-        command = ["codex", "login", "status"]
+        command = [system.which("codex", context.env) or "", "login", "status"]
         done = subprocess.run(
             command, input=b"", capture_output=True, env=context.env, timeout=_LOGIN_SECONDS
         )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from forge.core import system
 from forge.core.context import Context
 from forge.hosts import payloads
 from forge.hosts.base import Answer, HookCall, Host, Payload, Reply, text_of
@@ -109,7 +110,7 @@ def _interrupt_turn(thread: str, turn: str, context: Context) -> None:
     socket_path = os.path.realpath(
         user_folder(context) / "app-server-control/app-server-control.sock"
     )
-    if not os.path.exists(socket_path):
+    if system.IS_WINDOWS or not os.path.exists(socket_path):  # Python has no such sockets there.
         return
     from websockets.exceptions import WebSocketException
     from websockets.sync.client import unix_connect
