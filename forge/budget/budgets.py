@@ -15,7 +15,7 @@ from forge.core.clock import stamp
 from forge.core.context import Context
 from forge.core.entries import Entry, label, labels
 from forge.core.errors import InputError, storage_faults
-from forge.core.events import ALERTS, Event, Origin
+from forge.core.events import ALERTS, Event, Line, Origin
 from forge.core.names import folder_name, path_of
 from forge.core.plans import NO_PLAN, Plan
 from forge.core.responses import Price, Response, Usage
@@ -40,6 +40,7 @@ from forge.project.user import (
     is_personal,
     keep_private,
     personal_policy_path,
+    sandbox_folder,
     state_folder,
     user_name,
 )
@@ -118,6 +119,8 @@ class OpenBudget:
         self.outboxes = [] if self.name == "local" else [self.outbox]
         #: Until this is set, not even a cache is written, because `check` must change no file.
         self.may_write = False
+        #: Whether a sandbox lets the store be read and not written, so that new spend must wait.
+        self.is_shut_out = False
         self._policies: dict[object, Policy] = {}
         self._missing_policy: Sequence[str] = ()
         if not (config.has_settings or config.document.problems):
@@ -189,9 +192,10 @@ class OpenBudget:
         return self.store
 
     @contextmanager
-    def writing(self, publisher: Publisher) -> Iterator["Writer"]:
+    def writing(self, publisher: Publisher, *, only_holds: bool = False) -> Iterator["Writer"]:
         """Lock the budget, and give the block a way to read it and add events to it."""
-        prepare_to_write()
+        if not only_holds:
+            prepare_to_write()
         with storage_faults():
             self._keep_private()
         with storage_faults(), self.store.transaction() as transaction:
@@ -256,10 +260,10 @@ class OpenBudget:
     @cached_property
     def origin(self) -> Origin:
         """Who is writing events, and where."""
-        import socket
+        import _socket  # All of `socket` would add 3 ms to a hook.
 
         project = self.config.table("store").get("project") or self.project.main_root.name
-        machine = socket.gethostname()
+        machine = _socket.gethostname()
         return Origin(label(project), label(machine), self.actor, bool(self.shared_url))
 
     def policy(
@@ -285,20 +289,25 @@ class Writer:
 
     def append(self, drafts: Sequence[Event], already_stored: Sequence[Event] = ()) -> list[Event]:
         """Finish the drafts and store them, and return the finished events. Call it only once."""
-        from forge.timeline.writing import emit
-
         budget, timestamp, addresses = self._budget, stamp(self.now), self._budget.alert_addresses
         # A project's address is in a variable, which a later writer may have.
         if addresses.urls or budget.config.kind == "project":
             drafts = [x | {"waits": True} if x["event"] in ALERTS else x for x in drafts]
-        lines = emit(drafts, budget.origin, timestamp)
-        earlier = emit(already_stored, budget.origin, timestamp) if already_stored else []
+        lines = self._finished(drafts, timestamp)
+        earlier = self._finished(already_stored, timestamp)
         turns = self._take_turns(addresses, drafts) if addresses.urls else []
         self.transaction.append(lines, earlier)
         self._publisher.add([*earlier, *lines])
         if turns:
             self._publisher.afterwards.append(partial(self._send, addresses, turns))
         return [line.event for line in lines]
+
+    def _finished(self, drafts: Sequence[Event], timestamp: str) -> list[Line]:
+        if not drafts:
+            return []
+        from forge.timeline.writing import emit
+
+        return emit(drafts, self._budget.origin, timestamp)
 
     def _take_turns(self, addresses: Addresses, drafts: Sequence[Event]) -> list[StoredHold]:
         has_new = any("waits" in draft for draft in drafts)
@@ -432,8 +441,16 @@ def open_personal(
     had_one = memory and memory.had(storable(str(path)))
     if os.path.lexists(path) or had_one or _may_be_hidden(path, context):
         config = load_personal_config(path, memory)
-        return OpenBudget(project, context, config, Folder(state_folder(context), context))
+        budget = OpenBudget(project, context, config, Folder(state_folder(context), context))
+        if refuge := sandbox_folder(context):
+            budget.outboxes.append(Outbox(Folder(refuge, context)))
+            budget.is_shut_out = not _may_write_in(budget.folder.path)
+        return budget
     return None
+
+
+def _may_write_in(folder: Path) -> bool:
+    return os.access(next(filter(os.path.exists, (folder, *folder.parents))), os.W_OK)
 
 
 def _may_be_hidden(path: Path, context: Context) -> bool:

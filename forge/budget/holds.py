@@ -63,7 +63,7 @@ def reserve(
         amounts = [amount_in(budget) for budget in budgets.all]
         writes, own, alone, together = [], {}, [], []
         for budget, amount in zip(budgets.all, amounts, strict=True):
-            writer = locks.enter_context(budget.writing(publisher))
+            writer = locks.enter_context(budget.writing(publisher, only_holds=True))
             totals = read_totals(budget, writer.transaction, request, writer.now)
             hold = StoredHold(hold_id, _expiry(writer, seconds), amount, totals.subject)
             others = [each for each in writer.transaction.holds() if each.id != hold_id]

@@ -55,7 +55,8 @@ class UnsettledSpend:
                     _pass_on(self._note, last, first.project_key)
             return []
         # The home folder may be full. Then the project keeps the spend for the personal budget.
-        if lacking == [last] != [first] and _put(last.outboxes[-1], self._pending(entries)):
+        can_wait = lacking == [last] and (last is not first or last.is_shut_out)
+        if can_wait and _put(last.outboxes[-1], self._pending(entries)):
             return []
         return lacking
 

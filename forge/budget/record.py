@@ -188,7 +188,8 @@ def _with_model(request: Request, entries: Sequence[Entry]) -> Request:
 
 def _to_count(writes: Sequence[BudgetWrite], entries: Sequence[Entry]) -> Sequence[Entry]:
     """When a budget cannot be checked, count a pending call only if `on_error` lets it run."""
-    if any((w.error or w.policy.problems) and not w.budget.allows_on_error for w in writes):
+    unchecked = [w for w in writes if (w.error and not w.budget.is_shut_out) or w.policy.problems]
+    if not all(write.budget.allows_on_error for write in unchecked):
         return [entry for entry in entries if not entry.needs_admission]
     return entries
 

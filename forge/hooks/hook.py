@@ -194,7 +194,7 @@ def _get_ready(budgets: Budgets, call: HookCall) -> None:
     """Do what is slow before any lock is taken."""
     if trusted := budgets.main.project.trusted:
         trusted.save()
-    if call.gates_tool or call.can_wait:
+    if call.gates_tool or (call.can_wait and call.awaits_log):
         prepare_to_write()
     if budgets.main.shared_url:
         import_module("forge.store.postgres.store")

@@ -153,6 +153,8 @@ class Meter:
         return self._history_in(last)
 
     def _history_in(self, budget: OpenBudget) -> SessionHistory:
+        if budget.is_shut_out:
+            return budget.local_store.session_history(self._session.name)
         # A transaction first rebuilds a lost index, which keeps later calls quick.
         with budget.local_store.transaction() as transaction:
             return transaction.session_history(self._session.name)
@@ -190,6 +192,9 @@ class Meter:
             outcome = try_record(
                 budgets, request, news.entries, publisher, announcements=announcements
             )
+            is_delayed = outcome.faults and all(each.budget.is_shut_out for each in outcome.faults)
+            if is_delayed and outcome.kept_everywhere:  # A check counts the spend that waits.
+                outcome = try_check(budgets, request)
         else:
             outcome = try_check(budgets, request)
         standings = [*outcome.judgement.standings, *self._run_standings(request.plan)]
@@ -200,7 +205,7 @@ class Meter:
             tripped=news.breaker.tripped,
         )
         failed = [fault.budget for fault in outcome.faults if isinstance(fault.error, StoreError)]
-        reached = [each.name for each in budgets.all if each not in failed]
+        reached = [each.name for each in budgets.all if not (each in failed or each.is_shut_out)]
         announced_in = sorted({*session.state.announced_in, *reached})
         state = session.state._replace(announced_in=announced_in, change=request.change)
         # The place in the log is saved only once the spend is stored, so a crash loses nothing.

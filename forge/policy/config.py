@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from forge import files
+from forge.core import system
 from forge.core.context import Context
 from forge.core.errors import PolicyError
-from forge.core.names import MAX_POLICY_BYTES, PROJECT_FILE, path_of, policy_file_name
+from forge.core.names import MAX_POLICY_BYTES, PROJECT_FILE, apart, path_of, policy_file_name
 from forge.core.text import printable, storable
 from forge.policy.schema import Document, FileKind, parse_document
 
@@ -137,14 +138,31 @@ class Config(NamedTuple):
 
     def change_file(self, change: str) -> Path:
         """Return a change's policy file, or the place where a new one goes."""
-        return _locate(self.roots, self._change_file_name(change))
+        name = self._change_file_name(change)
+        path = _locate(self.roots, name)
+        if not os.path.lexists(path):  # A teammate's disk may have needed the other name.
+            other = _locate(self.roots, self._name_apart(name))
+            return other if os.path.lexists(other) else path
+        return (
+            _locate(self.roots, self._name_apart(name))
+            if system.is_spelled_otherwise(path)
+            else path
+        )
+
+    @staticmethod
+    def _name_apart(name: str) -> str:
+        folder, _, file = name.rpartition("/")
+        return f"{folder}/{apart(file)}"
 
     def change_document(self, change: str) -> Document:
         """Return the change's policy file that is in force."""
         if not self.limits_changes:
             return Document("", {})
         if self.trusted:
-            return self.trusted.read(self._change_file_name(change), "change")
+            name = self._change_file_name(change)
+            other = self._name_apart(name)
+            is_apart = not self.trusted.content(name) and self.trusted.content(other)
+            return self.trusted.read(other if is_apart else name, "change")
         document = self.read_change_file(self.change_file(change))
         return self.memory.in_force(document, "change") if self.memory else document
 

@@ -198,4 +198,4 @@ def link(source: Path, target: Path, *, may_copy: bool = True) -> None:
         import shutil
 
         shutil.copyfile(source, temporary)
-    os.replace(temporary, target)
+    files.move_over(temporary, target)

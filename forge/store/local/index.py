@@ -69,7 +69,7 @@ class Index:
         if writable and not os.path.exists(path):  # SQLite would let everyone read it.
             files.create(path)
         self._db = sqlite3.connect(
-            f"{path.as_uri()}?mode={'rwc' if writable else 'ro'}",
+            f"{files.sqlite_address(path)}?mode={'rwc' if writable else 'ro'}",
             timeout=_BUSY_TIMEOUT_SECONDS,
             isolation_level=None,
             check_same_thread=False,

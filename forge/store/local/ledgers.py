@@ -7,9 +7,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from forge import files
+from forge.core import system
 from forge.core.amounts import MAX_TOTAL, parse_count
 from forge.core.errors import DamagedLedgerError, InputError
-from forge.core.names import folder_name, path_of
+from forge.core.names import apart, folder_name, path_of
 from forge.core.spend import MEASURES, Spend
 from forge.core.text import change_flag, shown
 
@@ -33,7 +34,9 @@ class Ledgers:
 
     def path(self, change: str) -> Path:
         """Return where a change's ledger is kept."""
-        return path_of(self.folder, folder_name(change), "budget.yaml")
+        name = folder_name(change)
+        is_taken = system.is_spelled_otherwise(path_of(self.folder, name))
+        return path_of(self.folder, apart(name) if is_taken else name, "budget.yaml")
 
     def changes(self) -> list[str]:
         """Return the changes that have a ledger file, except those with shortened names."""
@@ -51,8 +54,7 @@ class Ledgers:
         path = self.path(change)
         try:
             content = files.read_bytes(path, MAX_LEDGER_BYTES)
-            # Where file names ignore case, this could be the ledger of `Fix` and not of `fix`.
-            if content is not None and path.parent.name in _names_in(self.folder):
+            if content is not None:
                 return _parse(content)
             found = (Ledgers(folder).read(change) for folder in self._others())
             return next((spend for spend in found if spend is not None), None)
