@@ -5,7 +5,7 @@ FRESH := $(TOOLS)/fresh
 PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 USUAL_CASES := not ((real_hosts or fan_out) and no-worker) or unless_it_is_off
 
-.PHONY: demo test test-quick coverage lint hosts test-hosts bench constraints
+.PHONY: demo test test-quick coverage lint hosts test-hosts test-windows bench constraints
 
 # Runs a budget to its ceiling in a scratch folder.
 demo: $(VENV)/.installed
@@ -34,6 +34,10 @@ hosts:
 
 test-hosts: hosts $(VENV)/.installed-test
 	$(VENV)/bin/python -m pytest -q -n auto tests/end_to_end -k "real_hosts or fan_out" $(ARGS)
+
+# Runs the portable tests under wine, and the real hosts' hooks through PowerShell.
+test-windows: hosts $(VENV)/.installed-test
+	tests/windows/run.sh $(VENV)/bin/python $(ARGS)
 
 bench: $(VENV)/.installed-test $(TOOLS)/peers/.installed
 	$(VENV)/bin/python -m benchmarks $(TOOLS)/peers $(ARGS)

@@ -1,5 +1,6 @@
 """What differs between Linux, macOS and Windows in naming folders and programs."""
 
+import errno
 import os
 import sys
 from collections.abc import Mapping
@@ -50,6 +51,14 @@ def which(name: str, env: Mapping[str, str]) -> str | None:
             if (folder or os.path.dirname(name) or not IS_WINDOWS) and _is_program(path):
                 return path
     return None
+
+
+def to_start(name: str, env: Mapping[str, str]) -> str:
+    """Return a program for `subprocess`, which on Windows misses `.cmd` and looks in a clone."""
+    path = which(name, env) if IS_WINDOWS else name
+    if not path:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+    return path
 
 
 def _is_program(path: str) -> bool:

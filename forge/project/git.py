@@ -178,7 +178,7 @@ def _run_git(
 
     try:
         return subprocess.run(
-            [system.which("git", context.env) or "", *arguments],
+            [system.to_start("git", context.env), *arguments],
             cwd=folder,
             env=context.env,
             input=given,

@@ -59,7 +59,7 @@ def startable(command: Sequence[str], env: Mapping[str, str]) -> Sequence[str] |
     """Return a command as `Popen` needs it. By itself, Windows finds only `.exe` programs."""
     if not system.IS_WINDOWS:
         return command
-    words = [os.path.normpath(system.which(command[0], env) or command[0]), *command[1:]]
+    words = [os.path.normpath(system.to_start(command[0], env)), *command[1:]]
     if not words[0].lower().endswith((".cmd", ".bat")):
         return words
     if any("\n" in word or "\r" in word for word in words):

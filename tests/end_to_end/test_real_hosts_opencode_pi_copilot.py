@@ -171,7 +171,8 @@ def test_a_host_that_is_already_over_budget_makes_no_request(drive, host):
 def test_a_teammate_without_forge_is_stopped_only_by_strict_hooks(drive, host, strict, tools_run):
     run = drive(host, install=strict, turns=1, with_forge=False)
     assert run.tools == tools_run
-    assert re.search("forge-budget.* not (installed|found)", run.out + run.err)
+    said = "missing or cannot start" if strict else "forge-budget is not installed"
+    assert said in run.out + run.err
 
 
 @pytest.mark.parametrize("host", HOSTS)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import tzlocal
 
 from forge.hosts import HOSTS
 from tests.support import configure, forge, forge_process, program, record, totals, write
@@ -119,6 +120,21 @@ def test_a_closed_pipe_is_no_fault():
     with subprocess.Popen(["forge", "timeline"], **pipes) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_a_project_on_a_share_is_counted(project, monkeypatch):
+    monkeypatch.setenv(
+        "FORGE_ROOT", f"\\\\localhost\\{project.drive[0].lower()}${str(project)[2:]}"
+    )
+    done = [record("--usd 1") for _ in range(2)]
+    assert [(each.code, each.err) for each in done] == [(0, "")] * 2
+    assert (totals().records, Path(".forge/index.sqlite").stat().st_size > 0) == (2, True)
+
+
+def test_a_first_personal_policy_has_the_zone_that_windows_is_set_to():
+    forge_process("init --global")
+    policy = (Path.home() / ".config/forge-budget/forge.toml").read_text()
+    assert f'timezone = "{tzlocal.get_localzone_name()}"' in policy
 
 
 def test_the_status_line_is_utf8():

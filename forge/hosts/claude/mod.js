@@ -26,9 +26,10 @@ export function register(on) {
   });
 }
 
-/** Return the hook that Claude Code runs before a tool. The user's own settings come first. */
+/** Return one of Forge's hooks. The user's own come first, and a tool's may need no shell. */
 async function forgesHook($) {
-  const groups = (await $.settings.read({ key: "hooks" }))?.PreToolUse ?? [];
+  const hooks = await $.settings.read({ key: "hooks" });
+  const groups = [...(hooks?.PreToolUse ?? []), ...(hooks?.UserPromptSubmit ?? [])];
   const isWindows = !(await $.session.root()).startsWith("/");
   for (const { command, args, shell, timeout } of groups.flatMap((group) => group.hooks ?? [])) {
     if (![command, ...(args ?? [])].join(" ").includes(" hooks run claude")) continue;

@@ -64,7 +64,7 @@ def _has_chatgpt_login(context: Context) -> bool:
     import subprocess
 
     with suppress(OSError, subprocess.TimeoutExpired):
-        command = [system.which("codex", context.env) or "", "login", "status"]
+        command = [system.to_start("codex", context.env), "login", "status"]
         done = subprocess.run(
             command, input=b"", capture_output=True, env=context.env, timeout=_LOGIN_SECONDS
         )

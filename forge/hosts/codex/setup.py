@@ -99,7 +99,7 @@ def _ask_codex(context: Context) -> list[dict[str, Any]]:
     requests = [{"id": name, "method": name, "params": each} for name, each in questions.items()]
     answers = {}
     with subprocess.Popen(
-        [system.which("codex", context.env) or "codex", "app-server"],
+        [system.to_start("codex", context.env), "app-server"],
         cwd=os.sep,  # A program may load code from its folder.
         env=context.env,
         stdin=subprocess.PIPE,

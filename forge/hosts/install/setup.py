@@ -92,7 +92,7 @@ class Site:
         """Run a program away from the project, since one may load code from its folder."""
         try:
             return subprocess.run(
-                [system.which(words[0], self.context.env) or words[0], *words[1:]],
+                [system.to_start(words[0], self.context.env), *words[1:]],
                 input=given,
                 capture_output=True,
                 encoding="utf-8",
