@@ -20,9 +20,10 @@ from forge.core.context import Context
 from forge.store.postgres.connection import Connection
 from forge.store.postgres.server import Server as Target
 from forge.timeline.writing import emit
-from tests.support.postgres import PROGRAMS, Server
+from tests.support.postgres import PASSWORD, PROGRAMS, Server
 
 _SECONDS = 2
+_FORGE = (sys.executable, "-m", "forge")
 _POLICY = "[budget]\nmax_usd = 1e6\n[daily]\nmax_usd = 1e6\n"
 _CLIENT = f"""
 import sys, time, forge
@@ -56,8 +57,41 @@ def run_all(scratch: Path, largest: int) -> None:
             rows.append([str(clients), *rates, *(f"{ratio:.2f}x" for ratio in ratios)])
         headers = ["clients", "Forge", "pgbench, plain", "pgbench, fused", "to plain", "to fused"]
         print_table("PostgreSQL, records a second", headers, rows)
+        _organisation(server, scratch)
         _growth(server, scratch, largest)
         del os.environ["FORGE_STORE_URL"]
+
+
+def _organisation(server: Server, scratch: Path) -> None:
+    """Eight spenders, each setting in a database of its own. The rounds take turns."""
+    settings = {
+        "1 project": (1, False),
+        "4 projects": (4, False),
+        "4 projects, one policy": (4, True),
+    }
+    policy = scratch / "org.toml"
+    policy.write_text('[monthly]\nmax_usd = 1e6\n[actors."*".daily]\nmax_usd = 1e6\n')
+    roles = subprocess.check_output([*_FORGE, "org", "roles"], text=True)
+    places, rates = {}, {name: list[float]() for name in settings}
+    for name, (projects, has_policy) in settings.items():
+        database = server.new_database()
+        os.environ["FORGE_STORE_URL"] = server.url(database=database)
+        command = ["org", "set", str(policy) if has_policy else "--remove"]
+        subprocess.run([*_FORGE, *command], cwd=scratch, check=True, capture_output=True)
+        login = f"CREATE ROLE {database} LOGIN PASSWORD '{PASSWORD}' IN ROLE forge_spender"
+        server.sql(roles + login, database=database)
+        clones = [_clone(scratch / f"{database}-{n}", f"p{n % projects}") for n in range(8)]
+        places[name] = server.url(user=database, database=database), clones
+    for _ in range(5):
+        for name, (url, clones) in places.items():
+            os.environ["FORGE_STORE_URL"] = url
+            rates[name].append(_forge_rate(clones))
+    one = statistics.median(rates["1 project"])
+    rows = [
+        [name, f"{(rate := statistics.median(each)):,.0f}", f"{rate / one:.2f}x"]
+        for name, each in rates.items()
+    ]
+    print_table("An organisation, 8 spenders", ["setting", "records a second", "ratio"], rows)
 
 
 def _clone(folder: Path, project: str) -> Path:

@@ -17,7 +17,7 @@ from tests.support.postgres import Server
 from tests.support.workers import run_hook_in_worker, stop_workers, workers_below
 
 pytest.register_assert_rewrite("tests.support.rig")
-pytest_plugins = ["tests.support.real_hosts", "tests.support.webhook"]
+pytest_plugins = ["tests.support.organisation", "tests.support.real_hosts", "tests.support.webhook"]
 # These need wine or PowerShell, so they run only when `make test-windows` names them.
 collect_ignore = ["windows"]
 #: Windows cannot start a program without these.
@@ -142,6 +142,7 @@ def shared(postgres_server, monkeypatch):
         postgres_server.start()
     for line in postgres_server.stored_lines(name):
         check_event(json.loads(line))
+    assert postgres_server.refused_to_a_spender(name) == []
 
 
 @pytest.fixture(params=["embedded", "postgresql"])

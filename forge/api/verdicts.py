@@ -26,6 +26,8 @@ class Ceiling:
     window: str | None = None
     #: Whether it belongs to the personal budget.
     personal: bool = False
+    #: The budget that it belongs to: "project", "organisation" or "personal".
+    budget: str = "project"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,4 +135,5 @@ def _ceiling(standing: Standing) -> Ceiling:
         source=limit.source,
         window=limit.scope.window or None,
         personal=limit.personal,
+        budget=limit.budget,
     )

@@ -1,4 +1,4 @@
-"""Opens the budgets that apply to a call: the project's, the user's personal one, or both."""
+"""Opens the budgets that apply to a call: a project's, its organisation's and a person's."""
 
 import os
 import posixpath
@@ -14,8 +14,8 @@ from forge import files
 from forge.core.clock import stamp
 from forge.core.context import Context
 from forge.core.entries import Entry, label, labels
-from forge.core.errors import InputError, storage_faults
-from forge.core.events import ALERTS, Event, Line, Origin
+from forge.core.errors import InputError, StoreError, storage_faults
+from forge.core.events import ALERTS, OF_ORGANISATION, Event, Line, Origin
 from forge.core.names import folder_name, path_of
 from forge.core.plans import NO_PLAN, Plan
 from forge.core.responses import Price, Response, Usage
@@ -29,6 +29,7 @@ from forge.policy.config import (
     load_config,
     load_personal_config,
     notice_missing,
+    organisation_config,
     refuse,
 )
 from forge.policy.layers import Overrides, Policy, resolve
@@ -51,6 +52,11 @@ from forge.store.local.store import LocalStore
 from forge.store.outbox import Outbox
 from forge.store.places import Place
 from forge.timeline.publishing import Publisher
+
+_NEEDS_DRIVER = (
+    "needs the extra forge-budget[postgres]. In your clone of Forge, run: "
+    "pip install '.[postgres]' (or: pipx inject forge-budget 'psycopg[binary]')"
+)
 
 
 class StoreChoice(NamedTuple):
@@ -79,10 +85,7 @@ def choose_store(document: Document, context: Context) -> StoreChoice:
             "a local budget with required = false under [store]"
         )
     elif not _has_driver():
-        problem = (
-            "[store] needs the extra forge-budget[postgres]. In your clone of Forge, run: "
-            "pip install '.[postgres]' (or: pipx inject forge-budget 'psycopg[binary]')"
-        )
+        problem = f"[store] {_NEEDS_DRIVER}"
     else:
         return StoreChoice(url)
     return StoreChoice(problems=(problem,))
@@ -99,6 +102,8 @@ def _has_driver() -> bool:
 if TYPE_CHECKING:
     from forge.pricing.pricer import Pricer
     from forge.project.refs import RefFiles
+    from forge.store.postgres.organisation import OrganisationStore
+    from forge.store.postgres.store import PostgresStore
 
 _PRICE_WAIT_SECONDS = 10.0
 
@@ -114,6 +119,10 @@ class OpenBudget:
         self.shared_url, self.store_problems = (
             choose_store(config.document, context) if config.kind == "project" else StoreChoice()
         )
+        #: Why the server cannot be used, if this call has found that out already.
+        self.outage: StoreError | None = None
+        #: The project's budget, if this is that of its organisation.
+        self.member: OpenBudget | None = None
         self.outbox = Outbox(folder)
         #: Where writes wait for this store. The last may be one that another budget keeps for it.
         self.outboxes = [] if self.name == "local" else [self.outbox]
@@ -123,13 +132,13 @@ class OpenBudget:
         self.is_shut_out = False
         self._policies: dict[object, Policy] = {}
         self._missing_policy: Sequence[str] = ()
-        if not (config.has_settings or config.document.problems):
+        if config.roots and not (config.has_settings or config.document.problems):
             had_policy = os.path.exists(folder.readable().policy_mark)
             self._missing_policy = notice_missing(config, folder.policy_mark, had_policy, context)
 
     @property
     def name(self) -> str:
-        """Which store this is. It is "personal", "shared" or "local"."""
+        """Which store this is. It is "local", "shared", "organisation" or "personal"."""
         if self.config.kind == "project":
             return "shared" if self.shared_url else "local"
         return self.config.kind
@@ -162,7 +171,7 @@ class OpenBudget:
     def place(self) -> Place:
         """Where the store is."""
         backup = self.folder.backup.path if self.folder.backup else None
-        return Place(self.shared_url, self.origin, self.folder.path, backup)
+        return Place(self.shared_url, self.origin, self.folder.path, backup, self.config.kind)
 
     @cached_property
     def actor(self) -> str:
@@ -175,11 +184,14 @@ class OpenBudget:
     @cached_property
     def store(self) -> Store:
         """The store that takes new spend. It is the local one if the server is misconfigured."""
-        if not self.shared_url:
-            return self.local_store
+        return self.shared_store if self.shared_url else self.local_store
+
+    @cached_property
+    def shared_store(self) -> "PostgresStore":
+        """The project's store on the server, which it must have."""
         from forge.store.postgres.store import PostgresStore
 
-        return PostgresStore(self.shared_url, self.origin, self.folder)
+        return PostgresStore(self.shared_url or "", self.origin, self.folder, self.outage)
 
     @cached_property
     def local_store(self) -> Store:
@@ -216,6 +228,9 @@ class OpenBudget:
         if config.has_settings and config.kind == "project" and not os.path.exists(mark):
             with suppress(OSError):
                 mark.touch()
+        if self.shared_url and not config.prices_from:
+            with suppress(OSError):
+                _settings_copy(self.shared_url, self.context).unlink()
 
     def is_paused(self) -> bool:
         """Return whether a person has suspended this budget's ceilings and breaker for now."""
@@ -279,6 +294,57 @@ class OpenBudget:
         return self._policies[key]
 
 
+class OrganisationBudget(OpenBudget):
+    """The organisation's budget. It judges what its projects store, and stores no spend itself."""
+
+    def __init__(
+        self, project: Project, folder: Folder, config: Config, store: "OrganisationStore", url: str
+    ) -> None:
+        super().__init__(project, folder.context, config, folder)
+        self.shared_url, self.outboxes = url, []
+        self.store = self.organisation = store
+
+    @cached_property
+    def actor(self) -> str:
+        """Who is spending, unless the caller names someone."""
+        return self.member.actor if self.member else super().actor
+
+    @cached_property
+    def origin(self) -> Origin:
+        """Who is writing events, and where."""
+        return (
+            self.member.origin if self.member else super().origin._replace(project="all projects")
+        )
+
+    @cached_property
+    def pricer(self) -> "Pricer":
+        """The project's pricer, which has the organisation's prices."""
+        return self.member.pricer if self.member else super().pricer
+
+    def prepare_to_price(self) -> None:
+        """Leave that to the project."""
+
+    def _remember_policy(self) -> None:
+        """Keep the settings that say what to do while the server is out of reach."""
+        if self.member and self.shared_url:
+            path, settings = (
+                _settings_copy(self.shared_url, self.context),
+                self.member.config.settings,
+            )
+            on_error = self.config.settings.on_error
+            content = f'[settings]\non_error = "{on_error}"\nactor = "{settings.actor}"\n'.encode()
+            with suppress(OSError):
+                if files.read_bytes(path, len(content) * 2) != content:
+                    files.make_private(state_folder(self.context))
+                    files.replace(path, content, sync=False)
+
+
+def _settings_copy(url: str, context: Context) -> Path:
+    from forge.store.postgres.connection import address
+
+    return path_of(state_folder(context), f"organisation-{checksum(address(url))}.toml")
+
+
 class Writer:
     """Reads a budget and adds events to it, while no one else can."""
 
@@ -290,6 +356,9 @@ class Writer:
     def append(self, drafts: Sequence[Event], already_stored: Sequence[Event] = ()) -> list[Event]:
         """Finish the drafts and store them, and return the finished events. Call it only once."""
         budget, timestamp, addresses = self._budget, stamp(self.now), self._budget.alert_addresses
+        if budget.config.kind == "organisation":
+            own = (draft for draft in drafts if draft["event"] in OF_ORGANISATION)
+            drafts = [draft | {"budget": "organisation"} for draft in own]
         # A project's address is in a variable, which a later writer may have.
         if addresses.urls or budget.config.kind == "project":
             drafts = [x | {"waits": True} if x["event"] in ALERTS else x for x in drafts]
@@ -356,7 +425,7 @@ def prepare_to_write() -> None:
 class Budgets(NamedTuple):
     """The budgets that spend counts against. There is at least one."""
 
-    #: The project's budget comes first. That is also the order in which they are locked.
+    #: The project's comes first and the personal one last. They are locked in that order.
     all: tuple[OpenBudget, ...]
 
     @property
@@ -368,6 +437,10 @@ class Budgets(NamedTuple):
     def context(self) -> Context:
         """The context of the call."""
         return self.main.context
+
+    def storing_spend(self) -> "Budgets":
+        """Return the budgets without the organisation's, if that comes with a project's."""
+        return Budgets(tuple(each for each in self.all if each.member not in self.all))
 
     def without_unused_project(self) -> "Budgets":
         """Return only the personal budget, if there is one and this folder has none of its own."""
@@ -410,14 +483,56 @@ class Request(NamedTuple):
 
 
 def open_budgets(project: Project, context: Context, memory: PolicyMemory | None = None) -> Budgets:
-    """Return a project's budget, and the personal one if the user has it."""
+    """Return a project's budget, with its organisation's and the personal one if they exist."""
     personal, own = open_personal(project, context, memory), open_project(project, context, memory)
+    shared = (own, *_open_organisation_of(own))
     if not personal:
-        return Budgets((own,))
+        return Budgets(shared)
     # Each user of a folder has a personal budget of their own.
     user = checksum(str(personal.folder.path))
     personal.outboxes.append(Outbox(own.folder, f"outbox/for-{user}"))
-    return Budgets((own, personal))
+    return Budgets((*shared, personal))
+
+
+def _open_organisation_of(member: OpenBudget) -> list[OpenBudget]:
+    """Ask a project's server for the organisation's policy, and put the project under it."""
+    url, context, content = member.shared_url, member.context, None
+    if not url:
+        return []
+    from forge.store.postgres.organisation import OrganisationStore
+    from forge.store.postgres.server import Server
+
+    try:
+        stored = OrganisationStore(Server(url, "", context)).policy()
+        content = stored.text.encode() if stored else None
+    except StoreError as error:
+        member.outage = error  # Nothing may be stored past a policy that could not be read.
+        with suppress(OSError, StoreError):
+            content = files.read_bytes(_settings_copy(url, context), 4096)
+    if not content:
+        return []
+    config = organisation_config(content)
+    member.config = member.config.under(config)
+    store = OrganisationStore(member.shared_store.server, member.shared_store)
+    budget = OrganisationBudget(member.project, member.folder, config, store, url)
+    budget.member = member
+    return [budget]
+
+
+def require_organisation(project: Project, context: Context) -> OrganisationBudget:
+    """Return the organisation's budget from any folder, whether or not it has a policy."""
+    url = context.env.get("FORGE_STORE_URL", "").strip()
+    if not url:
+        raise InputError("an organisation is a PostgreSQL database. Name it in FORGE_STORE_URL")
+    if not _has_driver():
+        raise InputError(f"an organisation {_NEEDS_DRIVER}")
+    from forge.store.postgres.organisation import OrganisationStore
+    from forge.store.postgres.server import Server
+
+    store = OrganisationStore(Server(url, "", context))
+    stored = store.policy()
+    config = organisation_config(stored.text.encode() if stored else b"")
+    return OrganisationBudget(project, Folder(state_folder(context), context), config, store, url)
 
 
 def open_project(

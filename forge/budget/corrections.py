@@ -71,16 +71,21 @@ def void(budgets: Budgets, event_id: str, reason: str, actor: str | None) -> Eve
 
     If this is cut short between two budgets, running it again finishes the job.
     """
-    undone, is_known = [], False
+    undone, is_known, original = [], False, None
     with Publisher(budgets.context) as publisher:
         deliver_waiting_spend(budgets, publisher)
         fields = labels(voids=event_id, reason=reason, voided_by=actor or budgets.main.actor)
         for budget in budgets.all:
             with storage_faults():
                 original = next(budget.store.events(EventFilter(id=event_id)), None)
-            if original:
+            # The organisation also shows its projects' events, which only they can void.
+            if original and (budget.config.kind != "organisation" or "budget" in original):
                 is_known = True
                 undone += _undo(budget, original, fields, publisher)
+    if not is_known and original:
+        raise InputError(
+            f"{event_id} belongs to the project {shown(original['project'])}. Void it there"
+        )
     if not is_known:
         raise InputError(f"no event has the id {shown(event_id)}. Find ids with: forge timeline")
     if not undone:

@@ -17,12 +17,13 @@ from forge.core.spend import Spend
 from forge.core.text import shown
 from forge.core.verdict import STATUSES, Judgement, Standing
 from forge.policy.values import table_name
-from forge.store.base import Reader
+from forge.store.base import Reader, is_correction
 
 _FORGOTTEN = (
     "spend from {month} and before was left out, because a timeline file that may have counted it "
     "has been deleted. To count it anyway, delete .closed in the timeline's folder"
 )
+_NOT_RETAINED = "spend from before {day} was left out, because the server no longer has its records"
 
 
 class Decision:
@@ -72,7 +73,10 @@ class Decision:
         if entry.id in self.stored_ids:
             return False
         if "host" in entry.labels and (entry.spent_at or "~") < self._forgotten_before:
-            self.notes.append(_FORGOTTEN.format(month=self._forgotten_before[:7]))
+            note = _FORGOTTEN if self._forgotten_before.endswith("~") else _NOT_RETAINED
+            self.notes.append(
+                note.format(month=self._forgotten_before[:7], day=self._forgotten_before)
+            )
             return False
         entry = self._duplicates.with_own_key(self._with_prefix(entry))
         earlier = self._duplicates.earlier(entry)
@@ -93,8 +97,8 @@ class Decision:
             details["id"] = part_id(entry.id, number)
             if logged_at != spent_at:
                 details["logged_at"] = logged_at
-            self._add_record(entry, counted.spend, spent_at, details)
-            self._duplicates.add(entry, counted)
+            if self._add_record(entry, counted.spend, spent_at, details):
+                self._duplicates.add(entry, counted)
         return earlier is None
 
     def conclude(self) -> Judgement:
@@ -116,32 +120,38 @@ class Decision:
         key = label(f"{self._key_prefix}:{entry.labels['key']}")
         return entry._replace(labels=entry.labels | {"key": key})
 
-    def _add_record(self, entry: Entry, spend: Spend, spent_at: str, details: Event) -> None:
+    def _add_record(self, entry: Entry, spend: Spend, spent_at: str, details: Event) -> bool:
+        """Draft one record, unless it takes back spend that the store will not give up."""
         totals = self.totals
-        totals.add(spend, {**self._owners, **entry.labels, **details}, spent_at)
-        self.drafts.append(
-            {
-                **events.draft(events.RECORD, self._policy.change),
-                **spend.amount_fields(),
-                **events.total_fields(totals.change_total, totals.ledger.resets),
-                "spent_at": spent_at,
-                "status": "unjudged" if self._policy.problems else totals.status(),
-                **self.record_fields,
-                **entry.labels,
-                **details,
-            }
-        )
+        draft = {
+            **events.draft(events.RECORD, self._policy.change),
+            **spend.amount_fields(),
+            **events.total_fields(totals.change_total.plus(spend), totals.ledger.resets),
+            "spent_at": spent_at,
+            "status": "unjudged",
+            **self.record_fields,
+            **entry.labels,
+            **details,
+        }
+        if not (record := self._reader.as_correction(draft) if is_correction(draft) else draft):
+            return False
+        totals.add(spend, {**self._owners, **record}, record["spent_at"])
+        if not self._policy.problems:
+            record["status"] = totals.status()
+        self.drafts.append(record)
+        return True
 
     def _note_new_estimates(self) -> None:
         estimates = {e["model"]: e["price_source"] for e in self.drafts if e.get("price_estimated")}
         known = self._reader.seen([events.estimate_key(model) for model in estimates])
+        config = self._policy.config
         for model, source in estimates.items():
             if events.estimate_key(model) not in known:
                 self.notes.append(
                     f"the price of {shown(model)} is an estimate ({source}). To set it, give "
                     "input, output, cache_read and cache_write, in dollars per million tokens, "
                     f"under [{table_name('prices', model)}] in "
-                    f"{self._policy.config.document.name}. "
+                    f"{config.prices_from or config.document.name}. "
                     "For a local model that costs nothing, set input and output to 0"
                 )
 
@@ -189,13 +199,13 @@ def decide(
     totals: ScopeTotals | None = None,
 ) -> Decision:
     """Read all that it takes to add some entries to a budget. `record_together` then adds them."""
-    spans_projects = budget.config.spans_projects
-    prefix = request.id_prefix if spans_projects else None
+    is_personal = budget.config.kind == "personal"
+    prefix = request.id_prefix if is_personal else None
     totals = totals or read_totals(budget, reader, request, now)
     decision = Decision(reader, totals, now, prefix or "")
-    if spans_projects and request.project_name:
+    if is_personal and request.project_name:
         decision.record_fields["project"] = request.project_name
-    if budget.config.kind == "personal":
+    if is_personal:
         root = request.project_root if request.project_name else budget.project.main_root
         decision.record_fields |= labels(root=root and label(root))
     if request.may_be_stored or any(entry.identity == "total" for entry in entries):

@@ -18,7 +18,7 @@ from forge.core.plans import USED_UP
 from forge.core.scopes import CHANGE, PLAN, SHARED_SCOPES
 from forge.core.spend import PERCENT, Measure
 from forge.core.verdict import Standing
-from forge.core.wording import described
+from forge.core.wording import by_approver, described
 from forge.timeline.publishing import Publisher
 
 #: What `--scope` takes. With `--actor` or `--model`, a period means that one's own.
@@ -37,7 +37,9 @@ class GrantRequest(NamedTuple):
 
 def grant(budgets: Budgets, request: Request, asked: GrantRequest) -> list[Event]:
     """Raise the chosen ceilings in every budget, and return one event for each."""
-    _chosen(check(budgets, request).standings, asked)  # A grant that is refused creates nothing.
+    _chosen(
+        _meant(check(budgets, request).standings, budgets, asked), asked
+    )  # A grant that is refused creates nothing.
     with Publisher(budgets.context) as publisher, ExitStack() as locks:
         deliver_waiting_spend(budgets, publisher)
         follow_renames(budgets.main, request.change, publisher)
@@ -45,19 +47,43 @@ def grant(budgets: Budgets, request: Request, asked: GrantRequest) -> list[Event
         for budget in budgets.all:
             writer = locks.enter_context(budget.writing(publisher))
             totals = read_totals(budget, writer.transaction, request, writer.now)
-            writes.append((writer, totals.ledger, totals.judgement().standings))
+            writes.append(
+                (writer, totals.ledger, _meant(totals.judgement().standings, budgets, asked))
+            )
         chosen = _chosen([each for *_, standings in writes for each in standings], asked)
         refusals = {each: why for each in chosen if (why := _objection(each, asked))}
+        for budget, (writer, _, standings) in zip(budgets.all, writes, strict=True):
+            own = [each for each in standings if each in chosen]
+            if own and (budget.member or not writer.transaction.may_approve()):
+                refusals |= dict.fromkeys(own, _for_approver(request.change, own))
         if len(refusals) == len(chosen):
-            raise InputError(refusals[chosen[0]])
+            *others, last = dict.fromkeys(refusals.values())
+            for why in others:
+                budgets.context.note(why)
+            raise InputError(last)
         for why in refusals.values():
             budgets.context.note(why)
         stored = []
-        for writer, ledger, standings in writes:
+        for writer, ledger, standings in sorted(
+            writes, key=lambda x: not x[0].transaction.rides_along
+        ):
             own = [each for each in standings if each in chosen and each not in refusals]
             drafts = [_draft(request.change, standing, asked) for standing in own]
             stored += writer.append([*events.adoption(request.change, ledger), *drafts])
     return [event for event in stored if event["event"] == events.GRANT]
+
+
+def _meant(standings: Sequence[Standing], budgets: Budgets, asked: GrantRequest) -> list[Standing]:
+    """An approver who grants for the organisation does not mean their own allowance."""
+    is_for_others = budgets.main.config.kind == "organisation" and "actor" not in asked.named
+    return [x for x in standings if not (is_for_others and x.limit.scope.parent == "actors")]
+
+
+def _for_approver(change: str, standings: Sequence[Standing]) -> str:
+    return (
+        f"{' and '.join(map(described, standings))} was not raised, because that needs the role "
+        f"forge_approver. To raise it, {by_approver(change, standings)}"
+    )
 
 
 def _chosen(standings: Sequence[Standing], asked: GrantRequest) -> list[Standing]:
@@ -76,7 +102,7 @@ def _chosen(standings: Sequence[Standing], asked: GrantRequest) -> list[Standing
     chosen = [each for each in candidates if _is_in_the_way(each, asked)]
     if (is_top_up and not crossed) or (not chosen and (asked.scope or not crossed)):
         chosen = [each for each in named if each.limit.measure in asked.amounts]
-        chosen = [each for each in chosen if each.limit.personal == chosen[0].limit.personal]
+        chosen = [each for each in chosen if each.limit.budget == chosen[0].limit.budget]
     if chosen:
         return chosen
     if others := [each for each in crossed if each in candidates] or named:

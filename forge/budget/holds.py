@@ -75,7 +75,7 @@ def reserve(
         refusal = _refusal(request, alone, amounts, may_fit_later=False)
         refusal = refusal or _refusal(request, together, amounts, may_fit_later=True)
         # The project's store goes first. If its server fails, no personal hold is left behind.
-        for writer, holds in writes:
+        for writer, holds in sorted(writes, key=lambda each: not each[0].transaction.rides_along):
             if not refusal:
                 writer.transaction.set_holds(holds)
             writer.append([])

@@ -93,6 +93,7 @@ def deliver(budget: OpenBudget, publisher: Publisher, current: Request | None = 
 
 def on_its_way(budget: OpenBudget, budgets: Budgets) -> Iterator[tuple[Request, Sequence[Entry]]]:
     """Yield a budget's waiting writes, and those that a later budget will pass on to it."""
+    budget = budget.member if budget.member and budget.member in budgets.all else budget
     for source in reversed(budgets.all[budgets.all.index(budget) :]):
         for pending in filter(None, map(read_pending, source.undelivered())):
             if source is budget or pending.project == budget.project_key:

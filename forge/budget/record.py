@@ -92,16 +92,17 @@ def try_record(
             write.open(locks, entries, (announcements or {}).get(write.budget.name, ()))
         decisions = [write.decision for write in writes if write.decision]
         admitted = record_together(decisions, _to_count(writes, entries))
-        unsettled, to_keep = UnsettledSpend(budgets, request), [] if repeatable else admitted
+        keepers = budgets.storing_spend()
+        unsettled, to_keep = UnsettledSpend(keepers, request), [] if repeatable else admitted
         has_news = any(each.drafts for each in decisions) or any(each.error for each in writes)
-        if writes[1:] and to_keep and has_news and (decisions or main.shared_url):
+        if keepers.all[1:] and to_keep and has_news and (decisions or main.shared_url):
             with writes[-1].noting_failure():
                 unsettled.note_ahead(to_keep)
         for write in reversed(writes):
             write.commit()
             if main.shared_url:  # A slow server must not hold up the user's other projects.
                 write.unlock()
-        failures = {write.budget: write.error for write in writes if write.error}
+        failures = {w.budget: w.error for w in writes if w.error and w.budget in keepers.all}
         lacking = unsettled.settle(_to_count(writes, to_keep), failures)
     return _outcome(writes, request, list(failures) if repeatable else lacking)
 

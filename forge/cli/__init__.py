@@ -44,6 +44,11 @@ GROUPS = {
         "budget reset": "zero a change's ledger, keeping its history",
         "budget close": "end a change, or all whose branches are finished",
     },
+    "Run an organisation": {
+        "org set": "store the policy that spans all projects",
+        "org show": "print it, with who set it and when",
+        "org roles": "print the SQL that makes its two roles",
+    },
     "Connect agents": {
         "hooks install": "connect an agent host, such as claude",
         "hooks uninstall": "disconnect a host",

@@ -22,6 +22,7 @@ Options:
   --model NAME      Raise the ceilings of this model.
   --actor NAME      Top up this person's allowance.
   --global          Raise only your personal ceilings.
+  --org             Raise the organisation's ceilings, from any folder. It needs an approver.
   --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
   --json            Print one JSON object, with the new events under "grants".
 
@@ -52,8 +53,9 @@ def run(arguments: Arguments, console: Console) -> int:
     asked = _asked(arguments)
     budgets = chosen_budgets(arguments, console).without_unused_project()
     request = request_to(budgets, arguments, needs_change=asked.scope == "change")
-    with storage_faults():
-        request = _for_session(budgets, request, asked, names_change=bool(arguments["change"]))
+    if not arguments["org"]:  # An approver names the session, which ran on another machine.
+        with storage_faults():
+            request = _for_session(budgets, request, asked, names_change=bool(arguments["change"]))
     grants = grant(budgets, request, asked)
     judgement = try_check(budgets, request).judgement
     crossed = judgement.having("exceeded")

@@ -13,6 +13,7 @@ Options:
   --until WHEN      Likewise. A date includes that day.
   --format FORMAT   table, json, csv, markdown or html. Default: table.
   --global          Use your personal budget, and not this project's.
+  --org             Use the organisation's budget, from any folder.
   --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
   --json            The same as --format json.
 

@@ -8,6 +8,7 @@ Options:
   --reason TEXT     Why it was wrong.
   --actor NAME      Who voids it. Default: FORGE_ACTOR, else you.
   --global          Use your personal budget, and not this project's.
+  --org             Use the organisation's budget, from any folder.
   --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
   --json            Print the new event.
 

@@ -6,6 +6,7 @@ from forge.budget.budgets import (
     Request,
     open_budgets,
     open_project,
+    require_organisation,
     require_personal,
 )
 from forge.budget.reported import parse_overrides
@@ -28,9 +29,13 @@ def open_budget_here(console: Console) -> OpenBudget:
 
 
 def chosen_budgets(arguments: Arguments, console: Console) -> Budgets:
-    """Return only the personal budget with `--global`, and otherwise all that apply here."""
+    """Return the one budget that `--global` or `--org` names, and otherwise all that apply here."""
     context = console.context
     project = find_project(context)
+    if arguments.get("global") and arguments.get("org"):
+        raise InputError("--global and --org exclude each other: give one")
+    if arguments.get("org"):
+        return Budgets((require_organisation(project, context),))
     if arguments.get("global"):
         return Budgets((require_personal(project, context),))
     return open_budgets(project, context)
@@ -116,7 +121,7 @@ def _note_idle_files(budget: OpenBudget, policy: Policy) -> None:
     """Say so if a policy file is there, and yet sets no ceiling."""
     config, context = budget.config, budget.context
     is_explained = config.has_settings or policy.problems or context.notes.count("policy")
-    if not is_explained and budget.project.project_file():
+    if config.roots and not is_explained and budget.project.project_file():
         context.note(f"{config.document.name} holds no settings, so it sets no ceiling")
     if policy.expired:
         context.note(f"{policy.change_file.name} expired after {policy.expired}, and is ignored")

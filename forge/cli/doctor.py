@@ -7,6 +7,7 @@ Exits 0 if nothing fails, 3 if the store does, and otherwise 2. Like any write, 
 rebuilds a lost index and delivers the spend and the alerts that wait.
 
 Options:
+  --repair          On PostgreSQL, rebuild wrong totals and send what a restored database lacks.
   --test-alert      Only send a test alert to every address, and say which it reached.
   --change NAME     The change whose ceilings to look at. Default: the current one.
   --global          Use your personal budget, and not this project's.
@@ -35,7 +36,7 @@ def run(arguments: Arguments, console: Console) -> int:
     if arguments["test_alert"]:
         findings = [("alerts", each) for each in send_test_alerts(budgets, change or "test")]
     else:
-        findings = list(examine(budgets, change))
+        findings = list(examine(budgets, change, repair=arguments["repair"]))
     if arguments["json"]:
         console.out_json([{"topic": topic, **finding._asdict()} for topic, finding in findings])
     else:

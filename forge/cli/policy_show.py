@@ -27,6 +27,7 @@ from forge.core.amounts import usd_number
 from forge.core.errors import InputError
 from forge.core.spend import MEASURE_BY_KEY
 from forge.core.text import printable
+from forge.core.wording import POLICY_NAMES
 from forge.policy.config import refuse
 from forge.policy.layers import Policy, Value
 from forge.policy.values import table_name
@@ -43,8 +44,8 @@ def run(arguments: Arguments, console: Console) -> int:
     budgets, request = open_request(arguments, console)
     budget = budgets.main
     policy = request.policy(budget)
-    personal = [request.policy(each) for each in budgets.all[1:]]
-    for each in personal:
+    others = [request.policy(each) for each in budgets.all[1:]]
+    for each in others:
         refuse(each.problems)
     outer = None if budget.config.spans_projects else budget.project.outer_policy()
     if outer:
@@ -56,10 +57,10 @@ def run(arguments: Arguments, console: Console) -> int:
         console.use_utf8()
         console.out(resolved_toml(policy).rstrip())
     elif arguments["json"]:
-        more = {"personal": _as_json(personal[0])} if personal else {}
+        more = {each.config.kind: _as_json(each) for each in others}
         console.out_json(_as_json(policy) | more)
     else:
-        console.out("\n\n".join(map(_as_text, (policy, *personal))))
+        console.out("\n\n".join(map(_as_text, (policy, *others))))
     return Exit.OK
 
 
@@ -113,8 +114,8 @@ def _as_text(policy: Policy) -> str:
         )
     table = text_table(("key", "value", "source", "overrode"), rows)
     title = (
-        "Your personal policy"
-        if policy.config.kind == "personal"
+        POLICY_NAMES[policy.config.kind].capitalize()
+        if policy.config.spans_projects
         else f"Policy for {policy.change}"
     )
     return f"{printable(title)}\n\n{table}"

@@ -13,6 +13,7 @@ Options:
   --last N          Only the last N.
   --follow          Keep printing events as they are stored, until Ctrl-C.
   --global          Use your personal budget, and not this project's.
+  --org             Use the organisation's budget, from any folder.
   --policy-ref REF  Read the policy from this git ref. Default: FORGE_POLICY_REF.
   --json            Print each event as one line of JSON.
 

@@ -11,6 +11,7 @@ FOR_PEOPLE = (
     "pause",
     "budget close",
     "policy set",
+    "org set",
     "hooks uninstall",
     "uninstall",
 )

@@ -25,6 +25,7 @@ TRIPPED = "breaker.tripped"
 PAUSE = "budget.pause"
 REFUSED = "budget.refused"
 DELIVERED = "alert.delivered"
+ORG_SET = "org.set"
 KINDS = (
     RECORD,
     VOID,
@@ -40,9 +41,12 @@ KINDS = (
     TRIPPED,
     REFUSED,
     DELIVERED,
+    ORG_SET,
 )
 #: The kinds that are sent as alerts. Each has a `message`.
 ALERTS = (WARNING, EXCEEDED, GRANT, TRIPPED, REFUSED)
+#: The kinds that the organisation's budget stores. It takes all others from the projects.
+OF_ORGANISATION = (WARNING, EXCEEDED, REFUSED, GRANT, REVOKE, ORG_SET)
 #: The status of a ledger whose last event was a reset that closed its change.
 CLOSED = "closed"
 
@@ -178,5 +182,5 @@ def estimate_key(model: str) -> str:
 def alert_key(alert: Event) -> str:
     """Return the key that tells whether a warning, a crossing or a refusal has been logged."""
     change = alert["change"] if alert["scope"] == "change" else ""
-    change = alert["window"] if alert["scope"] == "plan" else change
+    change = alert.get("window", "") if alert["scope"] == "plan" else change
     return "alert:{event}:{scope}:{period}:{measure}:{limit}:".format_map(alert) + change

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
-from zlib import crc32
 
 from forge.core.amounts import (
     dollars,
@@ -155,8 +154,11 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, session: object, logged_at: object) -> "Origin":
-        """Return the origin of one record."""
-        return cls(crc32(ascii(session).encode()), crc32(ascii(logged_at).encode()))
+        """Return the origin of one record. PostgreSQL works out the same, and it has no CRC."""
+        from hashlib import sha256
+
+        texts = (str(each or "").encode(errors="replace") for each in (session, logged_at))
+        return cls(*(int.from_bytes(sha256(text).digest()[:4]) for text in texts))
 
 
 class Counted(NamedTuple):

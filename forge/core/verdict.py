@@ -231,8 +231,9 @@ def _with_grants(limit: Limit, tally: Tally) -> Limit:
 
 def status_of(limit: Limit, spent: int) -> Status:
     """Return where an amount stands against one ceiling, whose grants are already in it."""
-    # Every request to a model costs something, so zero refuses the first.
-    if spent > limit.amount or (limit.scope.pattern and not limit.amount):
+    # Zero refuses the first request to a model, and in an organisation it is a freeze.
+    forbids = not limit.amount and (limit.scope.pattern or limit.budget == "organisation")
+    if spent > limit.amount or forbids:
         return "exceeded"
     allowed = min(limit.last_grant or limit.amount, limit.amount)
     used = spent - (limit.amount - allowed)

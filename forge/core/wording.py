@@ -1,12 +1,12 @@
 """Puts a judgement into words. Scripts depend on the ledger line and the verdict line."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from forge.core.amounts import MAX_AMOUNT
 from forge.core.scopes import CHANGE, DAILY, PLAN, Bucket
 from forge.core.spend import EVERY_MEASURE, Measure
 from forge.core.text import change_flag, counted, flag_with, printable, shortened
-from forge.core.verdict import Judgement, Limit, Standing
+from forge.core.verdict import BudgetKind, Judgement, Limit, Standing
 
 #: The verdict line says this to a program or a model that reads it.
 ESCALATE = "STOP and escalate to a human"
@@ -16,6 +16,11 @@ UNCHECKED = "Forge could not check the budget"
 #: Every stop says one of these, so Forge can recognise a refused call in a host's log.
 STOP_MARKS = (ESCALATE, EXCEEDED, TRIPPED, UNCHECKED)
 CUT_OFF = "was cut off by the budget, and its work is unfinished"
+POLICY_NAMES = {
+    "project": "forge.toml",
+    "organisation": "the organisation's policy",
+    "personal": "your personal policy",
+}
 
 _MOST_CHARACTERS = 400
 _MOST_TITLE_CHARACTERS = 48
@@ -51,7 +56,7 @@ def both_lines(judgement: Judgement) -> str:
     return f"{ledger_line(judgement)}\n{verdict_line(judgement)}"
 
 
-def bucket_title(bucket: Bucket, *, personal: bool) -> str:
+def bucket_title(bucket: Bucket, budget: BudgetKind) -> str:
     """Return what a person calls a bucket, such as "change checkout" or "today (personal)"."""
     scope, owner = bucket.scope, bucket.owner
     if scope.name == PLAN.name:
@@ -62,13 +67,13 @@ def bucket_title(bucket: Bucket, *, personal: bool) -> str:
         title = f"{owner} {'today' if scope.noun == DAILY.noun else f'this {scope.noun}'}".strip()
     else:
         title = f"{scope.noun} {owner if scope is CHANGE else owner[:ID_CHARACTERS]}"
-    return f"{title} (personal)" if personal else title
+    return title if budget == "project" else f"{title} ({budget})"
 
 
 def described(standing: Standing) -> str:
     """Return a ceiling and its spend for a person, such as "today: $81.20 of $100.00"."""
     limit = standing.limit
-    title = printable(bucket_title(standing.bucket, personal=limit.personal))
+    title = printable(bucket_title(standing.bucket, limit.budget))
     ratio = limit.measure.ratio(standing.spent, limit.amount)
     return f"{shortened(title, _MOST_TITLE_CHARACTERS)}: {ratio}"
 
@@ -96,7 +101,7 @@ def stop_message(
         return "\n".join([*lines, *ending])
     unaware = [x.limit for x in crossed if x.limit.measure.is_money and not x.limit.paid_only]
     if on_plan and (limit := next((x for x in unaware if not x.scope.bounds_work), None)):
-        where = "your personal policy" if limit.personal else "forge.toml"
+        where = POLICY_NAMES[limit.budget]
         lines.append(f"To leave out what your subscription covers, add [plan] to {where}.")
     elif all(each.limit.scope.pattern for each in crossed):
         lines.append("Another model may go on.")
@@ -113,6 +118,8 @@ def way_on(crossed: Sequence[Standing], shell_prefix: str = "") -> str:
             return f"To go on, start the agent again with a higher {limit.source}."
         if limit.hard is not None and standing.spent >= limit.hard:
             return f"To go on, raise {limit.measure.key} under [hard] in forge.toml."
+    if held := [each for each in crossed if each.limit.budget == "organisation"]:
+        return f"To allow more, {by_approver('', held)}"
     here = f" (here, after {shell_prefix})" if shell_prefix else ""
     return f"To allow more, a person runs{here}: forge grant {_grant_flags(crossed)}"
 
@@ -133,18 +140,27 @@ def remedies(judgement: Judgement) -> list[str]:
             how = _how_to_raise(judgement.change, limit, standing.spent)
             notes.append(f"{ceiling} comes from {limit.source}{how}")
     shared = [each for each in judgement.having("exceeded") if each.limit.scope is not CHANGE]
+    held = [each for each in shared if each.limit.budget == "organisation"]
+    for command in _grant_commands(judgement.change, [x for x in shared if x not in held]):
+        notes.append(f"to go on without editing the policy, a human runs: {command}")
+    return [*notes, f"to go on, {by_approver('', held)}"] if held else notes
+
+
+def by_approver(change: str, crossed: Sequence[Standing]) -> str:
+    """Return what an approver does, on a machine of their own, to raise one budget's ceilings."""
+    if any(each.limit.scope.name == PLAN.name for each in crossed):
+        return f"an approver raises max_percent in {POLICY_NAMES[crossed[0].limit.budget]}"
+    return f"an approver runs: {' && '.join(_grant_commands(change, crossed))}"
+
+
+def _grant_commands(change: str, crossed: Sequence[Standing]) -> Iterator[str]:
+    """Yield grants that name whose ceilings they are for, since no hook has noted a stop."""
     for of_actor in (False, True):  # Topping up one person raises nothing else.
-        if crossed := [x for x in shared if (x.limit.scope.parent == "actors") == of_actor]:
-            command = _grant_command(judgement.change, crossed)
-            notes.append(f"to go on without editing the policy, a human runs: {command}")
-    return notes
-
-
-def _grant_command(change: str, crossed: Sequence[Standing]) -> str:
-    """Return a grant that names whose ceilings it is for, since no hook has noted a stop."""
-    owners = {x.limit.scope.owner_field or x.limit.scope.only: x.bucket.owner for x in crossed}
-    names = [flag_with(f"--{field}", owner) for field, owner in owners.items() if field]
-    return " ".join(["forge grant", change_flag(change), *names, _grant_flags(crossed)])
+        if own := [x for x in crossed if (x.limit.scope.parent == "actors") == of_actor]:
+            owners = {x.limit.scope.owner_field or x.limit.scope.only: x.bucket.owner for x in own}
+            names = [flag_with(f"--{k}", v) for k, v in owners.items() if k not in ("", "change")]
+            where = "--org" if own[0].limit.budget == "organisation" else change_flag(change)
+            yield " ".join(["forge grant", where, *names, _grant_flags(own)])
 
 
 def _grant_flags(crossed: Sequence[Standing]) -> str:

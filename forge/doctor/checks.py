@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from forge.budget.budgets import Budgets, OpenBudget, Request
+from forge.budget.check import try_check
 from forge.budget.record import try_record
 from forge.core import wording
 from forge.core.context import Context
@@ -14,7 +15,9 @@ from forge.core.plans import USED_UP
 from forge.core.scopes import BY_USE, Span
 from forge.core.spend import PERCENT
 from forge.core.text import counted, shown
+from forge.core.verdict import Judgement
 from forge.doctor.alerts import deliver_alerts
+from forge.doctor.server import examine_server
 from forge.doctor.sessions import examine_sessions
 from forge.hosts import HOSTS, host_named
 from forge.hosts.install.diagnosis import diagnose, find_program
@@ -31,7 +34,9 @@ from forge.store.tables import AMOUNTS
 from forge.timeline.publishing import Publisher
 
 
-def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding]]:
+def examine(
+    budgets: Budgets, change: str | None, *, repair: bool = False
+) -> Iterator[tuple[str, Finding]]:
     """Yield each finding together with its topic."""
     project, context = budgets.main.project, budgets.context
     request = Request(change or find_change(project, context) or DEFAULT_CHANGE)
@@ -47,8 +52,15 @@ def examine(budgets: Budgets, change: str | None) -> Iterator[tuple[str, Finding
             f"a subscription's percent is known for {known}. Other hosts' usage counts as dollars"
         )
         yield "ceilings", Finding("ok", text)
-    for budget in reversed(budgets.all):
-        yield from (("store", finding) for finding in _store(budget, request))
+    for budget in reversed(budgets.storing_spend().all):
+        findings = list(_store(budget, request))
+        yield from (("store", finding) for finding in findings)
+        if budget.shared_url and all(each.level != "failure" for each in findings):
+            yield from examine_server(budget, repair=repair)
+    for budget in (each for each in budgets.all if each.member):
+        judgement = try_check(Budgets((budget,)), request).judgement
+        if judgement.status == "exceeded":
+            yield "ceilings", _stopped(judgement)
     for budget in budgets.all:
         if budget.config.spans_projects or project.uses_forge(context):
             yield from (("alerts", finding) for finding in deliver_alerts(budget))
@@ -69,11 +81,11 @@ def _policy(budget: OpenBudget, policy: Policy) -> Iterator[Finding]:
     for remark in remarks:
         yield Finding("warning", remark, "edit or delete that setting")
     if not problems:
-        which = (
-            f"your personal policy, {config.document.name},"
-            if config.kind == "personal"
-            else "every policy file"
-        )
+        which = {
+            "project": "every policy file",
+            "organisation": config.document.name,
+            "personal": f"your personal policy, {config.document.name},",
+        }[config.kind]
         yield Finding("ok", f"{which} is valid")
     outer = None if config.spans_projects else budget.project.outer_policy()
     if outer:
@@ -115,7 +127,7 @@ def _ceilings(policies: Sequence[Policy]) -> Finding:
         fix = "run forge init or forge init --global, or set max_usd in the policy"
         return Finding("failure", f"nothing limits {change}", fix)
     listed = [
-        f"{'personal ' if limit.personal else ''}{limit.scope.label} "
+        f"{'' if limit.budget == 'project' else f'{limit.budget} '}{limit.scope.label} "
         f"{f'{limit.scope.pattern} ' if limit.scope.pattern else ''}"
         f"{limit.measure.name} {limit.measure.format(limit.amount)}"
         for limit in limits
@@ -149,14 +161,16 @@ def _store(budget: OpenBudget, request: Request) -> Iterator[Finding]:
     else:
         yield Finding("ok", _working_store(budget))
         if outcome.judgement.status == "exceeded":
-            yield Finding(
-                "warning", "agents are stopped now", wording.verdict_line(outcome.judgement)
-            )
+            yield _stopped(outcome.judgement)
         backup = budget.folder.backup
         if backup and not os.access(backup.path, os.W_OK):
             text = f"{backup.path} cannot be written, so git clean -x would erase the spend"
             yield Finding("warning", text, "check the permissions of that folder")
     yield from _outbox(budget, waiting)
+
+
+def _stopped(judgement: Judgement) -> Finding:
+    return Finding("warning", "agents are stopped now", wording.verdict_line(judgement))
 
 
 def _probe_timeline(budget: OpenBudget) -> None:

@@ -44,7 +44,7 @@ def audit(config: Config, now: datetime) -> Audit:
         if "cache_read" not in rates:
             table = table_name("prices", model)
             remarks.append(f"[{table}] has no cache_read, so cache reads cost as much as input")
-    remarks += _never_applied(config)
+    remarks += _never_applied(config) if config.roots else ()
     folder = config.table("settings").get("policy_dir")
     if folder and not any((root / folder).is_dir() for root in config.roots):
         remarks.append(f"policy_dir names {folder}, and there is no such folder yet")

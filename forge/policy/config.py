@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, tzinfo
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from forge import files
 from forge.core import system
@@ -12,6 +12,8 @@ from forge.core.context import Context
 from forge.core.errors import PolicyError
 from forge.core.names import MAX_POLICY_BYTES, PROJECT_FILE, apart, path_of, policy_file_name
 from forge.core.text import printable, storable
+from forge.core.verdict import BudgetKind
+from forge.core.wording import POLICY_NAMES
 from forge.policy.schema import Document, FileKind, parse_document
 
 
@@ -98,10 +100,12 @@ class Config(NamedTuple):
     document: Document
     settings: Settings
     #: Whose policy this is.
-    kind: Literal["project", "personal"] = "project"
+    kind: BudgetKind = "project"
     trusted: Trusted | None = None
     memory: PolicyMemory | None = None
     check_path: PathCheck = id
+    #: The name of the policy that its `[prices]` come from, if that is another.
+    prices_from: str = ""
 
     @property
     def has_settings(self) -> bool:
@@ -131,6 +135,22 @@ class Config(NamedTuple):
     def source(self, table: str) -> str:
         """Return the words that tell a person where a table is, such as "[daily] in forge.toml"."""
         return f"[{table}] in {self.document.name}"
+
+    def under(self, organisation: "Config") -> "Config":
+        """Return a project's policy as it applies in an organisation, whose totals it adds to."""
+        own, theirs = self.settings, organisation.settings
+        names_actors = organisation.table("actors") or "actor" in organisation.table("settings")
+        settings = own._replace(
+            count_cache_reads=theirs.count_cache_reads,
+            actor=theirs.actor if names_actors else own.actor,
+            on_error=own.on_error if theirs.on_error == "allow" else theirs.on_error,
+        )
+        values = {**self.document.values, "prices": organisation.table("prices")}
+        return self._replace(
+            document=self.document._replace(values=values),
+            settings=settings,
+            prices_from=organisation.document.name,
+        )
 
     def own_file(self) -> Path:
         """Return the forge.toml that is in force, or the place where a new one goes."""
@@ -225,6 +245,12 @@ def load_personal_config(path: Path, memory: PolicyMemory | None = None) -> Conf
     document = read_document(path, storable(str(path)), "personal")
     document = memory.in_force(document, "personal") if memory else document
     return Config([path.parent], document, _settings(document), kind="personal", memory=memory)
+
+
+def organisation_config(content: bytes, name: str = POLICY_NAMES["organisation"]) -> Config:
+    """Return the organisation's policy, given what its store or a file holds."""
+    document = parse_document(content, name, "organisation")
+    return Config((), document, _settings(document), kind="organisation")
 
 
 def notice_missing(config: Config, mark: Path, had_policy: bool, context: Context) -> list[str]:

@@ -65,9 +65,9 @@ def resolve(
     change_file = config.change_document(change)
     problems = [*config.document.problems, *change_file.problems]
     if not config.limits_changes:  # No project and no caller can change these ceilings.
-        personal = tuple(shared_limits(config))
+        own = (*shared_limits(config), *(actor_limits(config, actor) if actor else ()))
         return Policy(
-            change, config, _only_warn_at(config), personal, change_file, None, tuple(problems)
+            change, config, _only_warn_at(config), own, change_file, None, tuple(problems), actor
         )
     expired = expiry(config, change_file, context.now())
 

@@ -32,7 +32,7 @@ from forge.policy.values import (
 
 MAX_NESTING = 32
 
-FileKind = Literal["project", "change", "personal"]
+FileKind = Literal["project", "change", "organisation", "personal"]
 
 
 class Document(NamedTuple):
@@ -79,6 +79,13 @@ _RATES = dict.fromkeys(
     ("input", "output", "cache_read", "cache_write", "cache_write_1h"), parse_usd
 )
 _CHANGE_FILE = {"reason": parse_text, "expires": parse_date, "budget": _BUDGET}
+_SETTINGS = {
+    "timezone": parse_zone,
+    "policy_dir": parse_folder,
+    "count_cache_reads": _flag,
+    "on_error": partial(parse_choice, {"block": "block", "allow": "allow"}),
+    "actor": partial(parse_choice, {"os": "os", "git": "git"}),
+}
 _PROJECT_FILE = {
     "budget": _BUDGET,
     "changes": _Named(_BUDGET),
@@ -89,13 +96,7 @@ _PROJECT_FILE = {
     "models": _Named(_PERIODS, spelling=parse_model_pattern),
     "plan": _Named(_PERCENT, spelling=parse_plan_window, own=_PERCENT),
     "breaker": {"max_repeats": parse_times, "max_failures": parse_times, "ignore": parse_patterns},
-    "settings": {
-        "timezone": parse_zone,
-        "policy_dir": parse_folder,
-        "count_cache_reads": _flag,
-        "on_error": partial(parse_choice, {"block": "block", "allow": "allow"}),
-        "actor": partial(parse_choice, {"os": "os", "git": "git"}),
-    },
+    "settings": _SETTINGS,
     "prices": _Named(_RATES, required=("input", "output")),
     "store": {"project": parse_text, "required": _flag},
 }
@@ -103,9 +104,19 @@ _FOR_PROJECTS_ONLY = ("changes", "hard", "actors", "store")
 _PERSONAL_FILE = {key: rule for key, rule in _PROJECT_FILE.items() if key not in _FOR_PROJECTS_ONLY}
 _PERSONAL_FILE["budget"] = {"warn_at": parse_share}
 _PERSONAL_FILE["alerts"] = {"to": parse_addresses}
+_NOT_FOR_ORGANISATIONS = ("subagent", "breaker")
+_ORGANISATION_FILE = {
+    k: rule for k, rule in _PERSONAL_FILE.items() if k not in _NOT_FOR_ORGANISATIONS
+}
+_ORGANISATION_FILE["actors"] = _PROJECT_FILE["actors"]
+_ORGANISATION_FILE["budget"] = {"warn_at": parse_share}
+_ORGANISATION_FILE["settings"] = {
+    key: rule for key, rule in _SETTINGS.items() if key != "policy_dir"
+}
 _SCHEMAS: dict[FileKind, Mapping[str, Any]] = {
     "project": _PROJECT_FILE,
     "change": _CHANGE_FILE,
+    "organisation": _ORGANISATION_FILE,
     "personal": _PERSONAL_FILE,
 }
 
@@ -218,7 +229,8 @@ def _unknown(typed: str, value: object, schema: Mapping[str, Any], table: str) -
     if key == "alerts" and not table:
         return (
             f"{message}. An address is a secret, so a repository holds none. Put [alerts] in "
-            "your personal policy, or set FORGE_WEBHOOK_URL for this project's alerts"
+            "your personal policy or the organisation's, "
+            "or set FORGE_WEBHOOK_URL for this project's alerts"
         )
     if schema is _PERIODS:
         return (
@@ -230,13 +242,17 @@ def _unknown(typed: str, value: object, schema: Mapping[str, Any], table: str) -
             f"{message}. A personal policy has no ceilings for single changes, and no team "
             "settings. Use [session], [daily], [monthly] or [rolling], or a project's forge.toml"
         )
+    if schema is _ORGANISATION_FILE["budget"] or (
+        schema is _ORGANISATION_FILE and key in _PROJECT_FILE
+    ):
+        return f"{message}. That belongs in a project's forge.toml, and not in the organisation's"
     if schema is _PERCENT:
         return f"{message}. A plan's only ceiling is max_percent"
     if is_table and "." in table:
         return f'{message}. Put a name that holds a dot in quotes, as in [prices."gpt-5.5"]'
     if key in _BUDGET and (not table or "max_usd" in schema):
-        is_personal = schema is _PERSONAL_FILE and key in _CEILINGS
-        return f"{message}. Put it under [{'daily' if is_personal else 'budget'}]"
+        is_shared = "alerts" in schema and key in _CEILINGS
+        return f"{message}. Put it under [{'daily' if is_shared else 'budget'}]"
     if schema is _CHANGE_FILE and key in _PROJECT_FILE:
         return f"{message}. It belongs in forge.toml; a change's file takes only [budget]"
     if table and key in ("reason", "expires"):

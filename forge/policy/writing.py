@@ -1,5 +1,6 @@
 """Writes policy as TOML: the starter file, a change's override and a resolved policy."""
 
+import re
 from collections.abc import Mapping, MutableMapping, Sequence
 from datetime import date
 from decimal import Decimal
@@ -183,3 +184,15 @@ def edited_file(
 
 def _as_typed(table: MutableMapping[str, Any], key: str) -> str:
     return next((typed for typed in table if typed.strip().lower() == key), key)
+
+
+def without_addresses(text: str) -> str:
+    """Return a valid policy with its addresses blanked out, also any in a comment."""
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    for table in (document[name] for name in document if name.strip().lower() == "alerts"):
+        assert isinstance(table, dict)
+        for key, value in list(table.items()):
+            table[key] = ["..."] * (len(value) if isinstance(value, list) else 1)
+    return re.sub(r"(?<=://)[^\s\"']+", "...", tomlkit.dumps(document))

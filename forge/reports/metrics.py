@@ -37,7 +37,7 @@ def as_prometheus(statuses: Sequence[Status]) -> str:
 def _labels(line: StatusRow, status: Status) -> str:
     scope = line.scope
     labels = {"scope": scope.name, "window": scope.window}
-    labels |= {"project": status.project} if status.project else {"budget": "personal"}
+    labels |= {"project": status.project} if status.project else {"budget": status.budget}
     labels[scope.owner_field or scope.only] = line.tally.bucket.owner
     return ",".join(f'{name}="{_escaped(value)}"' for name, value in labels.items() if value)
 

@@ -22,7 +22,7 @@ from forge.core.scopes import (
     Span,
 )
 from forge.core.spend import MEASURES, Ledger, Measure, Spend, total_spend
-from forge.core.verdict import Limit, Standing, Tally, judge, worst
+from forge.core.verdict import BudgetKind, Limit, Standing, Tally, judge, worst
 from forge.policy.config import Config
 from forge.policy.layers import actor_limits, plan_limits, resolve, shared_limits
 from forge.reports.breakdown import Amounts
@@ -104,9 +104,10 @@ class Status(NamedTuple):
     zone: tzinfo
     #: Why some changes are left out.
     faults: list[str]
-    #: The project's name. The personal budget has none.
+    #: The project's name. A budget that spans projects has none.
     project: str | None
     paused_until: str | None
+    budget: BudgetKind
     sessions: Mapping[str, SessionFacts]
     #: The dollars paid in a day, going by the last week. With too little history it is None.
     paid_per_day: int | None
@@ -159,7 +160,15 @@ def gather(
         store, {row.name for row in rows if row.scope.owner_field == "session"}, now
     )
     return Status(
-        rows, now, zone, faults, project, paused_until, sessions, _paid_per_day(store, now)
+        rows,
+        now,
+        zone,
+        faults,
+        project,
+        paused_until,
+        config.kind,
+        sessions,
+        _paid_per_day(store, now),
     )
 
 

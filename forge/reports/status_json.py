@@ -9,7 +9,7 @@ from forge.reports.status import Status, StatusRow
 
 
 def as_json(statuses: Sequence[Status]) -> dict[str, Any]:
-    """Return the first budget's status as one JSON object. A second one goes under "personal"."""
+    """Return the first budget's status as one JSON object. Each other goes under its kind."""
     status = statuses[0]
 
     def described(row: StatusRow) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def as_json(statuses: Sequence[Status]) -> dict[str, Any]:
             for grant in row.tally.grants
         ],
         **({"paused_until": status.paused_until} if status.paused_until else {}),
-        **({"personal": as_json(statuses[1:])} if statuses[1:] else {}),
+        **{other.budget: as_json([other]) for other in statuses[1:]},
     }
 
 

@@ -25,6 +25,11 @@ _USUAL_LINES = {"change": 5, "session": 3, "agent": 3, "actor": 5, "plan": 4}
 _HEADERS = ("budget", "used", "spent", "time left")
 _NUMBERS = _HEADERS[2:]
 _COLOURS = {"exceeded": "\x1b[31m", "warning": "\x1b[33m", "unjudged": "\x1b[35m"}
+_WHO_HAS = {
+    "project": "This project has",
+    "organisation": "The organisation has",
+    "personal": "You have",
+}
 _STATES = {"exceeded": "stopped", "unjudged": "not judged", "closed": "closed"}
 
 
@@ -85,7 +90,7 @@ def lines_of(statuses: Sequence[Status]) -> list[Line]:
     lines = []
     for status in statuses:
         for row in status.rows:
-            title = bucket_title(row.tally.bucket, personal=status.project is None)
+            title = bucket_title(row.tally.bucket, status.budget)
             lines += [
                 _line(title, each, row, status) for each in row.standings if _shows(each, row)
             ]
@@ -116,7 +121,7 @@ def month_in_words(status: Status) -> list[str]:
     (row,) = status.of("monthly")
     period, covered = row.tally.bucket.period, row.tally.plan_usd_nanos
     who, paid = (
-        "This project has" if status.project else "You have",
+        _WHO_HAS[status.budget],
         row.tally.spend.usd_nanos - covered,
     )
     if not (period and (paid or covered)):

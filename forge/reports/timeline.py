@@ -23,6 +23,7 @@ _LABELS = (
     "note",
     "actor",
     "voided_by",
+    "db_user",
 )
 
 

@@ -5,7 +5,6 @@ rebuilt index knows both. Whoever delivers to an address has a hold of nothing, 
 writers away and lapses if its owner dies. An address is known here only by its number.
 """
 
-import json
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
@@ -16,6 +15,7 @@ from forge.core.events import Event
 from forge.core.spend import Spend, StoredHold
 from forge.store.base import Reader, Transaction
 from forge.store.tables import ALERTS, Select
+from forge.timeline.reading import parse_event
 
 #: After this long an alert is no news, and is no longer sent.
 KEPT = timedelta(days=7)
@@ -64,8 +64,11 @@ class Waiting(NamedTuple):
 def waiting(reader: Reader, now: datetime) -> list[Waiting]:
     """Return the alerts that wait, oldest first."""
     (rows,) = reader.select(Select(ALERTS, between=("raised_at", clock.stamp(now - KEPT), "~")))
-    found = sorted((key, row) for key, row in rows.items() if row[0])
-    return [Waiting(json.loads(alert), (reached or "").split()) for _, (alert, reached) in found]
+    return [
+        Waiting(alert, (reached or "").split())
+        for _, (text, reached) in sorted(rows.items())
+        if text and (alert := parse_event(text.encode()))
+    ]
 
 
 def turn(number: str, state: State, until: datetime, cause: str = "") -> StoredHold:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from forge.core.clock import QUARTER, round_up
 from forge.core.entries import label
 from forge.core.errors import StoreError
-from forge.core.events import Event, EventFilter, Line, spend_of
+from forge.core.events import RECORD, Event, EventFilter, Line, spend_of
 from forge.core.plans import Plan
 from forge.core.responses import Usage
 from forge.core.scopes import CHANGE, PLAN, Bucket, Span
@@ -18,6 +18,8 @@ from forge.core.verdict import Grant, Tally
 from forge.store import tables
 from forge.store.tables import Row, Rows, Select
 
+#: A record that takes from any of these is a correction.
+REFUNDABLE = ("tokens", "usd_nanos", "tool_calls", "cache_read_tokens")
 _NOTHING = (0,) * len(tables.AMOUNTS)
 _PLAN_COLUMN = tables.AMOUNTS.index("plan_usd_nanos")
 
@@ -145,6 +147,14 @@ class Reader(ABC):
         """Return the time before which spend may be counted although `seen` does not know it."""
         return ""
 
+    def may_approve(self) -> bool:
+        """Return whether the caller may grant, reset, void and close."""
+        return True
+
+    def as_correction(self, record: Event) -> Event | None:
+        """Return a record that takes spend back as the caller may store it, if it may."""
+        return record
+
     def change_grants(self) -> list[Grant]:
         """Return the grants to all changes that have not been voided, oldest first for each."""
         return _grants(self.select(Select(tables.GRANTS, equal={"scope": CHANGE.label}))[0])
@@ -201,6 +211,8 @@ class Transaction(Reader):
     """Reads and appends while no one else can write."""
 
     _new_holds: Sequence[StoredHold] | None = None
+    #: Whether another budget's `append` commits this one's too, and so must come after it.
+    rides_along = False
 
     @abstractmethod
     def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
@@ -250,6 +262,11 @@ class Store(Reader):
     @abstractmethod
     def feed(self, wanted: EventFilter) -> Feed:
         """Return a feed of the selected events, which begins with the oldest."""
+
+
+def is_correction(event: Event) -> bool:
+    """Return whether an event is a record that takes spend back."""
+    return event["event"] == RECORD and any(event.get(name, 0) < 0 for name in REFUNDABLE)
 
 
 def change_tally(change: str, ledger: Ledger, grants: Sequence[Grant]) -> Tally:

@@ -88,8 +88,11 @@ class Errand(NamedTuple):
                 elif left:
                     until = now + timedelta(seconds=alerts.TURN_SECONDS)
                     turn = alerts.turn(number, "sending", until)
+                mark = {"budget": kind} if (kind := self.place.kind) == "organisation" else {}
                 transaction.set_holds([*others, turn] if left else others)
-                transaction.append(emit(done, self.place.origin, clock.stamp(now)))
+                transaction.append(
+                    emit([x | mark for x in done], self.place.origin, clock.stamp(now))
+                )
             if failure or not left:
                 return failure.cause if failure else None
             message = [x.alert for x in left if x.alert["timestamp"] == left[0].alert["timestamp"]]

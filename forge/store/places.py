@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from forge.core.context import Context
 from forge.core.events import Origin
+from forge.core.verdict import BudgetKind
 from forge.store.base import Store
 from forge.store.local.folder import Folder
 from forge.store.local.store import LocalStore
@@ -18,12 +19,15 @@ class Place(NamedTuple):
     origin: Origin
     folder: Path
     backup: Path | None
+    kind: BudgetKind
 
     def open(self, context: Context) -> Store:
         """Return the store."""
         folder = Folder(self.folder, context, self.backup)
         if not self.url:
             return LocalStore(folder)
+        from forge.store.postgres.organisation import OrganisationStore
         from forge.store.postgres.store import PostgresStore
 
-        return PostgresStore(self.url, self.origin, folder)
+        store = PostgresStore(self.url, self.origin, folder)
+        return OrganisationStore(store.server) if self.kind == "organisation" else store

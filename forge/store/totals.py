@@ -46,12 +46,15 @@ _MARK = (0, 0, 0, 1, *_NO_USAGE, *_NO_ORIGIN)
 _as_json = lru_cache(maxsize=256)(render_json)
 
 
-def add_up(stream: Iterable[Event], now: datetime) -> Additions:
-    """Return what some events add to each table."""
+def add_up(stream: Iterable[Event], now: datetime, *, totals: bool = True) -> Additions:
+    """Return what some events add to each table. `totals` says whether that table is wanted."""
     adding = _Adding()
     for event in stream:
         adding.take(event)
-    return adding.finish(minute_of(clock.stamp(now - RECENT)))
+    added = adding.finish()
+    if totals:
+        added[TOTALS.name] = adding.totals(minute_of(clock.stamp(now - RECENT)))
+    return added
 
 
 def amounts_of(event: Event) -> Row:
@@ -112,12 +115,16 @@ class _Adding:
         else:
             self._take_other(event)
 
-    def finish(self, recent_since: str) -> Additions:
+    def finish(self) -> Additions:
         for change, event in self._last_of_change.items():
             self._put(LEDGERS, (change,), ledger_row(event))
         for session, event in self._last_of_session.items():
             first = self._first_spent.get(session)
             self._put(SESSIONS, (session,), (None, event["change"], event["timestamp"], first))
+        return self._rows
+
+    def totals(self, recent_since: str) -> Rows:
+        rows: Rows = {}
         minutes = _Sums(_FIELDS, {alike: _sum(amounts) for alike, amounts in self._alike.items()})
         recent = {alike: row for alike, row in minutes.rows.items() if alike[0] >= recent_since}
         # Most groupings can start from these, which are far fewer.
@@ -128,8 +135,8 @@ class _Adding:
             else:
                 is_coarse = grouping.grain >= QUARTER and {*grouping.fields} <= {*quarters.fields}
                 source = quarters if is_coarse else minutes
-            self._rows[TOTALS.name] |= source.totals(grouping)
-        return self._rows
+            rows |= source.totals(grouping)
+        return rows
 
     def _take_record(self, record: Event, spend: Row) -> None:
         key, host, model = record.get("key"), record.get("host"), record.get("model")

@@ -34,6 +34,8 @@ PAGES = [
     *sorted(REPOSITORY.glob("docs/*.md")),
 ]
 
+WITH_OWN_TESTS = ("recipes.md", "organisation.md")
+
 
 def recipe(language):
     return dict(blocks((REPOSITORY / "docs/ingestion.md").read_text()))[language]
@@ -42,7 +44,7 @@ def recipe(language):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_and_commands_exist(repository, page):
     text = page.read_text()
-    for language, block in blocks(text) if page.name != "recipes.md" else ():
+    for language, block in blocks(text) if page.name not in WITH_OWN_TESTS else ():
         if language == "console":
             run_console(block)
         elif language == "python":
@@ -54,7 +56,7 @@ def test_examples_run_and_links_and_commands_exist(repository, page):
         linked = page.parent / target if target else page
         assert linked.exists()
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in linked.read_text().lower()
-    for line in re.findall(r"forge ((?:budget|policy|hooks) [a-z]+[^`\n#|>]*)", text):
+    for line in re.findall(r"forge ((?:budget|policy|hooks|org) [a-z]+[^`\n#|>]*)", text):
         command = " ".join(re.findall(r"\w+", line)[:2])
         assert command in COMMANDS
         for flag in re.findall(r"--[a-z-]+", line.partition(" -- ")[0]):

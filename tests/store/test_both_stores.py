@@ -57,6 +57,11 @@ def test_after_resets_race_a_record_the_ledger_equals_a_replay():
         assert f"usd: {dollars}.00" in ledger.read()
 
 
+def as_written(event):
+    """PostgreSQL adds the role that stored an event."""
+    return {name: value for name, value in event.items() if name != "db_user"}
+
+
 def test_an_id_counts_once_in_its_change_even_after_a_reset():
     record("--tokens 5 --id k")
     assert "already recorded" in record("--tokens 5 --id k").err
@@ -151,7 +156,12 @@ def test_appending_an_event_whose_id_is_stored_does_nothing():
         with store.transaction() as transaction:
             transaction.append([Line(event, json.dumps(event)) for event in batch])
     assert store.stored_ids([stored["id"], "new", "other"]) == {stored["id"], "new"}
-    assert events() == [*map(json.loads, timeline_file().read_text().splitlines())] == [stored, new]
+    copies = [*map(json.loads, timeline_file().read_text().splitlines())]
+    assert (
+        [*map(as_written, events())]
+        == [*map(as_written, copies)]
+        == [*map(as_written, (stored, new))]
+    )
     assert forge("budget report --json").json[0]["usd"] == totals().records == 2
 
 
@@ -162,7 +172,7 @@ def test_a_store_knows_when_a_session_began_and_where_it_last_spent():
     record("--usd 1 --session unhooked", "other")
     context = Context.of_process()
     store = open_budgets(find_project(context), context).main.store
-    assert store.session_history(session.id) == (events("started")[0], "later")
+    assert store.session_history(session.id) == (as_written(events("started")[0]), "later")
     assert store.session_history("unhooked") == (None, "other")
     assert [*map(store.latest_session, ("later", None, "none"))] == [session.id, "unhooked", None]
 

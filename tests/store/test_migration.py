@@ -103,7 +103,7 @@ def test_every_sum_of_a_release_is_in_the_new_tables(postgres_server, restore, r
     assert (check().code, state(postgres_server, database)) == (0, (2, None, None))
     assert sql("SELECT * FROM forge.ledgers") == ledgers
     counted = sql("SELECT * FROM forge.counted WHERE key ~ '^(id|log|void|alert):'")
-    assert [row[:-2] for row in counted] == keys != []  # The origin of a key is new.
+    assert [row[:-3] for row in counted] == keys != []  # The last columns are new.
     assert (
         sql(f"SELECT period, {amounts} FROM forge.totals WHERE grouping = 'quarter' GROUP BY 1")
         == quarters
@@ -203,11 +203,10 @@ def test_a_client_role_says_who_must_migrate_and_works_afterwards(
             client.execute(f"DELETE FROM forge.{table}")
 
 
-def test_a_damaged_event_is_named_and_counts_after_the_documented_rebuild(postgres_server, restore):
+def test_a_damaged_event_is_named_and_counts_after_a_repair(postgres_server, restore):
     database = restore("v1")
     postgres_server.sql("UPDATE forge.events SET line = '!' || line", database=database)
     assert "forge.events position 1 is damaged" in check().err
     postgres_server.sql("UPDATE forge.events SET line = substr(line, 2)", database=database)
-    blocks = (REPOSITORY / "docs/postgresql.md").read_text().split("```sql\n")
-    postgres_server.sql(blocks[2].partition("```")[0], database=database)
+    forge("doctor --repair")
     assert forge("budget report --json").json[0]["usd"] == totals().usd_nanos / 10**9 == 2.5

@@ -18,7 +18,9 @@ import pytest
 from tests.support import program, write
 
 PASSWORD = "s3cret-Pa55word"
-_FOUND = [*sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")), shutil.which("initdb")]
+# Read now, because each test's own environment is cleared.
+_CHOSEN = os.environ.get("TEST_INITDB")
+_FOUND = [_CHOSEN, *sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")), shutil.which("initdb")]
 PROGRAMS = next((Path(path).resolve().parent for path in _FOUND if path), None)
 
 
@@ -88,13 +90,13 @@ class Server:
             return cursor.fetchall() if cursor.description else None
 
     @contextmanager
-    def pooler(self):
+    def pooler(self, database="postgres", roles=("admin",)):
         """Yield the URL of a PgBouncer that lends two connections, a transaction at a time."""
         port = free_port()
-        users = write(self.folder / "users", f'"admin" "{PASSWORD}"')
+        users = write(self.folder / "users", "".join(f'"{x}" "{PASSWORD}"\n' for x in roles))
         settings = write(
             self.folder / "pooler.ini",
-            f"[databases]\npostgres = host=127.0.0.1 port={self.port}\n[pgbouncer]\n"
+            f"[databases]\n{database} = host=127.0.0.1 port={self.port}\n[pgbouncer]\n"
             f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             f"auth_type = scram-sha-256\nauth_file = {users}\n"
             "pool_mode = transaction\ndefault_pool_size = 2\n",
@@ -103,7 +105,7 @@ class Server:
             try:
                 while process.poll() is None and not _is_listening(port):
                     time.sleep(0.05)
-                yield self.url(port)
+                yield self.url(port, roles[0], database)
             finally:
                 process.terminate()
 
@@ -116,6 +118,16 @@ class Server:
         with suppress(psycopg.errors.UndefinedTable):
             rows = self.sql("SELECT line FROM forge.events WHERE project = %s", [project])
             return [line for (line,) in rows]
+        return []
+
+    def refused_to_a_spender(self, project):
+        """The stored lines whose form the server would not take from a spender."""
+        with suppress(psycopg.errors.UndefinedTable):
+            return self.sql(
+                "SELECT line FROM forge.events WHERE project = %s AND event !~ 'void|reset' "
+                "AND NOT forge.is_sound(id, change, event, line)",
+                [project],
+            )
         return []
 
     def run(self, name, *arguments):

@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -25,11 +26,13 @@ from forge.store.tables import Row
 _CONNECT_SECONDS, _CONNECT_SECONDS_FOR_EACH = 3, 2
 #: A connection that was kept for reuse gets this long to show that it still works.
 _PROBE_SECONDS = 1.0
+#: It need not show that if the same call has used it within this time.
+_FRESH_SECONDS = 0.1
 _URL_SHAPE = re.compile(
     r"postgres(ql)?://([^@/]*@)?((\[[^]@]*\]|[^@/:?,\[]*)(:\d*)?(,|(?=[/?]|$)))+"
     r"(/[^@?]*)?(\?\w+=.*)?"
 )
-_NO_PRIVILEGE, _UNTRANSLATABLE = "42501", "22P05"
+_NO_PRIVILEGE, _UNTRANSLATABLE, _NEEDS_APPROVER = "42501", "22P05", "FG001"
 _BAD_URL = (
     "FORGE_STORE_URL is not a valid URL. Write it as postgresql://USER:PASSWORD@HOST:5432/DATABASE,"
     " and percent-encode any of @ / ? % or spaces in the password"
@@ -42,7 +45,7 @@ class ServerError(StoreError):
     def __init__(self, reason: str, sqlstate: str = "") -> None:
         step = "Check FORGE_STORE_URL and the server"
         if sqlstate == _NO_PRIVILEGE:
-            step = "Give this role the grants that docs/postgresql.md lists"
+            step = "Make this role a member of forge_spender, as docs/organisation.md shows"
         super().__init__(f"the shared store failed: {reason}. {step}")
         self.reason = reason
         #: Empty if the server never answered.
@@ -62,6 +65,8 @@ class Connection:
     def __init__(self, url: str, context: Context) -> None:
         self._url = url
         self._connection = _connect(url, context)
+        #: The call that last used it, which is known by its notes, and when that was.
+        self.last_use = context.notes, time.monotonic()
 
     def run(self, script: Sequence[Query], timeout_seconds: float) -> list[list[Row]]:
         """Send a script, and return the rows of each statement that has rows."""
@@ -77,6 +82,10 @@ class Connection:
                 results.append(cursor.fetchall())
             if not cursor.nextset():
                 return results
+
+    def holds_any_text(self) -> bool:
+        """Return whether the database's encoding has every letter."""
+        return self._connection.info.parameter_status("server_encoding") in ("UTF8", "SQL_ASCII")
 
     def is_idle(self) -> bool:
         """Return whether the connection is open and outside any transaction."""
@@ -123,6 +132,7 @@ def connected(url: str, context: Context) -> Iterator[Connection]:
         yield connection
     finally:
         if connection.is_idle():
+            connection.last_use = context.notes, time.monotonic()
             idle.append(connection)
         else:
             connection.close()
@@ -134,6 +144,9 @@ def _still_working(idle: list[Connection], context: Context) -> Connection | Non
         connection = idle.pop()
     except IndexError:
         return None
+    user, used_at = connection.last_use
+    if user is context.notes and time.monotonic() - used_at < _FRESH_SECONDS:
+        return connection
     try:
         connection.run([Query("SELECT")], context.seconds_left(3 * _PROBE_SECONDS) / 3)
     except ServerError:
@@ -210,6 +223,8 @@ def _failure(error: Exception, url: str) -> Exception:
             f"the shared store's database cannot hold one of these names ({reason}). Use another "
             "name, or move the store to a database with the encoding UTF8"
         )
+    if error.sqlstate == _NEEDS_APPROVER:
+        return InputError(f"{reason}. Ask an approver to do this")
     return ServerError(reason, error.sqlstate)
 
 

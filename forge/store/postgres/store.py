@@ -22,19 +22,33 @@ _CANNOT_WRITE = (errno.EROFS, errno.EACCES)
 class PostgresStore(Store):
     """A budget that many machines share."""
 
-    def __init__(self, url: str, origin: Origin, folder: Folder) -> None:
-        self._server = Server(url, origin.project, folder.context)
+    def __init__(
+        self, url: str, origin: Origin, folder: Folder, outage: StoreError | None = None
+    ) -> None:
+        self.server = Server(url, origin.project, folder.context, outage)
+        #: The transaction that is open, if one is.
+        self.exchange: Exchange | None = None
         self._origin, self._folder, self._context = origin, folder, folder.context
 
     def select(self, *selects: Select) -> list[Rows]:
         """Return the rows of each selection, all as they were at one moment."""
-        with self._server.exchange(exclusive=False) as exchange:
+        with self.server.exchange(exclusive=False) as exchange:
             return exchange.select(*selects)
 
     def holds(self) -> list[StoredHold]:
         """Return the holds of all machines that have not lapsed."""
-        with self._server.exchange(exclusive=False) as exchange:
+        with self.server.exchange(exclusive=False) as exchange:
             return exchange.holds()
+
+    def may_approve(self) -> bool:
+        """Return whether this role has the rights of forge_approver."""
+        with self.server.exchange(exclusive=False) as exchange:
+            return exchange.may_approve()
+
+    def forgotten_before(self) -> str:
+        """Return the day before which an administrator has deleted the records."""
+        with self.server.exchange(exclusive=False) as exchange:
+            return exchange.forgotten_before()
 
     def totals(
         self, change: str, buckets: Sequence[Bucket] = (), session: str | None = None
@@ -43,7 +57,7 @@ class PostgresStore(Store):
         totals = super().totals(change, buckets, session)
         ledger, tallies = totals.ledger, totals.tallies
         if not self._joined():
-            for step in self._joining().unjoined(self):
+            for step in self.joining().unjoined(self):
                 ledger = ledger._replace(spend=ledger.spend.plus(step.added_to_ledger(change)))
                 tallies = [t.plus(step.added_to(t.bucket), step.event) for t in tallies]
         return totals._replace(ledger=ledger, tallies=tallies)
@@ -62,12 +76,12 @@ class PostgresStore(Store):
     def events(self, wanted: EventFilter, containing: str = "") -> Iterator[Event]:
         """Yield the selected events of all machines."""
         self._note_unjoined()
-        return PostgresFeed(self._server, wanted, containing).read()
+        return PostgresFeed(self.server, wanted, containing).read()
 
     def feed(self, wanted: EventFilter) -> PostgresFeed:
         """Return a feed of the selected events of all machines, which begins with the oldest."""
         self._note_unjoined()
-        return PostgresFeed(self._server, wanted)
+        return PostgresFeed(self.server, wanted)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -82,17 +96,19 @@ class PostgresStore(Store):
                     raise
                 keeps_copies = False
             if not self._joined():
-                self._join()
+                self.join(self.joining())
                 if keeps_copies:
                     files.replace(self._folder.joined_path, self._origin.project.encode())
-            exchange = locks.enter_context(self._server.exchange(exclusive=True))
+            self.exchange = exchange = locks.enter_context(self.server.exchange(exclusive=True))
+            locks.callback(setattr, self, "exchange", None)
             yield _Copying(exchange, self._folder) if keeps_copies else exchange
 
     def _joined(self) -> bool:
         return files.read_bytes(self._folder.joined_path, 4096) == self._origin.project.encode()
 
-    def _joining(self) -> Joining:
-        return Joining(LocalStore(self._folder), self._origin)
+    def joining(self, *, again: bool = False) -> Joining:
+        """Return what knows this machine's earlier spend. `again` is for a restored server."""
+        return Joining(LocalStore(self._folder), self._origin, again=again)
 
     def _note_unjoined(self) -> None:
         if not self._joined() and (self._folder.timeline.names() or self._folder.ledgers.changes()):
@@ -101,17 +117,17 @@ class PostgresStore(Store):
                 "To adopt it now, run: forge doctor"
             )
 
-    def _join(self) -> None:
+    def join(self, joining: Joining) -> None:
+        """Give the server what it lacks of this machine's earlier spend."""
         from forge.timeline.writing import emit
 
-        joining = self._joining()
-        for batch in joining.batches():
+        for batch in joining.batches(self):
             if self._context.out_of_time():
                 raise StoreError(
                     "this machine's earlier spend is too much to adopt within a hook. "
                     "To adopt it, run: forge doctor"
                 )
-            with self._server.exchange(exclusive=True) as exchange:
+            with self.server.exchange(exclusive=True) as exchange:
                 copies = joining.events_for(batch, exchange)
                 exchange.append(emit(copies, self._origin, self._context.timestamp()))
 
@@ -127,6 +143,15 @@ class _Copying(Transaction):
 
     def holds(self) -> list[StoredHold]:
         return self._exchange.holds()
+
+    def may_approve(self) -> bool:
+        return self._exchange.may_approve()
+
+    def forgotten_before(self) -> str:
+        return self._exchange.forgotten_before()
+
+    def as_correction(self, record: Event) -> Event | None:
+        return self._exchange.as_correction(record)
 
     def append(self, lines: Sequence[Line], already_stored: Sequence[Line] = ()) -> None:
         if self._new_holds is not None:
