@@ -5,7 +5,6 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from types import ModuleType
 
 from forge import __version__
 from forge.cli.console import Console, Exit
@@ -64,22 +63,10 @@ COMMANDS = [command for group in GROUPS.values() for command in group]
 SHORT_FORMS = ("status", "report", "grant")
 
 
-class _LoadedOnUse(ModuleType):
-    """Stands for a module until something in it is used. `LazyLoader` would load it at `import`."""
-
-    def __getattr__(self, name: str) -> object:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-        return getattr(import_module(self.__name__), name)
-
-
 def script(call: Call | None = None) -> int:
     """Run the command line in a process that does nothing else, or finish a client's call."""
     # Collecting garbage among freshly imported modules, and again at exit, only costs time.
     gc.set_threshold(200_000)
-    # structlog imports these for what Forge does not use, and they take half of its time.
-    for name in {"asyncio", "textwrap", "uuid"} - sys.modules.keys():
-        sys.modules[name] = _LoadedOnUse(name)
     status = execute(call.argv, _resuming(call)) if call else main()
     gc.freeze()
     return status

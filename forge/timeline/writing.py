@@ -6,13 +6,16 @@ directly, which leaves the caller's own structlog configuration alone.
 
 from collections.abc import Sequence
 
-import structlog
-from structlog.processors import JSONRenderer
-from structlog.typing import EventDict, WrappedLogger
-
 from forge.core import events, text
 from forge.core.entries import MAX_LABEL_BYTES, MAX_NOTE_BYTES, new_id
 from forge.core.events import Event, Line, Origin
+from forge.timeline.postponing import postponed
+
+# structlog needs these only for what Forge does not use, and they take half of its time to load.
+with postponed("asyncio", "textwrap", "uuid"):
+    import structlog
+    from structlog.processors import JSONRenderer
+    from structlog.typing import EventDict, WrappedLogger
 
 _LEVELS = dict.fromkeys((events.EXCEEDED, events.TRIPPED, events.REFUSED), "error")
 _LEVELS[events.WARNING] = "warning"

@@ -44,7 +44,7 @@ def test_a_hook_whose_powershell_was_added_to_is_left_alone():
 
 
 @pytest.mark.parametrize("event", ["UserPromptSubmit", "BeforeModel", "PreToolUse"])
-def test_only_a_hook_that_writes_loads_structlog_and_none_loads_asyncio(event):
+def test_only_a_hook_that_writes_loads_structlog_and_without_asyncio(event):
     configure("[budget]\nmax_usd = 5")
     session = ClaudeSession()
     payload = session.payload(event, tool_name="Read", tool_use_id="t", model="claude-sonnet-4-5")
@@ -52,4 +52,13 @@ def test_only_a_hook_that_writes_loads_structlog_and_none_loads_asyncio(event):
     done = subprocess.run(command, input=payload, capture_output=True, text=True, check=True)
     assert "could not" not in done.stdout
     assert (" structlog\n" in done.stderr) == (event == "PreToolUse")
-    assert "asyncio.events" not in done.stderr
+    # The first look-up of a price loads the catalog, which needs asyncio.
+    assert ("asyncio.events" in done.stderr) == (event == "BeforeModel")
+
+
+def test_a_program_can_still_use_what_structlog_was_kept_from_loading():
+    program = (
+        "import forge.timeline.writing, asyncio, structlog\n"
+        "asyncio.run(structlog.stdlib.get_logger().ainfo(asyncio.__spec__.name))"
+    )
+    assert "asyncio" in subprocess.check_output([sys.executable, "-c", program], text=True)
