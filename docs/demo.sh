@@ -21,6 +21,6 @@ expect 0 cat forge.toml
 for status in 0 0 1; do
     expect "$status" forge budget record --model claude-sonnet-4-5 --input-tokens 100k --output-tokens 10k
 done
-expect 0 forge budget status
+expect 0 forge status
 expect 0 forge policy set --max-usd 2 --reason "nearly done"
 expect 0 forge budget check

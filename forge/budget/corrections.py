@@ -127,7 +127,7 @@ def _refund(original: Event, ledger: Ledger) -> Event:
     if min(total) < 0:
         raise InputError(
             f"{original['id']} holds more than the ledger of {shown(change)} does, so it cannot be "
-            "refunded. If it stops an agent, use: forge budget grant"
+            "refunded. If it stops an agent, use: forge grant"
         )
     event = events.draft(events.VOID, change)
     event |= refund.amount_fields() | events.total_fields(total, ledger.resets)

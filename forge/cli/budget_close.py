@@ -44,7 +44,7 @@ def run(arguments: Arguments, console: Console) -> int:
     for change, reason in reasons.items():
         if change not in ledgers and change not in damaged and not budget.undelivered():
             raise InputError(
-                f"{shown(change)} has spent nothing. See the changes with: forge budget status"
+                f"{shown(change)} has spent nothing. See the changes with: forge status"
             )
         ledger = ledgers.get(change, Ledger())
         if ledger.status == CLOSED:

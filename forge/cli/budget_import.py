@@ -89,7 +89,7 @@ def _print_result(
         return Exit.OK
     console.out(f"Imported {added}")
     if arguments["global"]:
-        console.note("see where it went with: forge budget report --global --by project")
+        console.note("see where it went with: forge report --global --by project")
     return console.verdict(judgement, as_json=False)
 
 

@@ -43,7 +43,7 @@ def run(arguments: Arguments, console: Console) -> int:
         *[f"a reset does not refund {crossed}" for crossed in judgement.having("exceeded")]
     )
     if cleared == Spend():
-        console.note(f"{shown(policy.change)} had nothing to clear; see: forge budget status")
+        console.note(f"{shown(policy.change)} had nothing to clear; see: forge status")
     if arguments["json"]:
         console.out_json(judgement.as_json())
     else:
