@@ -37,9 +37,8 @@ class GrantRequest(NamedTuple):
 
 def grant(budgets: Budgets, request: Request, asked: GrantRequest) -> list[Event]:
     """Raise the chosen ceilings in every budget, and return one event for each."""
-    _chosen(
-        _meant(check(budgets, request).standings, budgets, asked), asked
-    )  # A grant that is refused creates nothing.
+    # A grant that is refused creates nothing.
+    _chosen(_meant(check(budgets, request).standings, budgets, asked), asked)
     with Publisher(budgets.context) as publisher, ExitStack() as locks:
         deliver_waiting_spend(budgets, publisher)
         follow_renames(budgets.main, request.change, publisher)
@@ -109,7 +108,8 @@ def _chosen(standings: Sequence[Standing], asked: GrantRequest) -> list[Standing
         flags = sorted({each.limit.measure.amount_flag for each in others})
         raise InputError(f"those ceilings limit something else. Give {' or '.join(flags)}")
     raise InputError(
-        "every ceiling here has that much room already. To raise one anyway, name it with --scope"
+        "every ceiling here has that much room already. To raise one anyway, name it with "
+        "--scope. For someone else's work, give --actor, --session or --change"
     )
 
 

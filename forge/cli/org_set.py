@@ -16,15 +16,16 @@ Example:
 
 from pathlib import Path
 
-from forge.budget.budgets import require_organisation
+from forge.budget.budgets import Budgets, OpenBudget, require_organisation
+from forge.budget.corrections import void
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
 from forge.core import clock, events
 from forge.core.errors import InputError
 from forge.core.text import shown, storable
 from forge.policy.audit import ambiguous_patterns, audit
-from forge.policy.config import organisation_config, read_document, refuse
-from forge.policy.writing import without_addresses
+from forge.policy.config import Config, organisation_config, read_document, refuse
+from forge.policy.writing import ceiling_tables, without_addresses
 from forge.project.changes import DEFAULT_CHANGE
 from forge.project.roots import find_project
 from forge.timeline.publishing import Publisher
@@ -37,6 +38,8 @@ def run(arguments: Arguments, console: Console) -> int:
     budget = require_organisation(find_project(context), context)
     from forge.store.postgres.organisation import OrganisationTransaction
 
+    if _zeros(organisation_config(text.encode())) - _zeros(budget.config):
+        _end_exceptions(budget)
     draft = events.draft(events.ORG_SET, DEFAULT_CHANGE) | {
         "policy": without_addresses(text),
         "message": f"{'set' if text else 'removed'} the organisation's policy",
@@ -47,6 +50,18 @@ def run(arguments: Arguments, console: Console) -> int:
         writer.append([draft])
     console.out(f"{draft['message'].capitalize()}. Each machine follows at its next write.")
     return Exit.OK
+
+
+def _zeros(config: Config) -> set[tuple[str, ...]]:
+    tables = ceiling_tables(config).items()
+    return {(*names, key) for names, table in tables for key in table if table[key] == 0}
+
+
+def _end_exceptions(budget: OpenBudget) -> None:
+    """Void what was granted under an earlier freeze, which would hold under a new one too."""
+    for grant in budget.store.grants():
+        if not grant.base_limit:
+            void(Budgets((budget,)), grant.id, "a new freeze began", None)
 
 
 def _checked(name: str, console: Console) -> str:

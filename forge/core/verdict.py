@@ -32,6 +32,11 @@ class Grant(NamedTuple):
     #: The spend from before it.
     spent: int
 
+    def raises(self, limit: "Limit") -> bool:
+        """Return whether it counts. A ceiling that was lowered since is someone's later word."""
+        set_by_policy = limit.amount - limit.granted
+        return self.measure == limit.measure.name and self.base_limit <= set_by_policy
+
 
 Status = Literal["ok", "warning", "exceeded"]
 BudgetKind = Literal["project", "organisation", "personal"]
@@ -218,8 +223,7 @@ def _with_grants(limit: Limit, tally: Tally) -> Limit:
     """Each grant adds its amount to the greater of the ceiling and the spend from before it."""
     raised = latest = 0
     for grant in tally.grants:
-        # A ceiling that someone lowered after a grant is their later word.
-        if grant.measure == limit.measure.name and grant.base_limit <= limit.amount:
+        if grant.raises(limit):
             gone = tally.gone.get(grant.id)
             spent = grant.spent - (limit.spent_in(gone) if gone else 0)
             raised, latest = max(raised, grant.base_limit, spent) + grant.granted, grant.granted

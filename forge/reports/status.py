@@ -137,7 +137,7 @@ def gather(
         names = {name for name, ledger in ledgers.items() if closed or ledger.status != CLOSED}
     else:
         names = {only} - {*damaged} if config.limits_changes else set()
-    grants, rows = store.change_grants(), []
+    grants, rows = store.grants(scope=CHANGE.label), []
     for change in names:
         policy, ledger = resolve(config, change, {}, context), ledgers.get(change, Ledger())
         tally = store.with_gone(change_tally(change, ledger, grants))

@@ -187,10 +187,9 @@ def _notes(standing: Standing, row: StatusRow, status: Status) -> Iterator[str]:
         yield f"on {facts.change}{place}, since {when(facts.started)}"
     if row.scope.name == PLAN.name and standing.bucket.period:
         yield f"resets at {when(standing.bucket.period.end)}"
-    measure = standing.limit.measure
     for grant in row.tally.grants:
-        if grant.measure == measure.name:
-            amount = measure.rounded(grant.granted)
+        if standing.limit.granted and grant.raises(standing.limit):
+            amount = standing.limit.measure.rounded(grant.granted)
             yield f"granted {amount} at {when(grant.granted_at)} (event {grant.id})"
 
 

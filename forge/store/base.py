@@ -155,9 +155,9 @@ class Reader(ABC):
         """Return a record that takes spend back as the caller may store it, if it may."""
         return record
 
-    def change_grants(self) -> list[Grant]:
-        """Return the grants to all changes that have not been voided, oldest first for each."""
-        return _grants(self.select(Select(tables.GRANTS, equal={"scope": CHANGE.label}))[0])
+    def grants(self, **equal: str) -> list[Grant]:
+        """Return the grants that have not been voided, oldest first for each scope and owner."""
+        return _grants(self.select(Select(tables.GRANTS, equal=equal))[0])
 
     def with_gone(self, tally: Tally) -> Tally:
         """Return a tally that says what has stopped counting since each of its grants."""

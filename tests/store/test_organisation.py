@@ -102,6 +102,20 @@ def test_a_freeze_stops_another_clone_at_its_next_hook(org, hooks_either_way):
         assert totals().tool_calls == 2
 
 
+@pytest.mark.parametrize("freeze", ["[daily]\nmax_usd = 0\n", "[monthly]\nmax_usd = 0\n"])
+def test_a_grant_holds_through_its_own_freeze_and_no_later_one(org, freeze):
+    org.set_policy(freeze)
+    with org.at("ada"):
+        assert forge("grant --org --usd 5").code == 0
+        org.set_policy(freeze + "[session]\nmax_usd = 9")
+        assert forge("budget check").code == 0
+        org.set_policy(freeze.replace("0", "100"))
+        assert forge(f"grant --org --usd 50 --scope {freeze[1:].split(']')[0]}").code == 0
+        org.set_policy(freeze)
+        assert forge("budget check").code == 1
+        assert "granted" not in forge("status --org").out
+
+
 @pytest.mark.parametrize(
     "tables",
     [["daily"], ["session"], ['actors."*".daily'], ["monthly", "session", 'actors."*".weekly']],

@@ -45,7 +45,10 @@ class ServerError(StoreError):
     def __init__(self, reason: str, sqlstate: str = "") -> None:
         step = "Check FORGE_STORE_URL and the server"
         if sqlstate == _NO_PRIVILEGE:
-            step = "Make this role a member of forge_spender, as docs/organisation.md shows"
+            step = (
+                "This role must be a member of forge_spender, and the roles must have been made "
+                "as docs/organisation.md shows"
+            )
         super().__init__(f"the shared store failed: {reason}. {step}")
         self.reason = reason
         #: Empty if the server never answered.
