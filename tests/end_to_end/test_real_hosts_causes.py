@@ -173,7 +173,8 @@ def test_a_host_whose_forge_has_gone_is_stopped_and_names_the_file(drive, host):
     run = drive(host, edit=remove_forge)
     assert run.tools == 0
     if host != "codex":  # Only its terminal UI shows a hook's words.
-        assert f"remove its hooks from {Path.home()}" in run.out + run.err
+        unwrapped = "".join((run.out + run.err).split())  # Copilot breaks lines anywhere.
+        assert f"removeitshooksfrom{Path.home()}" in unwrapped
     assert "hooks run" not in run.out + run.err
     assert_named(run, "cannot be found")
 

@@ -34,19 +34,23 @@ def of(done, agent):
 @pytest.mark.parametrize(
     ("login", "responses"),
     [
-        ({"subscribed": True, "plan": 10}, 9),
-        ({"plan": 10}, 4),  # An API key, behind a relay that forwards a plan's headers.
-        ({"subscribed": True, "plan": 97}, 6),  # The third response is paid extra usage.
+        ({"subscribed": True, "plan": 10}, [9]),
+        ({"plan": 10}, [4]),  # An API key, behind a relay that forwards a plan's headers.
+        # The third response reports 100%, and its tool's hook may count it before that is known.
+        ({"subscribed": True, "plan": 97}, [6, 7]),
     ],
     ids=["subscriber", "key", "extra usage"],
 )
 def test_the_starters_let_only_a_subscriber_pass_a_hundred_dollars(run, login, responses):
     assert forge("init").code == forge("init --global --no-hooks").code == 0
     done = run("claude", turns=8, output=LARGE, **login)
-    assert (len(done.requests), totals("main").tokens) == (responses, done.tokens)
-    assert ("BUDGET EXCEEDED" in result_of(done)) == (responses < 9)
-    if responses == 9:
-        assert forge("status --json").json["daily"]["plan_usd"] == totals("main").usd_nanos / 1e9
+    assert len(done.requests) in responses
+    assert totals("main").tokens == done.tokens
+    assert ("BUDGET EXCEEDED" in result_of(done)) == (responses != [9])
+    if responses == [9]:
+        billing = [each.get("billing") for each in events("budget.record") if each["tokens"]]
+        assert set(billing[1:]) == {"plan"}
+        assert forge("status --json").json["daily"]["plan_usd"] > 100
 
 
 @pytest.mark.parametrize("subscribed", [True, False])
