@@ -141,10 +141,7 @@ SETUP = Setup(
     ),
     loaded_from=_loaded_from,
     misses=_misses,
-    next_steps=[
-        f"Codex silently skips hooks until they are approved: {_APPROVE}.",
-        "No hook can end `codex exec`, so start it as: forge budget run -- codex exec ...",
-    ],
+    next_steps=["No hook can end `codex exec`, so start it as: forge budget run -- codex exec ..."],
     inspect=_inspect,
     shell=_shell,
     tested_version=(0, 140, 0),

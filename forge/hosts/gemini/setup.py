@@ -112,7 +112,7 @@ SETUP = Setup(
     ),
     loaded_from=lambda folder: [folder / ".gemini/settings.json"],
     misses=_misses,
-    next_steps=["Gemini runs hooks only in a folder that it trusts, so say yes when it asks."],
+    next_steps=["In each new folder, say yes when Gemini asks whether to trust it."],
     inspect=_inspect,
     shell=bash_or_powershell,
     tested_version=(0, 72, 0),
