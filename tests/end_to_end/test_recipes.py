@@ -96,7 +96,7 @@ def test_ci_stops_a_pull_request_that_raises_its_own_budget(repository, monkeypa
     )
     runs = [with_claude(["bash", "-ec", step["run"]], env=env) for step in job["steps"][2:]]
     assert [(run.code, run.tools) for run in runs] == [(0, 0), (1, 2), (0, 0)]
-    assert all(word in summary.read_text() for word in ("greedy", "exceeded", "raised"))
+    assert all(word in summary.read_text() for word in ("greedy", "stopped", "raised"))
 
 
 def test_a_team_on_postgresql(shared):
