@@ -1,4 +1,4 @@
-"""The commands, the hook and the API on the embedded store, beside baselines and peers."""
+"""The commands and the hook without the worker, beside baselines and peers."""
 
 import json
 import os
@@ -7,22 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import data
+from benchmarks.bench import Bench
 from benchmarks.timing import Case, interleaved, print_table, run
 
 IMPORTS = "import docopt, yaml, tomllib, structlog"
-PARSE = """
-import json, sys
-for name in sys.argv[1:]:
-    for line in open(name, "rb"):
-        json.loads(line)
-"""
 RECORD = "forge budget record --change change-1 --tokens 600 --usd 0.01 --session s"
 HOOK = ("forge-budget", "hooks", "run", "claude")
 CHECK = "forge budget check --change change-1 --session s"
 
 
-def python(program: str, folder: Path, *arguments: object) -> Case:
-    return Case([sys.executable, "-c", program, *map(str, arguments)], folder)
+def python(program: str, folder: Path) -> Case:
+    return Case([sys.executable, "-c", program], folder)
 
 
 def hook(
@@ -50,10 +45,10 @@ def hook(
     return idle._replace(prepare=next_call) if records else idle
 
 
-def enforcing(projects: dict[int, Path], scratch: Path, peers: Path, rounds: int) -> None:
-    smallest = min(projects)
+def commands(bench: Bench) -> None:
+    projects, scratch, smallest = bench.projects, bench.scratch, min(bench.sizes)
     cases = {"import baseline": python(IMPORTS, scratch), "bare interpreter": python("", scratch)}
-    peer = str(peers / "venv/bin/subagent-budget")
+    peer = str(bench.peers / "venv/bin/subagent-budget")
     for size, folder in projects.items():
         cases[f"`check`, {size:,} events"] = Case(CHECK.split(), folder)
         cases[f"`record`, {size:,} events"] = Case(RECORD.split(), folder)
@@ -63,40 +58,20 @@ def enforcing(projects: dict[int, Path], scratch: Path, peers: Path, rounds: int
         projects[smallest], 0.05, records=False
     )
     for size in [size for size in projects if size <= 100_000]:  # it rereads them all each time
-        home = _peer_home(peer, scratch / f"peer-{size}", size)
+        home = peer_home(peer, scratch / f"peer-{size}", size)
         for verb, more in (("check", []), ("record", ["--tokens", "1"])):
             command = ["env", f"HOME={home}", peer, verb, "--agent", "a", *more]
             cases[f"subagent-budget `{verb}`, {size:,} events"] = Case(command, scratch)
-    timings = interleaved(cases, rounds)
+    timings = interleaved(cases, bench.rounds)
     rows = []
     for name, timing in timings.items():
         small = timings.get(f"{name.partition(',')[0]}, {smallest:,} events")
         growth = timing.ratio_to(small) if small and "nothing" not in name else ""
         rows.append([name, *timing.cells(), timing.ratio_to(timings["import baseline"]), growth])
-    print_table("Enforcing", ["", "ms", "peak MB", "to baseline", "to smallest"], rows)
+    print_table("Without the worker", ["", "ms", "peak MB", "to baseline", "to smallest"], rows)
 
 
-def reading(projects: dict[int, Path], rounds: int) -> None:
-    rows = []
-    for size, folder in projects.items():
-        quick = {
-            "record": Case(RECORD.split(), folder),
-            "status": Case(["forge", "budget", "status"], folder),
-        }
-        timings = interleaved(quick, rounds)
-        ratio = timings["status"].ratio_to(timings["record"])
-        rows.append([f"`status`, {size:,} events", *timings["status"].cells(), f"{ratio} `record`"])
-        cases = {
-            "json": python(PARSE, folder, *folder.glob(".forge/timeline/*.jsonl")),
-            "html": Case(["forge", "budget", "report", "--format", "html"], folder),
-        }
-        timings = interleaved(cases, 1)
-        ratio = f"{timings['html'].ratio_to(timings['json'])} `json.loads`"
-        rows.append([f"HTML report, {size:,} events", *timings["html"].cells(), ratio])
-    print_table("Status and the HTML report", ["", "ms", "peak MB", "ratio"], rows)
-
-
-def _peer_home(peer: str, home: Path, size: int) -> Path:
+def peer_home(peer: str, home: Path, size: int) -> Path:
     """A home in which subagent-budget's ledger has `size` lines."""
     home.mkdir()
     command = ["env", f"HOME={home}", peer, "record", "--agent", "a", "--tokens", "0"]
@@ -104,8 +79,3 @@ def _peer_home(peer: str, home: Path, size: int) -> Path:
     ledger = next(home.rglob("*.jsonl"))
     ledger.write_bytes(ledger.read_bytes() * size)
     return home
-
-
-def run_all(projects: dict[int, Path], scratch: Path, peers: Path, rounds: int) -> None:
-    enforcing(projects, scratch, peers, rounds)
-    reading(projects, rounds)

@@ -1,28 +1,16 @@
-"""Measures `forge budget import` beside ccusage, and `Budget.record` beside a bare append.
-
-Usage:
-  importing [PEERS] [--rounds N]
-
-PEERS is the folder that `make .tools/peers/.installed` fills, which is also the default.
-
-Options:
-  --rounds N  How often each case runs [default: 7].
-"""
+"""Measures `forge budget import` beside ccusage, and `Budget.record` beside a bare append."""
 
 import os
 import shutil
 import statistics
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from timeit import timeit
 
-from docopt import docopt
-
 from benchmarks import data
+from benchmarks.bench import Bench
 from benchmarks.timing import Case, Timing, interleaved, print_table, run
 from forge import Budget, files
 
@@ -38,19 +26,19 @@ BARE = "append 700 bytes and sync"
 _CALLS_PER_ROUND = 200
 
 
-def importing(scratch: Path, peers: Path, rounds: int) -> None:
+def importing(bench: Bench) -> None:
     """Print how long imports take, as whole processes and in turn with ccusage."""
-    ccusage = next(peers.glob("node_modules/@ccusage/*/bin/ccusage"))
+    ccusage = next(bench.peers.glob("node_modules/@ccusage/*/bin/ccusage"))
     ccusage.chmod(0o755)  # npm leaves that to the package's JavaScript launcher
     rows = []
     for number, (name, (megabytes, results, aims)) in enumerate(LOGS.items()):
-        folder = scratch / f"import-{number}"
+        folder = bench.scratch / f"import-{number}"
         log = folder / "claude/projects/shop/session.jsonl"
         data.grow_log(log, megabytes, with_results=results)
         peer = f"{ccusage} claude daily --offline --json".split()
         cases = dict(_imports(folder, log))
         cases["ccusage"] = Case(["env", f"CLAUDE_CONFIG_DIR={folder}/claude", *peer], folder)
-        timings = interleaved(cases, rounds)
+        timings = interleaved(cases, 7)
         for case, timing in timings.items():
             ratios = timing.ratio_to(timings["ccusage"]), timing.cpu_ratio_to(timings["ccusage"])
             rows.append([f"{name}: {case}", *timing.cells(), aims.get(case, ""), *ratios])
@@ -58,23 +46,23 @@ def importing(scratch: Path, peers: Path, rounds: int) -> None:
     print_table("Importing", ["", "ms", "peak MB", "aim", "to ccusage", "in CPU time"], rows)
 
 
-def in_process(projects: Mapping[int, Path], scratch: Path, rounds: int) -> None:
+def in_process(bench: Bench) -> None:
     """Print how many calls one thread makes in a second, for projects of each size."""
-    with open(scratch / "bare.jsonl", "ab", buffering=0) as file:
+    with open(bench.scratch / "bare.jsonl", "ab", buffering=0) as file:
         steps: dict[str, Callable[[], object]] = {
             BARE: lambda: (file.write(b"x" * 700), os.fsync(file.fileno())),
             "the same, and replace a small file": lambda: (
                 steps[BARE](),
-                files.replace(scratch / "bare.yaml", b"x" * 60, sync=False),
+                files.replace(bench.scratch / "bare.yaml", b"x" * 60, sync=False),
             ),
         }
-        for size, folder in projects.items():
+        for size, folder in bench.projects.items():
             budget = Budget("change-1", root=folder, session="s")
             budget.record(tokens=600)  # The first record builds the index.
             steps[f"`Budget.record`, {size:,} events"] = partial(budget.record, tokens=600)
             steps[f"`Budget.check`, {size:,} events"] = budget.check
         seconds: dict[str, list[float]] = {name: [] for name in steps}
-        for _ in range(rounds):
+        for _ in range(5):
             for name, step in steps.items():
                 seconds[name].append(timeit(step, number=_CALLS_PER_ROUND))
     rows = []
@@ -118,24 +106,3 @@ def _keep_only_prices(store: Path) -> None:
 def _backdate(log: Path) -> None:
     """Date a log a minute back, since Forge always rereads one that is still being written."""
     os.utime(log, (time.time() - 60,) * 2)
-
-
-def main() -> None:
-    """Print both tables, working in a scratch folder that is also the home folder."""
-    arguments = docopt(__doc__)
-    peers, rounds = Path(arguments["PEERS"] or ".tools/peers").resolve(), int(arguments["--rounds"])
-    if not any(peers.glob("node_modules/@ccusage")):
-        raise SystemExit(f"ccusage is not in {peers}. Run: make .tools/peers/.installed")
-    with tempfile.TemporaryDirectory(prefix="forge-bench-") as name:
-        scratch = Path(name)
-        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-        os.environ.clear()
-        os.environ.update(HOME=name, PATH=path, LANG="C.UTF-8")
-        importing(scratch, peers, rounds)
-        sizes = (1000, 100_000)
-        projects = {size: data.make_project(scratch / f"events-{size}", size) for size in sizes}
-        in_process(projects, scratch, rounds)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,10 +1,9 @@
 """What a personal budget adds to a hook that runs without the worker."""
 
 import shutil
-from collections.abc import Mapping
-from pathlib import Path
 
 from benchmarks import data, embedded
+from benchmarks.bench import Bench
 from benchmarks.timing import interleaved, print_table
 
 POLICY = "".join(
@@ -12,11 +11,11 @@ POLICY = "".join(
 )
 
 
-def run_all(scratch: Path, projects: Mapping[int, Path], rounds: int) -> None:
-    project = data.make_project(scratch / "with-personal", min(projects))
+def hooks(bench: Bench) -> None:
+    project = data.make_project(bench.scratch / "with-personal", min(bench.sizes))
     cases = {"no personal budget": embedded.hook(project, 0.05)}
-    for size, source in projects.items():
-        home = scratch / f"home-{size}"
+    for size, source in bench.projects.items():
+        home = bench.scratch / f"home-{size}"
         (home / ".config/forge-budget").mkdir(parents=True)
         (home / ".config/forge-budget/forge.toml").write_text(POLICY)
         shutil.copytree(source / ".forge", home / ".local/state/forge-budget")
@@ -24,7 +23,7 @@ def run_all(scratch: Path, projects: Mapping[int, Path], rounds: int) -> None:
         cases[f"{size:,} personal events"] = embedded.hook(
             project, 0.05, command=[*at_home, *embedded.HOOK]
         )
-    timings = interleaved(cases, rounds)
+    timings = interleaved(cases, bench.rounds)
     alone = timings["no personal budget"]
     rows = [[name, *timing.cells(), timing.ratio_to(alone)] for name, timing in timings.items()]
     print_table("A warm hook with a personal budget", ["", "ms", "peak MB", "ratio"], rows)

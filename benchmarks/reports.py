@@ -1,29 +1,25 @@
-"""Reports and the status as history grows, on both stores, and rebuilding a lost index.
-
-Usage:
-  reports [--quick] [--only STORE]
-
-Options:
-  --quick       Stop at 100,000 events.
-  --only STORE  embedded or shared.
-"""
+"""Reports and the status as history grows, on both stores, and rebuilding a lost index."""
 
 import json
-import os
 import sys
-import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 import psycopg
-from docopt import docopt
 
-from benchmarks import data, embedded
+from benchmarks import data
+from benchmarks.bench import Bench
 from benchmarks.timing import Case, interleaved, print_table, run
 from forge.reports.breakdown import FIELDS
 from tests.support.postgres import Server
 
+_PARSE = """
+import json, sys
+for name in sys.argv[1:]:
+    for line in open(name, "rb"):
+        json.loads(line)
+"""
 _RECORD = ("forge", "budget", "record", "--change", "change-1", "--tokens", "600")
 #: This has the next command work the tables out again from the events.
 _REPLAY = (
@@ -43,25 +39,23 @@ _REPORTS = {
 }
 
 
-def run_all(scratch: Path, projects: Mapping[int, Path], only: str | None = None) -> None:
-    """Print the tables. `projects` are folders from `data.make_project`, by number of events."""
-    ends = {size: projects[size] for size in (min(projects), max(projects))}
-    if only != "shared":
-        _rebuilding(max(ends), ends[max(ends)])
-        run(Case(_RECORD, ends[min(ends)]))  # This builds its index.
-        _reports("Reports, embedded", {size: Case([], folder) for size, folder in ends.items()})
-    if only != "embedded":
-        with Server.running() as server:
-            clones = {size: _copy_to(server, folder, scratch) for size, folder in ends.items()}
-            _reports("Reports, PostgreSQL", clones)
+def embedded_store(bench: Bench) -> None:
+    for folder in bench.projects.values():
+        run(Case(_RECORD, folder))  # This builds its index.
+    _reports("Reports, embedded", {n: Case([], folder) for n, folder in bench.projects.items()})
 
 
-def _rebuilding(size: int, folder: Path) -> None:
+def shared_store(bench: Bench) -> None:
+    with Server.running() as server:
+        clones = {n: _copy_to(server, each, bench.scratch) for n, each in bench.projects.items()}
+        _reports("Reports, PostgreSQL", clones)
+
+
+def rebuilding(bench: Bench) -> None:
+    size, folder = max(bench.projects.items())
     timeline = map(str, folder.glob(".forge/timeline/*.jsonl"))
     cases = {
-        "`json.loads` on every line": Case(
-            [sys.executable, "-c", embedded.PARSE, *timeline], folder
-        ),
+        "`json.loads` on every line": Case([sys.executable, "-c", _PARSE, *timeline], folder),
         "Rebuilding the index": Case(_RECORD, folder, partial(_drop_index, folder)),
     }
     timings = interleaved(cases, 5)
@@ -115,21 +109,3 @@ def _copy_to(server: Server, project: Path, scratch: Path) -> Case:
 def _drop_index(folder: Path) -> bytes:
     (folder / ".forge/index.sqlite").unlink(missing_ok=True)
     return b""
-
-
-def _main() -> None:
-    arguments = docopt(__doc__)
-    with tempfile.TemporaryDirectory(prefix="forge-bench-") as scratch:
-        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-        os.environ.clear()
-        os.environ.update(HOME=scratch, PATH=path, LANG="C.UTF-8")
-        print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
-        projects = {
-            size: data.make_project(Path(scratch, f"events-{size}"), size)
-            for size in (1000, 100_000 if arguments["--quick"] else 1_000_000)
-        }
-        run_all(Path(scratch), projects, arguments["--only"])
-
-
-if __name__ == "__main__":
-    _main()

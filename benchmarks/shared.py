@@ -14,6 +14,7 @@ from unittest import mock
 import psycopg
 
 from benchmarks import data
+from benchmarks.bench import Bench
 from benchmarks.timing import print_table
 from forge import Budget
 from forge.core.context import Context
@@ -39,11 +40,11 @@ print(count / {_SECONDS})
 """
 
 
-def run_all(scratch: Path, largest: int) -> None:
+def beside_pgbench(bench: Bench) -> None:
     with Server.running() as server:
         os.environ["FORGE_STORE_URL"] = server.url()
-        clones = [_clone(scratch / f"clone-{number}", "team") for number in range(8)]
-        scripts, rows = _pgbench_scripts(clones[0], scratch), []
+        clones = [_clone(bench.scratch / f"clone-{number}", "team") for number in range(8)]
+        scripts, rows = _pgbench_scripts(clones[0], bench.scratch), []
         for clients in (1, 2, 8):
             rounds = [
                 [
@@ -52,14 +53,21 @@ def run_all(scratch: Path, largest: int) -> None:
                 ]
                 for _ in range(5)
             ]
-            rates = [f"{statistics.median(each):,.0f}" for each in zip(*rounds, strict=True)]
+            medians = [f"{statistics.median(each):,.0f}" for each in zip(*rounds, strict=True)]
             ratios = [statistics.median(each[0] / each[n] for each in rounds) for n in (1, 2)]
-            rows.append([str(clients), *rates, *(f"{ratio:.2f}x" for ratio in ratios)])
+            rows.append([str(clients), *medians, *(f"{ratio:.2f}x" for ratio in ratios)])
         headers = ["clients", "Forge", "pgbench, plain", "pgbench, fused", "to plain", "to fused"]
         print_table("PostgreSQL, records a second", headers, rows)
-        _organisation(server, scratch)
-        _growth(server, scratch, largest)
-        del os.environ["FORGE_STORE_URL"]
+
+
+def organisation(bench: Bench) -> None:
+    with Server.running() as server:
+        _organisation(server, bench.scratch)
+
+
+def growth(bench: Bench) -> None:
+    with Server.running() as server:
+        _growth(server, bench.scratch, max(bench.sizes))
 
 
 def _organisation(server: Server, scratch: Path) -> None:

@@ -1,13 +1,11 @@
-"""What the search for unwatched sessions costs. Run it as: python -m benchmarks.unwatched"""
+"""What the search for unwatched sessions costs."""
 
 import json
-import os
-import sys
-import tempfile
 import time
 import uuid
 from pathlib import Path
 
+from benchmarks.bench import Bench
 from benchmarks.timing import Case, interleaved, print_table, run
 from forge.core import clock
 from forge.hooks.session import SessionState
@@ -17,8 +15,8 @@ ROUNDS = 7
 FORGE = "forge-budget"
 
 
-def run_all(scratch: Path) -> None:
-    rows = [[f"{sessions:,}", *_measure(scratch, sessions)] for sessions in (0, 10_000)]
+def looking(bench: Bench) -> None:
+    rows = [[f"{sessions:,}", *_measure(bench.scratch, sessions)] for sessions in (0, 10_000)]
     headers = ["Watched sessions", "first `status`", "`status`", "`doctor`", "first hook"]
     print_table("Looking for unwatched sessions, in ms", headers, rows)
 
@@ -27,7 +25,7 @@ def _measure(scratch: Path, sessions: int) -> list[str]:
     home, project = scratch / f"looking-{sessions}", scratch / f"looking-{sessions}/shop"
     project.mkdir(parents=True)
     (project / "forge.toml").write_text("[daily]\nmax_usd = 1e6\n")
-    forge = ["env", f"HOME={home}", "FORGE_WORKER=0", FORGE]
+    forge = ["env", f"HOME={home}", FORGE]
     run(Case([*forge, "hooks", "install", "claude"], project))
     for _ in range(sessions):
         _add_watched_session(home, project)
@@ -58,11 +56,3 @@ def _add_watched_session(home: Path, project: Path) -> None:
     ):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
-
-
-if __name__ == "__main__":
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
-    os.environ.clear()
-    os.environ.update(PATH=path, LANG="C.UTF-8")
-    with tempfile.TemporaryDirectory(prefix="forge-bench-") as folder:
-        run_all(Path(folder))

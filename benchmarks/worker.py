@@ -1,34 +1,20 @@
-"""Hooks and commands through the worker, beside their aims.
-
-Usage:
-  benchmarks.worker PEERS [options]
-
-Options:
-  --forge BIN     The bin folder of a wheel install to measure. Default: make one.
-  --rounds N      How often to run each command [default: 61].
-  --hooks N       How many hooks to watch the worker's memory over [default: 100000].
-
-Run it as `python -m benchmarks.worker .tools/peers`. Zero rounds or hooks leave that part out.
-"""
+"""Hooks and commands through the worker, beside their aims."""
 
 import json
 import os
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
-import venv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from docopt import docopt
-
 from benchmarks import data, embedded
+from benchmarks.bench import Bench
 from benchmarks.timing import Case, Timing, interleaved, print_table, run
-from tests.support import REPOSITORY, rig
+from tests.support import rig
 
 _PERSONAL_POLICY = "".join(f"[{scope}]\nmax_usd = 1e6\n" for scope in ("session", "daily"))
 _TURNS = 20
@@ -47,18 +33,10 @@ for payload in sys.stdin.buffer:
 """
 
 
-def install_wheel(folder: Path) -> Path:
-    """Install this checkout as a user would. Any `.pth` file would slow the bare interpreter."""
-    venv.create(folder, with_pip=True, symlinks=True)
-    pip = [str(folder / "bin/python"), "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "install", str(REPOSITORY)], check=True, capture_output=True)
-    subprocess.run([*pip, "uninstall", "--yes", "setuptools"], check=True, capture_output=True)
-    return folder / "bin"
-
-
 @contextmanager
-def running_worker(programs: Path, scratch: Path, *settings: str) -> Iterator[int]:
-    forge = ["env", *settings, str(programs / "forge"), "worker"]
+def running_worker(programs: Path, scratch: Path) -> Iterator[int]:
+    del os.environ["FORGE_WORKER"]
+    forge = [str(programs / "forge"), "worker"]
     run(Case([*forge, "start"], scratch))
     try:
         yield json.loads(run(Case([*forge, "status", "--json"], scratch), subprocess.PIPE)[1])[
@@ -79,7 +57,9 @@ def installed_hook(programs: Path, folder: Path, scope: str, *settings: str) -> 
     return embedded.hook(folder, 0.05, command=["/bin/sh", "-c", command])
 
 
-def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[list[str]]:
+def commands(bench: Bench) -> None:
+    scratch, programs, rounds = bench.scratch, bench.programs, 3 * bench.rounds
+
     def project(name: str) -> Path:
         return data.make_project(scratch / f"worker-{name}", 1000)
 
@@ -90,8 +70,8 @@ def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[li
     config = scratch / "worker-config"
     (config / "forge-budget").mkdir(parents=True)
     (config / "forge-budget/forge.toml").write_text(_PERSONAL_POLICY)
-    peer, folder = str(peers / "venv/bin/subagent-budget"), project("commands")
-    peer_home = embedded._peer_home(peer, scratch / "worker-peer", 1000)
+    peer, folder = str(bench.peers / "venv/bin/subagent-budget"), project("commands")
+    peer_home = embedded.peer_home(peer, scratch / "worker-peer", 1000)
     with running_worker(programs, scratch):
         cases = {
             "bare": Case([str(programs / "python"), "-c", "pass"], scratch),
@@ -113,7 +93,7 @@ def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[li
             cases[f"peer {verb}"] = Case(theirs, scratch)
         timings = interleaved(cases, rounds)
     bare = "`python -c pass`"
-    return [
+    rows = [
         _row(what, aim, timings[case], timings[baseline], called)
         for what, aim, case, baseline, called in (
             ("Warm hook, as installed", "1.5x", "local", "bare", bare),
@@ -126,6 +106,8 @@ def commands(scratch: Path, programs: Path, peers: Path, rounds: int) -> list[li
             ("`check`", "under 1x", "check", "peer check", "subagent-budget"),
         )
     ]
+    rows.append(claude_turns(scratch, programs, max(1, rounds // 20)))
+    print_table("The worker", ["", "aim", "result", "ms", "baseline, ms"], rows)
 
 
 def claude_turns(scratch: Path, programs: Path, rounds: int) -> list[str]:
@@ -144,9 +126,16 @@ def claude_turns(scratch: Path, programs: Path, rounds: int) -> list[str]:
     return ["A turn of the real Claude Code", "", added, f"{hooked:.0f}", f"{plain:.0f}"]
 
 
-def memory(scratch: Path, programs: Path, hooks: int) -> list[str]:
-    """Compare the worker's memory after a tenth of the hooks, half of them, and all."""
-    folder, megabytes = data.make_project(scratch / "worker-memory", 1000), []
+def memory(bench: Bench) -> None:
+    # In memory, since 100,000 synced writes to a disk can take an hour.
+    with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="forge-bench-") as folder:
+        rows = list(_memory_rows(Path(folder), bench.programs, max(bench.sizes) // 10))
+    print_table("The worker's largest process", ["after hooks", "MB"], rows)
+
+
+def _memory_rows(scratch: Path, programs: Path, hooks: int) -> Iterator[list[str]]:
+    """Yield the worker's memory after a tenth of the hooks, half of them, and all."""
+    folder = data.make_project(scratch / "worker-memory", 1000)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         running_worker(programs, scratch) as pid,
@@ -164,29 +153,7 @@ def memory(scratch: Path, programs: Path, hooks: int) -> list[str]:
             if reply != b"0\n":
                 raise SystemExit(f"hook {number} was not admitted in silence: {reply}")
             if number + 1 in (hooks // 10, hooks // 2, hooks):
-                megabytes.append(_largest_megabytes(pid))
-    early, middle, late = megabytes
-    result = f"{late:.1f} MB, from {early:.1f} after a tenth and {middle:.1f} after half"
-    return [f"Largest process of the worker after {hooks:,} hooks", "flat", result, "", ""]
-
-
-def run_all(
-    scratch: Path,
-    peers: Path,
-    rounds: int,
-    hooks: int = 100_000,
-    programs: Path | None = None,
-) -> None:
-    """Print the table. HOME must be a scratch folder."""
-    programs, rows = programs or install_wheel(scratch / "worker-wheel"), []
-    if rounds:
-        rows += commands(scratch, programs, peers, rounds)
-        rows.append(claude_turns(scratch, programs, max(1, rounds // 20)))
-    if hooks:
-        # In memory, since 100,000 synced writes to a disk can take an hour.
-        with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="forge-bench-") as folder:
-            rows.append(memory(Path(folder), programs, hooks))
-    print_table("The worker", ["", "aim", "result", "ms", "baseline, ms"], rows)
+                yield [f"{number + 1:,}", f"{_largest_megabytes(pid):.1f}"]
 
 
 def _row(what: str, aim: str, timing: Timing, baseline: Timing, called: str) -> list[str]:
@@ -198,27 +165,3 @@ def _largest_megabytes(worker: int) -> float:
     pids = [worker, *Path(f"/proc/{worker}/task/{worker}/children").read_text().split()]
     pages = max(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids)
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
-
-
-def main() -> None:
-    arguments = docopt(__doc__)
-    peers, programs = (
-        arguments[name] and Path(arguments[name]).resolve() for name in ("PEERS", "--forge")
-    )
-    with tempfile.TemporaryDirectory(prefix="forge-bench-") as name:
-        scratch, path = Path(name), os.environ["PATH"]
-        programs = programs or install_wheel(scratch / "worker-wheel")
-        os.environ.clear()
-        os.environ.update(HOME=name, PATH=path, LANG="C.UTF-8")
-        print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
-        run_all(
-            scratch,
-            peers,
-            int(arguments["--rounds"]),
-            int(arguments["--hooks"]),
-            programs,
-        )
-
-
-if __name__ == "__main__":
-    main()

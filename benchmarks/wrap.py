@@ -1,23 +1,14 @@
-"""Print what `Budget.wrap` adds to a call, as a Markdown table.
-
-Usage:
-  wrap [--rounds N]
-
-Options:
-  --rounds N  How many times each call is timed [default: 200].
-"""
+"""What `Budget.wrap` adds to a call."""
 
 import asyncio
 import os
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from docopt import docopt
-
+from benchmarks.bench import Bench
 from benchmarks.timing import print_table
 from forge import Budget
 from tests.support.postgres import Server
@@ -87,21 +78,9 @@ def rows(scratch: Path, url: str, rounds: int) -> Iterator[list[str]]:
         yield compare("Anthropic message, on local PostgreSQL", message, clients, rounds)
 
 
-def run_all(scratch: Path, rounds: int) -> None:
-    """Print the table, against a local server that answers at once. HOME must be `scratch`."""
+def calls(bench: Bench) -> None:
+    """Print the table, against a local server that answers at once."""
     with Provider.running() as mock:
         headers = ["Call", "Bare, ms", "Wrapped, ms", "Added, median", "Added, 95th percentile"]
-        print_table("What wrap adds to a call", headers, rows(scratch, mock.url, rounds))
-
-
-def main() -> None:
-    rounds = int(docopt(__doc__)["--rounds"])
-    with tempfile.TemporaryDirectory(prefix="forge-bench-") as scratch:
-        path = os.environ["PATH"]
-        os.environ.clear()
-        os.environ.update(HOME=scratch, PATH=path, LANG="C.UTF-8")
-        run_all(Path(scratch), rounds)
-
-
-if __name__ == "__main__":
-    main()
+        timed = rows(bench.scratch, mock.url, 10 * bench.rounds)
+        print_table("What wrap adds to a call", headers, timed)
