@@ -1,7 +1,6 @@
-"""Opens the budgets that apply to a call: a project's, its organisation's and a person's."""
+"""An open budget, the list of those that apply to a call, and what is asked of them."""
 
 import os
-import posixpath
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
@@ -14,7 +13,7 @@ from forge import files
 from forge.core.clock import stamp
 from forge.core.context import Context
 from forge.core.entries import Entry, label, labels
-from forge.core.errors import InputError, StoreError, storage_faults
+from forge.core.errors import StoreError, storage_faults
 from forge.core.events import ALERTS, OF_ORGANISATION, Event, Line, Origin
 from forge.core.names import folder_name, path_of
 from forge.core.plans import NO_PLAN, Plan
@@ -23,25 +22,15 @@ from forge.core.spend import StoredHold
 from forge.core.text import checksum, storable
 from forge.policy.config import (
     Config,
-    GoodFile,
-    PolicyMemory,
-    Trusted,
-    load_config,
-    load_personal_config,
     notice_missing,
-    organisation_config,
     refuse,
 )
 from forge.policy.layers import Overrides, Policy, resolve
-from forge.policy.schema import Document
 from forge.project.git import git
 from forge.project.roots import Project
-from forge.project.supplied import check_policy_path, supplied_state
 from forge.project.user import (
     is_personal,
     keep_private,
-    personal_policy_path,
-    sandbox_folder,
     state_folder,
     user_name,
 )
@@ -53,10 +42,12 @@ from forge.store.outbox import Outbox
 from forge.store.places import Place
 from forge.timeline.publishing import Publisher
 
-_NEEDS_DRIVER = (
-    "needs the extra forge-budget[postgres]. In your clone of Forge, run: "
-    "pip install '.[postgres]' (or: pipx inject forge-budget 'psycopg[binary]')"
-)
+if TYPE_CHECKING:
+    from forge.pricing.pricer import Pricer
+    from forge.store.postgres.organisation import OrganisationStore
+    from forge.store.postgres.store import PostgresStore
+
+_PRICE_WAIT_SECONDS = 10.0
 
 
 class StoreChoice(NamedTuple):
@@ -68,44 +59,7 @@ class StoreChoice(NamedTuple):
     problems: tuple[str, ...] = ()
 
 
-def choose_store(document: Document, context: Context) -> StoreChoice:
-    """Return the store that forge.toml and `FORGE_STORE_URL` ask for."""
-    url, table = context.env.get("FORGE_STORE_URL", "").strip(), document.values.get("store")
-    if table is None:
-        # A broken file may have been meant to name the shared store.
-        return StoreChoice(problems=document.problems if url else ())
-    if "project" not in table:
-        problem = f'{document.name}: [store] needs a name, such as project = "shop"'
-    elif not url and not table.get("required", True):
-        context.note("FORGE_STORE_URL is not set, so this budget is local and not the team's")
-        return StoreChoice()
-    elif not url:
-        problem = (
-            f"{document.name} has a [store], but FORGE_STORE_URL is not set. Set it, or allow "
-            "a local budget with required = false under [store]"
-        )
-    elif not _has_driver():
-        problem = f"[store] {_NEEDS_DRIVER}"
-    else:
-        return StoreChoice(url)
-    return StoreChoice(problems=(problem,))
-
-
-def _has_driver() -> bool:
-    try:
-        import psycopg  # noqa: F401
-    except ImportError:
-        return False
-    return True
-
-
-if TYPE_CHECKING:
-    from forge.pricing.pricer import Pricer
-    from forge.project.refs import RefFiles
-    from forge.store.postgres.organisation import OrganisationStore
-    from forge.store.postgres.store import PostgresStore
-
-_PRICE_WAIT_SECONDS = 10.0
+EMBEDDED = StoreChoice()
 
 
 class OpenBudget:
@@ -114,11 +68,12 @@ class OpenBudget:
     It is made afresh for each call, so that an edit of the policy takes effect at once.
     """
 
-    def __init__(self, project: Project, context: Context, config: Config, folder: Folder) -> None:
-        self.project, self.context, self.config, self.folder = project, context, config, folder
-        self.shared_url, self.store_problems = (
-            choose_store(config.document, context) if config.kind == "project" else StoreChoice()
-        )
+    def __init__(
+        self, project: Project, config: Config, folder: Folder, choice: StoreChoice = EMBEDDED
+    ) -> None:
+        self.project, self.config, self.folder = project, config, folder
+        self.context = context = folder.context
+        self.shared_url, self.store_problems = choice
         #: Why the server cannot be used, if this call has found that out already.
         self.outage: StoreError | None = None
         #: The project's budget, if this is that of its organisation.
@@ -230,7 +185,7 @@ class OpenBudget:
                 mark.touch()
         if self.shared_url and not config.prices_from:
             with suppress(OSError):
-                _settings_copy(self.shared_url, self.context).unlink()
+                settings_copy(self.shared_url, self.context).unlink()
 
     def is_paused(self) -> bool:
         """Return whether a person has suspended this budget's ceilings and breaker for now."""
@@ -300,8 +255,8 @@ class OrganisationBudget(OpenBudget):
     def __init__(
         self, project: Project, folder: Folder, config: Config, store: "OrganisationStore", url: str
     ) -> None:
-        super().__init__(project, folder.context, config, folder)
-        self.shared_url, self.outboxes = url, []
+        super().__init__(project, config, folder, StoreChoice(url))
+        self.outboxes = []
         self.store = self.organisation = store
 
     @cached_property
@@ -328,7 +283,7 @@ class OrganisationBudget(OpenBudget):
         """Keep the settings that say what to do while the server is out of reach."""
         if self.member and self.shared_url:
             path, settings = (
-                _settings_copy(self.shared_url, self.context),
+                settings_copy(self.shared_url, self.context),
                 self.member.config.settings,
             )
             on_error = self.config.settings.on_error
@@ -339,7 +294,8 @@ class OrganisationBudget(OpenBudget):
                     files.replace(path, content, sync=False)
 
 
-def _settings_copy(url: str, context: Context) -> Path:
+def settings_copy(url: str, context: Context) -> Path:
+    """Return where this machine keeps the organisation's settings for an outage."""
     from forge.store.postgres.connection import address
 
     return path_of(state_folder(context), f"organisation-{checksum(address(url))}.toml")
@@ -393,28 +349,10 @@ class Writer:
         Errand(self._budget.place, addresses, turns).start(self._budget.context)
 
 
-def project_config(
-    project: Project, context: Context, memory: PolicyMemory | None = None
-) -> Config:
-    """Read a project's forge.toml, from the trusted ref if there is one."""
-    ref, check = project.trusted, partial(check_policy_path, context=context)
-    if not ref:
-        return load_config(project.policy_roots, memory=memory, check_path=check)
-    return load_config(project.policy_roots, trusted_files(project, ref), check_path=check)
-
-
-def trusted_files(project: Project, ref: "RefFiles") -> Trusted:
-    """Return a git ref's policy files, as seen from a project's root."""
-
-    def content(name: str) -> bytes | None:
-        return ref.content(posixpath.normpath(f"{project.inside.as_posix()}/{name}"))
-
-    return Trusted(ref.ref, content, ref.problem)
-
-
-def outbox_for_project(key: str, context: Context) -> Outbox:
-    """Return where the personal budget leaves the writes that a project has yet to receive."""
-    return Outbox(Folder(state_folder(context), context), f"for-projects/{key}")
+def project_key(project: Project) -> str:
+    """Return a name for a project that no other project on this machine has."""
+    root = project.main_root
+    return folder_name(f"{storable(root.name)}-{checksum(str(root))}")
 
 
 def prepare_to_write() -> None:
@@ -480,163 +418,3 @@ class Request(NamedTuple):
     def subject(self) -> dict[str, str]:
         """Return the event fields that say who is spending, as far as they are given."""
         return labels(session=self.session, actor=self.actor, **self.about)
-
-
-def open_budgets(project: Project, context: Context, memory: PolicyMemory | None = None) -> Budgets:
-    """Return a project's budget, with its organisation's and the personal one if they exist."""
-    personal, own = open_personal(project, context, memory), open_project(project, context, memory)
-    shared = (own, *_open_organisation_of(own))
-    if not personal:
-        return Budgets(shared)
-    # Each user of a folder has a personal budget of their own.
-    user = checksum(str(personal.folder.path))
-    personal.outboxes.append(Outbox(own.folder, f"outbox/for-{user}"))
-    return Budgets((*shared, personal))
-
-
-def _open_organisation_of(member: OpenBudget) -> list[OpenBudget]:
-    """Ask a project's server for the organisation's policy, and put the project under it."""
-    url, context, content = member.shared_url, member.context, None
-    if not url:
-        return []
-    from forge.store.postgres.organisation import OrganisationStore
-    from forge.store.postgres.server import Server
-
-    try:
-        stored = OrganisationStore(Server(url, "", context)).policy()
-        content = stored.text.encode() if stored else None
-    except StoreError as error:
-        member.outage = error  # Nothing may be stored past a policy that could not be read.
-        with suppress(OSError, StoreError):
-            content = files.read_bytes(_settings_copy(url, context), 4096)
-    if not content:
-        return []
-    config = organisation_config(content)
-    member.config = member.config.under(config)
-    store = OrganisationStore(member.shared_store.server, member.shared_store)
-    budget = OrganisationBudget(member.project, member.folder, config, store, url)
-    budget.member = member
-    return [budget]
-
-
-def require_organisation(project: Project, context: Context) -> OrganisationBudget:
-    """Return the organisation's budget from any folder, whether or not it has a policy."""
-    url = context.env.get("FORGE_STORE_URL", "").strip()
-    if not url:
-        raise InputError("an organisation is a PostgreSQL database. Name it in FORGE_STORE_URL")
-    if not _has_driver():
-        raise InputError(f"an organisation {_NEEDS_DRIVER}")
-    from forge.store.postgres.organisation import OrganisationStore
-    from forge.store.postgres.server import Server
-
-    store = OrganisationStore(Server(url, "", context))
-    stored = store.policy()
-    config = organisation_config(stored.text.encode() if stored else b"")
-    return OrganisationBudget(project, Folder(state_folder(context), context), config, store, url)
-
-
-def open_project(
-    project: Project, context: Context, memory: PolicyMemory | None = None
-) -> OpenBudget:
-    """Return a project's own budget. `memory` has the last good policy of a session or a run."""
-    config = project_config(project, context, memory)
-    aside = None if config.has_settings else _place_aside(project, context)
-    is_aside = aside and os.path.isdir(aside) and not project.uses_forge(context)
-    folder = Folder(aside, context) if aside and is_aside else project_folder(project, context)
-    budget = OpenBudget(project, context, config, folder)
-    budget.outboxes.append(outbox_for_project(budget.project_key, context))
-    return budget
-
-
-def open_personal(
-    project: Project, context: Context, memory: PolicyMemory | None = None
-) -> OpenBudget | None:
-    """Return the user's personal budget, or None if they have no personal policy."""
-    path = personal_policy_path(context)
-    had_one = memory and memory.had(storable(str(path)))
-    if os.path.lexists(path) or had_one or _may_be_hidden(path, context):
-        config = load_personal_config(path, memory)
-        budget = OpenBudget(project, context, config, Folder(state_folder(context), context))
-        if refuge := sandbox_folder(context):
-            budget.outboxes.append(Outbox(Folder(refuge, context)))
-            budget.is_shut_out = not _may_write_in(budget.folder.path)
-        return budget
-    return None
-
-
-def _may_write_in(folder: Path) -> bool:
-    return os.access(next(filter(os.path.exists, (folder, *folder.parents))), os.W_OK)
-
-
-def _may_be_hidden(path: Path, context: Context) -> bool:
-    """Return whether a personal policy seems to be there, behind a broken link or a closed folder.
-
-    Many containers have a home folder that cannot be read, so there must be some sign of a policy.
-    """
-    signs = path.parent, path_of(state_folder(context), "timeline")
-    return any(map(os.path.lexists, signs)) and files.is_out_of_reach(path)
-
-
-def require_personal(project: Project, context: Context) -> OpenBudget:
-    """Return the personal budget, for a command that was given `--global`."""
-    personal = open_personal(project, context)
-    if not personal:
-        raise InputError(
-            f"you have no personal budget, because {personal_policy_path(context)} does not "
-            "exist. Create it with: forge init --global"
-        )
-    return personal
-
-
-def policy_memory(
-    project: Project, context: Context, files: Mapping[str, GoodFile] | None = None
-) -> PolicyMemory:
-    """Return the memory of a session or a run, given the good policy files that it has seen."""
-    worktree = project.worktree
-    return PolicyMemory(files or {}, worktree.position if worktree else str, context)
-
-
-def project_folder(project: Project, context: Context) -> Folder:
-    """Return where a project keeps its spend. That is `.forge/`, unless it came with a clone."""
-    supplied, place = supplied_state(project.state_dir, context), project.backup(context)
-    refuge = (
-        place.path if place else path_of(state_folder(context), "projects", project_key(project))
-    )
-    on_lock = place.remember if place else None
-    if not supplied.foreign:
-        return Folder(
-            supplied.path,
-            context,
-            backup=refuge if place or os.path.isdir(refuge) else None,
-            former=project.former_state_dir,
-            committed_ledgers=supplied.ledgers,
-            on_lock=on_lock,
-        )
-    context.note(supplied.advice(refuge))
-    has_plain_ledgers = not any(name.lower().startswith("changes") for name in supplied.foreign)
-    return Folder(
-        refuge,
-        context,
-        former=supplied.path if has_plain_ledgers and supplied.is_own(".") else None,
-        earlier_timeline=list(supplied.own_files("timeline/????-??.jsonl")),
-        committed_ledgers=supplied.ledgers,
-        on_lock=on_lock,
-    )
-
-
-def keep_spend_aside(project: Project, context: Context) -> None:
-    """Have a folder that is no project keep its spend with the user's files, and so stay none."""
-    if not (context.env.get("FORGE_ROOT") or project.uses_forge(context)):
-        with suppress(OSError):  # The spend must be kept somewhere, so it then goes to `.forge/`.
-            files.make_private(state_folder(context))
-            files.make_folder(_place_aside(project, context))
-
-
-def _place_aside(project: Project, context: Context) -> Path:
-    return path_of(state_folder(context), "runs", project_key(project))
-
-
-def project_key(project: Project) -> str:
-    """Return a name for a project that no other project on this machine has."""
-    root = project.main_root
-    return folder_name(f"{storable(root.name)}-{checksum(str(root))}")

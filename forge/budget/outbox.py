@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from forge import files
-from forge.budget.budgets import Budgets, OpenBudget, Request, outbox_for_project
+from forge.budget.budgets import Budgets, OpenBudget, Request
 from forge.budget.decision import decide, record_together
+from forge.budget.opening import outbox_for_project
 from forge.core.entries import Entry, label
 from forge.core.errors import InputError, StoreError, storage_faults
 from forge.store.base import UnconfirmedError

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from forge.budget.budgets import project_config
+from forge.budget.opening import project_config
 from forge.core.context import Context
 from forge.core.errors import StoreError
 from forge.core.names import PROJECT_FILE

@@ -30,9 +30,10 @@ Example:
   forge grant --usd 10
 """
 
-from forge.budget.budgets import Budgets, Request, open_project
+from forge.budget.budgets import Budgets, Request
 from forge.budget.check import try_check
 from forge.budget.grants import SCOPE_NAMES, GrantRequest, grant
+from forge.budget.opening import open_project
 from forge.cli.arguments import Arguments, choice
 from forge.cli.common import chosen_budgets, request_to
 from forge.cli.console import Console, Exit

@@ -1,14 +1,7 @@
 """What several commands work out from their arguments in the same way."""
 
-from forge.budget.budgets import (
-    Budgets,
-    OpenBudget,
-    Request,
-    open_budgets,
-    open_project,
-    require_organisation,
-    require_personal,
-)
+from forge.budget.budgets import Budgets, OpenBudget, Request
+from forge.budget.opening import open_budgets, open_project, require_organisation, require_personal
 from forge.budget.reported import parse_overrides
 from forge.cli.arguments import Arguments, choice, flag
 from forge.cli.console import Console

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from contextlib import suppress
 
-from forge.budget.budgets import Budgets, OpenBudget, Request, project_config
+from forge.budget.budgets import Budgets, OpenBudget, Request
 from forge.budget.check import check
+from forge.budget.opening import project_config
 from forge.core import wording
 from forge.core.errors import ForgeError
 from forge.core.scopes import SESSION, Scope

@@ -16,8 +16,9 @@ Example:
 
 from pathlib import Path
 
-from forge.budget.budgets import Budgets, OpenBudget, require_organisation
+from forge.budget.budgets import Budgets, OpenBudget
 from forge.budget.corrections import void
+from forge.budget.opening import require_organisation
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
 from forge.core import clock, events

@@ -13,7 +13,7 @@ Example:
   forge org show
 """
 
-from forge.budget.budgets import require_organisation
+from forge.budget.opening import require_organisation
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
 from forge.core import clock

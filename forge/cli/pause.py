@@ -16,7 +16,7 @@ Example:
 
 from datetime import timedelta
 
-from forge.budget.budgets import require_personal
+from forge.budget.opening import require_personal
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
 from forge.core import clock, events

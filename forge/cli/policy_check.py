@@ -12,7 +12,7 @@ Example:
 import os
 from pathlib import Path
 
-from forge.budget.budgets import open_personal, project_config
+from forge.budget.opening import open_personal, project_config
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
 from forge.core.errors import InputError

@@ -21,7 +21,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from forge.budget.budgets import project_config
+from forge.budget.opening import project_config
 from forge.cli.arguments import Arguments
 from forge.cli.console import Console, Exit
 from forge.cli.hook_edits import carry_out

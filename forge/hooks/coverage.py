@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from forge.budget.budgets import OpenBudget, open_personal, open_project
+from forge.budget.budgets import OpenBudget
+from forge.budget.opening import open_personal, open_project
 from forge.core import clock, events
 from forge.core.context import Context
 from forge.core.events import EventFilter

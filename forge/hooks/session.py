@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from forge import files
 from forge.budget import run_link
-from forge.budget.budgets import (
-    Budgets,
-    OpenBudget,
+from forge.budget.budgets import Budgets, OpenBudget
+from forge.budget.opening import (
     open_budgets,
     open_personal,
     open_project,

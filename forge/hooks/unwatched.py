@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from forge import files
 from forge.budget import run_link
-from forge.budget.budgets import Budgets, Request, open_budgets
+from forge.budget.budgets import Budgets, Request
+from forge.budget.opening import open_budgets
 from forge.core import clock
 from forge.core.context import Context
 from forge.core.errors import ForgeError, describe

@@ -5,9 +5,10 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from forge.budget import holds
-from forge.budget.budgets import Budgets, Request, open_budgets
+from forge.budget.budgets import Budgets, Request
 from forge.budget.check import check
 from forge.budget.holds import AmountFunction, Held, Refusal
+from forge.budget.opening import open_budgets
 from forge.budget.record import record
 from forge.budget.refusals import log_refusal
 from forge.core.context import Context, Notes

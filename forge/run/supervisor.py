@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forge.budget import run_link
-from forge.budget.budgets import Budgets, OpenBudget, Request, keep_spend_aside, open_budgets
+from forge.budget.budgets import Budgets, OpenBudget, Request
 from forge.budget.check import try_check
+from forge.budget.opening import keep_spend_aside, open_budgets
 from forge.budget.record import Outcome, record
 from forge.core.context import Context
 from forge.core.errors import ForgeError, StoreError, describe

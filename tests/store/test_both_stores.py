@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from forge.budget.budgets import open_budgets
+from forge.budget.opening import open_budgets
 from forge.core.context import Context
 from forge.core.events import Line, total_fields
 from forge.core.spend import Spend

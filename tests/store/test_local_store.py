@@ -12,7 +12,8 @@ import pytest
 
 from forge import Budget, StoreError, files
 from forge.budget import record as recording
-from forge.budget.budgets import Budgets, Request, open_project
+from forge.budget.budgets import Budgets, Request
+from forge.budget.opening import open_project
 from forge.core.context import Context
 from forge.project.roots import find_project
 from forge.store.local.index import Index

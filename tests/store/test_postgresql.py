@@ -273,7 +273,7 @@ def test_a_client_that_stalls_with_the_lock_does_not_block_the_team():
     stall = (
         "import time; from forge.project.roots import find_project\n"
         "from forge.core.context import Context; context = Context.of_process()\n"
-        "from forge.budget.budgets import open_project\n"
+        "from forge.budget.opening import open_project\n"
         "with open_project(find_project(context), context).store.transaction() as held:\n"
         "    held.totals('c'); print(flush=True); time.sleep(60)"
     )

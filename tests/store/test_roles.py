@@ -9,7 +9,8 @@ import psycopg
 import pytest
 
 from forge import Budget
-from forge.budget.budgets import Request, open_budgets
+from forge.budget.budgets import Request
+from forge.budget.opening import open_budgets
 from forge.budget.record import record as record_entries
 from forge.core.context import Context
 from forge.core.entries import Entry, new_id

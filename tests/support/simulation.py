@@ -22,7 +22,8 @@ from unittest import mock
 
 from forge import Budget, BudgetExceeded, StoreError, files
 from forge.budget import corrections
-from forge.budget.budgets import Request, open_budgets
+from forge.budget.budgets import Request
+from forge.budget.opening import open_budgets
 from forge.core import clock
 from forge.core.context import Context
 from forge.core.errors import InputError

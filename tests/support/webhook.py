@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from forge.budget.budgets import open_budgets
+from forge.budget.opening import open_budgets
 from forge.core.context import Context
 from forge.project.roots import find_project
 from forge.timeouts import wait_until
