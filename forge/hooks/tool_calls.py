@@ -117,9 +117,8 @@ class CallTracker:
             age = self._now - datetime.fromisoformat(each.opened_at)
             if same_input and abs(age) <= _HOOK_LIFETIME:
                 return
-        was_used = any(each.key == key for each in self._recent)
-        identity: Identity = "new" if may_name_others(key, was_used=was_used) else "key"
-        self._pending = self._count(tool_call, key, identity)
+        # A call that has yet to run is no copy of an earlier one, whatever its id.
+        self._pending = self._count(tool_call, key, "new")
 
     def _take_pending_without_id(self, tool_call: ToolCall, waiting: Mapping[str, str]) -> None:
         taken = {each.key for each in self._recent}

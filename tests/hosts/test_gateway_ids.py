@@ -1,4 +1,4 @@
-"""A gateway that gives one random-looking id to the responses of several sessions."""
+"""A gateway that gives one random-looking id to the responses or calls of several sessions."""
 
 import shutil
 
@@ -44,6 +44,15 @@ def test_hooks_count_each_and_an_import_adds_nothing(either_store, kind):
         session.hook("Stop")
     forge(f"budget import {kind.host} --change default", session.path.parent)
     assert totals("default").only("tokens", "records") == (300_000, 3)
+
+
+@pytest.mark.parametrize("kind", [ClaudeSession, CodexSession])
+def test_each_sessions_first_tool_call_counts_once(either_store, kind):
+    configure("")
+    for session in [kind() for _ in range(3)]:
+        for _scope in ("user", "project"):
+            session.hook("PreToolUse", tool_name="Read", tool_input={}, tool_use_id=ID)
+    assert totals("default").tool_calls == 3
 
 
 def test_each_may_grow_and_the_index_may_be_lost():
