@@ -59,7 +59,8 @@ def test_the_model_wraps_up_only_when_the_grant_runs_low():
     assert ["wrap up" in json.dumps(each) for each in replies] == [False, False, True]
 
 
-def test_the_stop_names_the_ceiling_that_lasts_longest():
+def test_the_stop_names_the_ceiling_that_lasts_longest(set_clock):
+    set_clock("2027-01-15T12:00Z")
     configure("".join(f"[{each}]\nmax_tool_calls = 0\n" for each in ("daily", "monthly")))
     configure('[rolling."5m"]\nmax_tool_calls = 0')
     reason = CodexSession().tool()["hookSpecificOutput"]["permissionDecisionReason"]

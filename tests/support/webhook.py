@@ -49,11 +49,15 @@ class Receiver(ThreadingHTTPServer):
         return self.posts
 
 
-def states():
-    """The state of each address that no one else may send to now."""
+def turns():
+    """The hold on each address that no one else may send to now."""
     context = Context.of_process()
     budgets = open_budgets(find_project(context), context).all
-    return [hold.spender.get("state") for budget in budgets for hold in budget.store.holds()]
+    return [hold for budget in budgets for hold in budget.store.holds()]
+
+
+def states():
+    return [hold.spender.get("state") for hold in turns()]
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from tests.support import (
 )
 from tests.support.agents import ClaudeSession, is_refused
 from tests.support.postgres import free_port
-from tests.support.webhook import states
+from tests.support.webhook import states, turns
 
 provider, priced = sdks.provider, sdks.priced
 pytestmark = pytest.mark.slow
@@ -119,13 +119,21 @@ def test_an_alert_is_no_news_after_a_week(webhook, set_clock):
 
 
 @pytest.mark.parametrize("as_date", [False, True])
-def test_retry_after_is_honoured(either_store, webhook, set_clock, as_date):
+def test_retry_after_is_honoured(either_store, webhook, as_date):
     later = datetime.now(UTC) + timedelta(hours=1)
     webhook.retry_after = format_datetime(later, usegmt=True) if as_date else "3600"
     cross_while_down(webhook, 429)
     assert "an alert has not reached FORGE_WEBHOOK_URL" in record("--usd 1").err
     assert ("HTTP 429" in forge("doctor").out, webhook.tries) == (True, 1)
-    set_clock((later + timedelta(minutes=2)).isoformat())
+    (pause,) = turns()
+    assert abs(datetime.fromisoformat(pause.expires_at) - later) < timedelta(minutes=5)
+
+
+def test_an_alert_is_sent_once_the_pause_that_was_asked_for_is_over(either_store, webhook):
+    # The sender is another process, so it would not see a clock that the test has moved.
+    webhook.retry_after = "1"
+    cross_while_down(webhook, 429)
+    assert wait_until(lambda: not states(), 60)
     forge("doctor")
     assert kinds(webhook.posts) == ["exceeded"]
 
