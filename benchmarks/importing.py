@@ -14,14 +14,8 @@ from benchmarks.bench import Bench
 from benchmarks.timing import Case, Timing, interleaved, print_table, run
 from forge import Budget, files
 
-FIRST, PRICED = "first `import`", "first `import`, prices cached"
-AGAIN, CHANGED = "the same `import` again", "again, after the log has changed"
-#: Each log's size in megabytes, whether it holds tool results, and the aims for it.
-LOGS: dict[str, tuple[float, bool, dict[str, str]]] = {
-    "50 KB": (0.05, True, {}),
-    "50 MB": (50, True, {FIRST: "4x", AGAIN: "1.5x"}),
-    "50 MB, replies only": (50, False, {}),
-}
+#: Each log's size in megabytes, and whether it holds tool results.
+LOGS = {"50 KB": (0.05, True), "50 MB": (50, True), "50 MB, replies only": (50, False)}
 BARE = "append 700 bytes and sync"
 _CALLS_PER_ROUND = 200
 
@@ -31,7 +25,7 @@ def importing(bench: Bench) -> None:
     ccusage = next(bench.peers.glob("node_modules/@ccusage/*/bin/ccusage"))
     ccusage.chmod(0o755)  # npm leaves that to the package's JavaScript launcher
     rows = []
-    for number, (name, (megabytes, results, aims)) in enumerate(LOGS.items()):
+    for number, (name, (megabytes, results)) in enumerate(LOGS.items()):
         folder = bench.scratch / f"import-{number}"
         log = folder / "claude/projects/shop/session.jsonl"
         data.grow_log(log, megabytes, with_results=results)
@@ -41,9 +35,9 @@ def importing(bench: Bench) -> None:
         timings = interleaved(cases, 7)
         for case, timing in timings.items():
             ratios = timing.ratio_to(timings["ccusage"]), timing.cpu_ratio_to(timings["ccusage"])
-            rows.append([f"{name}: {case}", *timing.cells(), aims.get(case, ""), *ratios])
+            rows.append([f"{name}: {case}", *timing.cells(), *ratios])
         shutil.rmtree(folder)
-    print_table("Importing", ["", "ms", "peak MB", "aim", "to ccusage", "in CPU time"], rows)
+    print_table("Importing", ["", "ms", "peak MB", "to ccusage", "in CPU time"], rows)
 
 
 def in_process(bench: Bench) -> None:
@@ -69,17 +63,17 @@ def in_process(bench: Bench) -> None:
     for name, each in seconds.items():
         rate = f"{_CALLS_PER_ROUND / statistics.median(each):,.0f}"
         share = Timing(seconds[BARE], 0).ratio_to(Timing(each, 0))
-        rows.append([name, rate, "0.2x" if "record" in name else "", share])
-    print_table("In process", ["", "calls a second", "aim", "to the bare rate"], rows)
+        rows.append([name, rate, share])
+    print_table("In process", ["", "calls a second", "to the bare rate"], rows)
 
 
 def _imports(folder: Path, log: Path) -> Iterator[tuple[str, Case]]:
     """Yield each way of importing a log. Each has a project of its own, already imported once."""
     preparations = {
-        FIRST: lambda store: shutil.rmtree(store),
-        PRICED: _keep_only_prices,
-        AGAIN: lambda store: None,
-        CHANGED: lambda store: _backdate(store.parent / log.name),
+        "first `import`": lambda store: shutil.rmtree(store),
+        "first `import`, prices cached": _keep_only_prices,
+        "the same `import` again": lambda store: None,
+        "again, after the log has changed": lambda store: _backdate(store.parent / log.name),
     }
     for number, (name, prepare) in enumerate(preparations.items()):
         project = folder / f"project-{number}"

@@ -60,11 +60,8 @@ def rebuilding(bench: Bench) -> None:
     }
     timings = interleaved(cases, 5)
     baseline = timings["`json.loads` on every line"]
-    rows = [
-        [name, *timing.cells(), aim, timing.ratio_to(baseline)]
-        for (name, timing), aim in zip(timings.items(), ("", "1.5x"), strict=True)
-    ]
-    print_table(f"Reading {size:,} events", ["", "ms", "peak MB", "aim", "result"], rows)
+    rows = [[name, *timing.cells(), timing.ratio_to(baseline)] for name, timing in timings.items()]
+    print_table(f"Reading {size:,} events", ["", "ms", "peak MB", "ratio"], rows)
 
 
 def _reports(title: str, starts: Mapping[int, Case]) -> None:
