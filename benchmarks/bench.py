@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from benchmarks import data
+from forge import Budget
 from tests.support import REPOSITORY
 
 
@@ -23,8 +24,11 @@ class Bench:
 
     @cached_property
     def projects(self) -> dict[int, Path]:
-        """A project for each size."""
-        return {n: data.make_project(self.scratch / f"events-{n}", n) for n in self.sizes}
+        """A project for each size. Its first record builds its index."""
+        projects = {n: data.make_project(self.scratch / f"events-{n}", n) for n in self.sizes}
+        for folder in projects.values():
+            Budget("change-1", root=folder).record(tokens=600)
+        return projects
 
     @cached_property
     def programs(self) -> Path:

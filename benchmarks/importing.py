@@ -52,7 +52,6 @@ def in_process(bench: Bench) -> None:
         }
         for size, folder in bench.projects.items():
             budget = Budget("change-1", root=folder, session="s")
-            budget.record(tokens=600)  # The first record builds the index.
             steps[f"`Budget.record`, {size:,} events"] = partial(budget.record, tokens=600)
             steps[f"`Budget.check`, {size:,} events"] = budget.check
         seconds: dict[str, list[float]] = {name: [] for name in steps}

@@ -40,8 +40,6 @@ _REPORTS = {
 
 
 def embedded_store(bench: Bench) -> None:
-    for folder in bench.projects.values():
-        run(Case(_RECORD, folder))  # This builds its index.
     _reports("Reports, embedded", {n: Case([], folder) for n, folder in bench.projects.items()})
 
 
