@@ -234,6 +234,8 @@ class World:
             reserved = self.reserved[session := self.rng.choice(alive)]
             self.reserved[session] = reserved._replace(reservation=None)
             end(session, reserved)
+            if reserved.expires <= self.now:  # It has just lapsed, so there was nothing to end.
+                self.lapsed |= {hold for hold in self.holds if hold[1] == session}
             self.holds = {hold for hold in self.holds if hold[1] != session}
             self.verify_holds(unsure=session if self.faults.fired else None)
 
