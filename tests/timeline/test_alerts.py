@@ -126,12 +126,14 @@ def test_retry_after_is_honoured(either_store, webhook, as_date):
     assert "an alert has not reached FORGE_WEBHOOK_URL" in record("--usd 1").err
     assert ("HTTP 429" in forge("doctor").out, webhook.tries) == (True, 1)
     (pause,) = turns()
-    assert abs(datetime.fromisoformat(pause.expires_at) - later) < timedelta(minutes=5)
+    assert abs(datetime.fromisoformat(pause.expires_at) - later) < timedelta(minutes=2)
 
 
-def test_an_alert_is_sent_once_the_pause_that_was_asked_for_is_over(either_store, webhook):
+@pytest.mark.parametrize("as_date", [False, True])
+def test_an_alert_is_sent_once_the_pause_that_was_asked_for_is_over(either_store, webhook, as_date):
     # The sender is another process, so it would not see a clock that the test has moved.
-    webhook.retry_after = "1"
+    soon = datetime.now(UTC) + timedelta(seconds=3)
+    webhook.retry_after = format_datetime(soon, usegmt=True) if as_date else "3"
     cross_while_down(webhook, 429)
     assert wait_until(lambda: not states(), 60)
     forge("doctor")
